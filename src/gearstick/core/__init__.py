@@ -1,0 +1,35 @@
+"""The types that every other package shares. NumPy only."""
+
+from gearstick.core.actions import NO_OWNER, ActionLayout, ActionSpec, ActionTuple, Branch, Dimension
+from gearstick.core.env import WORKER_SHIFT, Env, Report, Stat, Steps, Stream, Tick, pack_ids
+from gearstick.core.errors import ConfigError, EnvError, GearstickError, SpaceError, StorageError
+from gearstick.core.files import file_name, write_atomically
+from gearstick.core.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+
+__all__ = [
+    "NO_OWNER",
+    "WORKER_SHIFT",
+    "ActionLayout",
+    "ActionSpec",
+    "ActionTuple",
+    "BehaviorSpec",
+    "Branch",
+    "ConfigError",
+    "Dimension",
+    "DimensionProperty",
+    "Env",
+    "EnvError",
+    "GearstickError",
+    "ObservationSpec",
+    "ObservationType",
+    "Report",
+    "SpaceError",
+    "Stat",
+    "Steps",
+    "StorageError",
+    "Stream",
+    "Tick",
+    "file_name",
+    "pack_ids",
+    "write_atomically",
+]

@@ -1,0 +1,174 @@
+"""Actions at the environment's side: every action is continuous values plus discrete choices."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from gearstick.core.errors import SpaceError
+
+NO_OWNER = -1
+
+
+class ActionTuple:
+    """The actions of several agents: float32 (agents, C) and int32 (agents, D). Either may be zero wide."""
+
+    __slots__ = ("_continuous", "_discrete")
+
+    def __init__(self, continuous: ArrayLike | None = None, discrete: ArrayLike | None = None) -> None:
+        self._continuous = self._discrete = np.empty((0, 0))
+        self._set(continuous, discrete)
+
+    @classmethod
+    def create_continuous(cls, continuous: ArrayLike) -> Self:
+        return cls(continuous=continuous)
+
+    @classmethod
+    def create_discrete(cls, discrete: ArrayLike) -> Self:
+        return cls(discrete=discrete)
+
+    @property
+    def continuous(self) -> np.ndarray:
+        return self._continuous
+
+    @property
+    def discrete(self) -> np.ndarray:
+        return self._discrete
+
+    def add_continuous(self, continuous: ArrayLike) -> None:
+        """Set the continuous half."""
+        self._set(continuous, self._discrete if self._discrete.shape[1] else None)
+
+    def add_discrete(self, discrete: ArrayLike) -> None:
+        """Set the discrete half."""
+        self._set(self._continuous if self._continuous.shape[1] else None, discrete)
+
+    def _set(self, continuous: ArrayLike | None, discrete: ArrayLike | None) -> None:
+        values = _matrix(continuous, np.float32, "continuous")
+        choices = _matrix(discrete, np.int32, "discrete")
+        if values is None:
+            values = np.zeros((0 if choices is None else len(choices), 0), np.float32)
+        if choices is None:
+            choices = np.zeros((len(values), 0), np.int32)
+        if len(values) != len(choices):
+            raise SpaceError(
+                f"The continuous actions have shape {values.shape} and the discrete ones {choices.shape}. "
+                "Give both one row per agent."
+            )
+        self._continuous, self._discrete = values, choices
+
+    def __repr__(self) -> str:
+        return f"ActionTuple(continuous={self._continuous!r}, discrete={self._discrete!r})"
+
+
+def _matrix(values: ArrayLike | None, dtype: DTypeLike, half: str) -> np.ndarray | None:
+    if values is None:
+        return None
+    matrix = np.asarray(values, dtype)
+    if matrix.ndim != 2:
+        raise SpaceError(f"The {half} actions have shape {matrix.shape}. Give them as (agents, size).")
+    return matrix
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """How many continuous values an action has, and how many choices each discrete branch offers."""
+
+    continuous_size: int
+    discrete_branches: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "continuous_size", int(self.continuous_size))
+        object.__setattr__(self, "discrete_branches", tuple(int(size) for size in self.discrete_branches))
+        if self.continuous_size < 0 or any(size < 1 for size in self.discrete_branches):
+            raise SpaceError(f"{self} needs a continuous size of 0 or more, and branches of 1 or more.")
+
+    @classmethod
+    def create_continuous(cls, continuous_size: int) -> Self:
+        return cls(continuous_size, ())
+
+    @classmethod
+    def create_discrete(cls, discrete_branches: Iterable[int]) -> Self:
+        return cls(0, tuple(discrete_branches))
+
+    @classmethod
+    def create_hybrid(cls, continuous_size: int, discrete_branches: Iterable[int]) -> Self:
+        return cls(continuous_size, tuple(discrete_branches))
+
+    @property
+    def discrete_size(self) -> int:
+        """The number of branches."""
+        return len(self.discrete_branches)
+
+    def is_continuous(self) -> bool:
+        """Whether the action is continuous and nothing else."""
+        return self.continuous_size > 0 and self.discrete_size == 0
+
+    def is_discrete(self) -> bool:
+        """Whether the action is discrete and nothing else."""
+        return self.discrete_size > 0 and self.continuous_size == 0
+
+    def empty_action(self, n_agents: int) -> ActionTuple:
+        return ActionTuple(
+            np.zeros((n_agents, self.continuous_size)), np.zeros((n_agents, self.discrete_size))
+        )
+
+    def random_action(self, n_agents: int) -> ActionTuple:
+        """Uniform choices, and values uniform in [-1, 1]. `numpy.random.seed` makes them repeatable."""
+        return ActionTuple(
+            np.random.uniform(-1, 1, (n_agents, self.continuous_size)),
+            np.random.random((n_agents, self.discrete_size)) * self.discrete_branches // 1,
+        )
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One discrete choice among `size`. The environment calls the first one `start`."""
+
+    name: str
+    size: int
+    owner: int = NO_OWNER
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One continuous value. Its bounds may be infinite, and an `integer` one is rounded."""
+
+    name: str
+    low: float = -1.0
+    high: float = 1.0
+    integer: bool = False
+    owner: int = NO_OWNER
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    """What each column of an `ActionTuple` means.
+
+    The choices of all branches are numbered in a row, as in a flat mask. A part's `owner` is the number of
+    the choice under which it counts: its arm of the nearest `OneOf`. Owners come before the branches they own.
+    """
+
+    branches: tuple[Branch, ...] = ()
+    dimensions: tuple[Dimension, ...] = ()
+
+    @classmethod
+    def plain(cls, spec: ActionSpec) -> Self:
+        """Independent parts with values in [-1, 1], as Unity has them."""
+        return cls(
+            tuple(Branch(f"discrete.{i}", size) for i, size in enumerate(spec.discrete_branches)),
+            tuple(Dimension(f"continuous.{i}") for i in range(spec.continuous_size)),
+        )
+
+    @cached_property
+    def spec(self) -> ActionSpec:
+        return ActionSpec(len(self.dimensions), tuple(branch.size for branch in self.branches))
+
+    @cached_property
+    def choice_count(self) -> int:
+        """The width of a flat mask."""
+        return sum(branch.size for branch in self.branches)

@@ -1,0 +1,21 @@
+"""Errors that a user can cause. Each message names the place, the cause and the fix."""
+
+
+class GearstickError(Exception):
+    """The base of every error that a user can cause."""
+
+
+class ConfigError(GearstickError, ValueError):
+    """A setting, flag or argument is wrong."""
+
+
+class SpaceError(GearstickError, ValueError):
+    """A space is unsupported, or a value does not fit its space."""
+
+
+class EnvError(GearstickError):
+    """An environment cannot be made, has failed, or has reported something impossible."""
+
+
+class StorageError(GearstickError):
+    """A run, checkpoint, model or recording cannot be read or written."""

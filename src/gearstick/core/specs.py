@@ -1,0 +1,93 @@
+"""What the agents of one behaviour see and do."""
+
+from dataclasses import asdict, dataclass, field
+from enum import Enum, IntFlag
+from typing import Any, Literal, Self
+
+from gearstick.core.actions import ActionLayout, ActionSpec, Branch, Dimension
+
+
+class DimensionProperty(IntFlag):
+    """Unity's description of one axis of an observation."""
+
+    UNSPECIFIED = 0
+    NONE = 1
+    TRANSLATIONAL_EQUIVARIANCE = 2
+    VARIABLE_SIZE = 4
+
+
+class ObservationType(Enum):
+    DEFAULT = 0
+    GOAL_SIGNAL = 1
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """One sensor, or one leaf of a nested space. Its rank says what it is.
+
+    (n,) is a vector; (rows, features) a list of entities, padded with zero rows; (C, H, W) an image.
+    An image of `dtype` uint8 holds 0..255. A vector with `categories` holds, in element i, an index below
+    `categories[i]`, which the model reads as one-hot.
+    """
+
+    shape: tuple[int, ...]
+    dimension_property: tuple[DimensionProperty, ...] = ()
+    observation_type: ObservationType = ObservationType.DEFAULT
+    name: str = ""
+    dtype: Literal["float32", "uint8"] = "float32"
+    categories: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class BehaviorSpec:
+    """The observations and actions shared by the agents of one policy.
+
+    `layout` defaults to Unity's plain one. `bounded` says that the environment reports changing bounds.
+    """
+
+    observation_specs: tuple[ObservationSpec, ...]
+    action_spec: ActionSpec
+    layout: ActionLayout = field(default=ActionLayout(), repr=False)
+    bounded: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "observation_specs", tuple(self.observation_specs))
+        if self.layout == ActionLayout():
+            object.__setattr__(self, "layout", ActionLayout.plain(self.action_spec))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observations": [
+                asdict(spec) | {"observation_type": spec.observation_type.value}
+                for spec in self.observation_specs
+            ],
+            "branches": [asdict(branch) for branch in self.layout.branches],
+            # As text, because JSON has no infinity.
+            "dimensions": [
+                asdict(part) | {"low": str(part.low), "high": str(part.high)}
+                for part in self.layout.dimensions
+            ],
+            "bounded": self.bounded,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        observations = tuple(
+            ObservationSpec(
+                tuple(spec["shape"]),
+                tuple(DimensionProperty(value) for value in spec["dimension_property"]),
+                ObservationType(spec["observation_type"]),
+                spec["name"],
+                spec["dtype"],
+                tuple(spec["categories"]),
+            )
+            for spec in data["observations"]
+        )
+        layout = ActionLayout(
+            tuple(Branch(**branch) for branch in data["branches"]),
+            tuple(
+                Dimension(**part | {"low": float(part["low"]), "high": float(part["high"])})
+                for part in data["dimensions"]
+            ),
+        )
+        return cls(observations, layout.spec, layout, data["bounded"])
