@@ -1,0 +1,79 @@
+"""Moving and Sliding (after Fan et al. 2019, as in gym-hybrid): drive to a target and stop on it."""
+
+import numpy as np
+from gymnasium import spaces
+
+from gearstick.tasks import canvas
+from gearstick.tasks.task import Outcome, Task, interval, uniform_points
+
+ACCELERATE, TURN, BRAKE = range(3)
+TARGET_RADIUS = 0.1
+HORIZON = 200
+
+
+class Moving(Task):
+    """The agent travels the way that it faces. Points are complex numbers."""
+
+    def __init__(self, copies: int) -> None:
+        super().__init__(copies)
+        # Braking takes no parameter. Gymnasium cannot flatten a OneOf that holds an empty Box.
+        self.action_space = spaces.OneOf([interval(0, 1), interval(-1, 1), spaces.Discrete(1)])
+        self.observation_space = spaces.Box(-np.inf, np.inf, (10,), np.float64)
+        self.position, self.target = np.zeros((2, copies), np.complex128)
+        self.speed, self.heading, self.course = np.zeros((3, copies))
+
+    def reset(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+        self.target[rows] = uniform_points(rng, 0.9, len(rows))
+        self.position[rows] = uniform_points(rng, 1, len(rows))
+        self.heading[rows] = rng.uniform(0, 2 * np.pi, len(rows))
+        self.speed[rows] = self.course[rows] = 0
+
+    def step(self, choice: np.ndarray, parameter: np.ndarray, rng: np.random.Generator) -> Outcome:
+        distance_before = np.abs(self.target - self.position)
+        parameter = parameter.clip(-1, 1)
+        self.heading = (self.heading + (choice == TURN) * parameter * (np.pi / 2)) % (2 * np.pi)
+        self._accelerate((choice == ACCELERATE) * 0.5 * np.maximum(parameter, 0))
+        self.speed = np.maximum(self.speed - 0.1 * (choice == BRAKE), 0)
+        self.position += 0.005 * self.speed * np.exp(1j * self.course)
+
+        distance = np.abs(self.target - self.position)
+        success = (distance < TARGET_RADIUS) & (self.speed == 0)
+        outside = np.maximum(np.abs(self.position.real), np.abs(self.position.imag)) > 1
+        # Running out of time is penalised, so it is a termination.
+        failure = (outside | (self.steps > HORIZON)) & ~success
+        reward = np.where(failure, -1, distance_before - distance - 0.001 + success)
+        return Outcome(reward, success | failure, success)
+
+    def _accelerate(self, gain: np.ndarray) -> None:
+        self.speed += gain
+        self.course[:] = self.heading
+
+    def observe(self) -> np.ndarray:
+        distance = np.abs(self.target - self.position)
+        columns = [
+            *(self.position.real, self.position.imag, self.speed, np.cos(self.heading), np.sin(self.heading)),
+            *(self.target.real, self.target.imag, distance, distance <= TARGET_RADIUS, self.steps / HORIZON),
+        ]
+        return np.array(columns).T.copy()
+
+    def draw(self, row: int) -> np.ndarray:
+        picture = canvas.Canvas(-1.08 - 1.08j, 1.08 + 1.08j, width=400)
+        position = self.position[row]
+        picture.line([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j, -1 - 1j], canvas.FAINT)
+        picture.disc(self.target[row], TARGET_RADIUS, canvas.TARGET_AREA)
+        picture.disc(self.target[row], 0.02, canvas.TARGET)
+        wake = 0.06 * self.speed[row] * np.exp(1j * self.course[row])
+        picture.line([position, position - wake], canvas.TRAIL, pixels=6)
+        picture.body(position, 0.05, self.heading[row], canvas.AGENT)
+        return picture.frame()
+
+
+class Sliding(Moving):
+    """The agent keeps its momentum when it turns, and does not observe its course."""
+
+    def _accelerate(self, gain: np.ndarray) -> None:
+        velocity = gain + self.speed * np.exp(1j * (self.course - self.heading))  # Relative to the heading.
+        # Rounding must not touch the other copies: success needs a speed of exactly zero.
+        pushed = gain > 0
+        self.speed = np.where(pushed, np.abs(velocity), self.speed)
+        self.course = np.where(pushed, self.heading + np.angle(velocity), self.course)
