@@ -1,0 +1,43 @@
+"""The one settings model, and its readers for `train` and `learn`."""
+
+from gearstick.settings.behavior import BehavioralCloningSettings, BehaviorSettings, SelfPlaySettings
+from gearstick.settings.fields import parse_count
+from gearstick.settings.hyperparameters import (
+    TRAINERS,
+    Hyperparameters,
+    POCAHyperparameters,
+    PPOHyperparameters,
+    SACHyperparameters,
+)
+from gearstick.settings.networks import EncoderSettings, MemorySettings, NetworkSettings
+from gearstick.settings.overrides import Overrides, read_overrides, resolve_behavior
+from gearstick.settings.rewards import (
+    CuriositySettings,
+    GAILSettings,
+    RewardSignals,
+    RewardSignalSettings,
+    RNDSettings,
+)
+
+__all__ = [
+    "TRAINERS",
+    "BehaviorSettings",
+    "BehavioralCloningSettings",
+    "CuriositySettings",
+    "EncoderSettings",
+    "GAILSettings",
+    "Hyperparameters",
+    "MemorySettings",
+    "NetworkSettings",
+    "Overrides",
+    "POCAHyperparameters",
+    "PPOHyperparameters",
+    "RNDSettings",
+    "RewardSignalSettings",
+    "RewardSignals",
+    "SACHyperparameters",
+    "SelfPlaySettings",
+    "parse_count",
+    "read_overrides",
+    "resolve_behavior",
+]

@@ -1,0 +1,105 @@
+"""The settings of one behaviour. The defaults are those of ML-Agents."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
+
+from gearstick.settings.fields import ANY_CASE, Block, Conflict, Integer, Real, Text, block, derived, setting
+from gearstick.settings.hyperparameters import TRAINERS, Hyperparameters
+from gearstick.settings.networks import NetworkSettings
+from gearstick.settings.rewards import RewardSignals
+
+
+class BehavioralCloningSettings(Block):
+    demo_path: Text = setting(..., "A .demo file, or a folder of them.")
+    strength: Real = setting(1.0, "Cloning's learning rate, as a multiple of the trainer's.", ge=0)
+    steps: Integer = setting(0, "That rate falls to zero over this many steps; 0 keeps it constant.", ge=0)
+    batch_size: Integer | None = setting(None, "Samples in one cloning step; null or 0: the trainer's.", ge=0)
+    num_epoch: Integer | None = setting(None, "Passes over the demonstrations; null or 0 means 3.", ge=0)
+    samples_per_update: Integer = setting(0, "Most samples in one pass; 0 means all.", ge=0)
+
+
+class SelfPlaySettings(Block):
+    save_steps: Integer = setting(20000, "The learner's steps between snapshots.", ge=1)
+    team_change: Integer = derived(
+        100000, "5 × save_steps", "The learner's steps before the next team learns.", ge=1
+    )
+    swap_steps: Integer = setting(2000, "The opponent's steps before it is swapped.", ge=1)
+    window: Integer = setting(10, "Snapshots kept as opponents.", ge=1)
+    play_against_latest_model_ratio: Real = setting(
+        0.5, "Chance that a swap picks the current policy.", ge=0, le=1
+    )
+    initial_elo: Real = setting(1200.0, "Rating at the start.")
+
+    @model_validator(mode="after")
+    def _follow_save_steps(self) -> Self:
+        if "team_change" not in self.model_fields_set:
+            self.team_change = 5 * self.save_steps
+        return self
+
+
+class BehaviorSettings(Block):
+    trainer_type: Annotated[str, ANY_CASE] = setting("ppo", f"The algorithm: {', '.join(TRAINERS)}.")
+    hyperparameters: SerializeAsAny[Hyperparameters] = block("The algorithm's own settings.")
+    network_settings: NetworkSettings = block("The actor's and critic's networks.")
+    reward_signals: RewardSignals = block("What is rewarded; extrinsic alone unless any are listed.")
+    max_steps: Integer = setting(500000, "Agent steps to train for, and the length of schedules.", ge=1)
+    target_return: Real | None = setting(None, "Stop once the mean return of recent episodes reaches this.")
+    time_horizon: Integer | None = setting(
+        64, "Cut an agent's trajectory and bootstrap after this many steps; null never cuts.", ge=1
+    )
+    summary_freq: Integer = setting(50000, "Steps between reports of statistics.", ge=1)
+    checkpoint_interval: Integer = setting(500000, "Steps between checkpoints.", ge=1)
+    keep_checkpoints: Integer = setting(5, "Numbered checkpoints to keep; 0 or less keeps all.")
+    even_checkpoints: bool = setting(False, "Set checkpoint_interval to max_steps / keep_checkpoints.")
+    init_path: Text | None = setting(None, "A checkpoint to take the first weights from.")
+    threaded: bool = setting(False, "Learn in the background while the environments keep stepping.")
+    self_play: SelfPlaySettings | None = setting(
+        None, "Play against earlier copies; `{}` takes its defaults."
+    )
+    behavioral_cloning: BehavioralCloningSettings | None = setting(None, "Also imitate demonstrations.")
+
+    @field_validator("trainer_type")
+    @classmethod
+    def _check_trainer(cls, name: str) -> str:
+        if name not in TRAINERS:
+            raise ValueError(f"expected one of {', '.join(TRAINERS)}, but got {name!r}")
+        return name
+
+    @field_validator("hyperparameters", mode="before")
+    @classmethod
+    def _choose_hyperparameters(cls, values: Any, info: ValidationInfo) -> Hyperparameters:
+        if "trainer_type" not in info.data:  # It is wrong, and has its own error.
+            return Hyperparameters()
+        return TRAINERS[info.data["trainer_type"]].model_validate(values)
+
+    @model_validator(mode="after")
+    def _choose_head(self) -> Self:
+        if "continuous_head" not in self.network_settings.model_fields_set:
+            head = {"continuous_head": self.hyperparameters.default_head}
+            self.network_settings = self.network_settings.model_copy(update=head)
+        return self
+
+    @model_validator(mode="after")
+    def _space_checkpoints(self) -> Self:
+        if self.even_checkpoints:
+            if self.keep_checkpoints < 1:
+                raise Conflict(
+                    "even_checkpoints divides max_steps by keep_checkpoints. Set that to 1 or more",
+                    "keep_checkpoints",
+                    "even_checkpoints",
+                )
+            self.checkpoint_interval = max(1, self.max_steps // self.keep_checkpoints)
+        return self
+
+    @model_validator(mode="after")
+    def _check_sequence_length(self) -> Self:
+        memory, batch_size = self.network_settings.memory, self.hyperparameters.batch_size
+        if memory and memory.sequence_length > batch_size:
+            raise Conflict(
+                f"sequence_length ({memory.sequence_length}) is larger than batch_size ({batch_size}), "
+                "so no sequence fits in a batch. Lower sequence_length or raise batch_size",
+                "network_settings.memory.sequence_length",
+                "hyperparameters.batch_size",
+            )
+        return self

@@ -1,0 +1,86 @@
+"""Nested values that remember where each one was written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gearstick.core import ConfigError
+from gearstick.settings.fields import describe
+
+KeyPath = tuple[str | int, ...]
+MAX_DEPTH = 20
+
+
+@dataclass(frozen=True)
+class Document:
+    values: dict[str, Any] = field(default_factory=dict)
+    places: dict[KeyPath, str] = field(default_factory=dict)
+    """For each key, and for the root `()`: a file and line, a flag, or the name of an argument."""
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], place: str) -> "Document":
+        """A copy of `values`, all of which come from one place."""
+        places: dict[KeyPath, str] = {}
+
+        def copy(value: Any, path: KeyPath) -> Any:
+            if len(path) > MAX_DEPTH:
+                raise ConfigError(f"{place}: nested more than {MAX_DEPTH} levels deep.")
+            places[path] = place
+            if isinstance(value, Mapping):
+                return {str(key): copy(item, (*path, str(key))) for key, item in value.items()}
+            return value
+
+        return cls(copy(values, ()), places)
+
+    @classmethod
+    def of_key(cls, dotted_key: str, value: Any, place: str) -> "Document":
+        *parents, last = dotted_key.split(".")
+        values = {last: value}
+        for key in reversed(parents):
+            values = {key: values}
+        return cls.of(values, place)
+
+    def at(self, *path: str | int) -> Any:
+        """The value at a path, or None."""
+        value: Any = self.values
+        for key in path:
+            if isinstance(value, list) and isinstance(key, int):
+                value = value[key]
+            else:
+                value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def block(self, *path: str) -> dict[str, Any]:
+        """The keys under a heading; none if it is absent or empty."""
+        value = self.at(*path)
+        if value is not None and not isinstance(value, dict):
+            raise self.error(path, f"expected a block of `key: value` lines, but got {describe(value)}")
+        return value or {}
+
+    def part(self, *path: str) -> "Document":
+        """The block at a path, as a document of its own."""
+        depth = len(path)
+        places = {key[depth:]: place for key, place in self.places.items() if key[:depth] == path}
+        return Document(self.block(*path), places)
+
+    def over(self, base: "Document") -> "Document":
+        """These values deep-merged over those of `base`."""
+        return Document(merge(base.values, self.values), base.places | self.places)
+
+    def message(self, path: KeyPath, text: str) -> str:
+        """`text` behind the place and name of a key. A key never written has the place of its block."""
+        prefixes = (path[:length] for length in range(len(path), -1, -1))
+        place = next((self.places[prefix] for prefix in prefixes if prefix in self.places), "")
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)[1:]
+        return ": ".join(filter(None, (place, name, text))) + ("" if text.endswith("?") else ".")
+
+    def error(self, path: KeyPath, text: str) -> ConfigError:
+        return ConfigError(self.message(path, text))
+
+
+def merge(base: Any, top: Any) -> Any:
+    """`top` over `base`, block by block. The result shares no block with either."""
+    if not isinstance(top, Mapping):
+        return top
+    merged = {key: merge(None, value) for key, value in base.items()} if isinstance(base, Mapping) else {}
+    return merged | {key: merge(merged.get(key), value) for key, value in top.items()}

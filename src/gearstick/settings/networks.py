@@ -1,0 +1,44 @@
+"""The `network_settings` blocks."""
+
+from typing import Annotated, Literal
+
+from gearstick.settings.fields import ANY_CASE, Block, Integer, Real, derived, setting
+
+ContinuousHead = Literal["gaussian", "tanh_gaussian", "beta", "discretised", "ordinal"]
+ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+
+
+class MemorySettings(Block):
+    sequence_length: Integer = setting(64, "Steps in one training sequence; at most batch_size.", ge=1)
+    memory_size: Integer = setting(128, "Size of the state; the LSTM is half as wide.", ge=2, multiple_of=2)
+
+
+class EncoderSettings(Block):
+    """The body of a network. A reward model has only this."""
+
+    normalize: bool = setting(False, "Standardise vector observations with running statistics.")
+    hidden_units: Integer = setting(128, "Width of each hidden layer and image embedding.", ge=1)
+    num_layers: Integer = setting(2, "Hidden layers; 0 acts as 1.", ge=0)
+    vis_encode_type: Annotated[ImageEncoder, ANY_CASE] = setting("simple", "The network that reads images.")
+    memory: MemorySettings | None = setting(None, "Add an LSTM; `{}` takes its defaults.")
+    goal_conditioning_type: Annotated[Literal["hyper", "none"], ANY_CASE] = setting(
+        "hyper", "hyper generates the last hidden layer's weights from goal observations."
+    )
+    deterministic: bool = setting(False, "Take the likeliest action, also while training.")
+    activation: Annotated[Literal["swish", "tanh", "relu"], ANY_CASE] = setting(
+        "swish", "The function after each hidden layer."
+    )
+
+
+class NetworkSettings(EncoderSettings):
+    """A policy's body and its action heads."""
+
+    continuous_head: Annotated[ContinuousHead, ANY_CASE] = derived(
+        "gaussian", "gaussian; tanh_gaussian for sac", "The distribution of continuous actions."
+    )
+    bins: Integer = setting(11, "Values for each dimension of a discretised or ordinal head.", ge=2)
+    action_range: Real = setting(
+        3.0, "A Gaussian sample is clipped to ± this, which is mapped onto the action's bounds.", gt=0
+    )
+    initial_std: Real = setting(1.0, "A Gaussian's standard deviation at the start, before mapping.", gt=0)
+    condition_on_choice: bool = setting(False, "Continuous actions get a mean for each discrete choice.")
