@@ -112,9 +112,7 @@ class ActionSpec:
         return self.discrete_size > 0 and self.continuous_size == 0
 
     def empty_action(self, n_agents: int) -> ActionTuple:
-        return ActionTuple(
-            np.zeros((n_agents, self.continuous_size)), np.zeros((n_agents, self.discrete_size))
-        )
+        return ActionTuple(np.zeros((n_agents, self.continuous_size)), np.zeros((n_agents, self.discrete_size)))
 
     def random_action(self, n_agents: int) -> ActionTuple:
         """Uniform choices, and values uniform in [-1, 1]. `numpy.random.seed` makes them repeatable."""

@@ -58,14 +58,12 @@ class BehaviorSpec:
     def to_json(self) -> dict[str, Any]:
         return {
             "observations": [
-                asdict(spec) | {"observation_type": spec.observation_type.value}
-                for spec in self.observation_specs
+                asdict(spec) | {"observation_type": spec.observation_type.value} for spec in self.observation_specs
             ],
             "branches": [asdict(branch) for branch in self.layout.branches],
             # As text, because JSON has no infinity.
             "dimensions": [
-                asdict(part) | {"low": str(part.low), "high": str(part.high)}
-                for part in self.layout.dimensions
+                asdict(part) | {"low": str(part.low), "high": str(part.high)} for part in self.layout.dimensions
             ],
             "bounded": self.bounded,
         }

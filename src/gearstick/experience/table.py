@@ -1,0 +1,77 @@
+"""Experience as a table of linked rows: one row for each report of each agent."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+NO_ROW = -1
+
+
+class Table:
+    """Named columns that are allocated when first written. Row numbers rise for ever.
+
+    A row holds what an agent reported: "obs.<i>", "mask", "low", "high", the "memory" going in, its "age" in
+    the episode, and the "reward" and "terminated" that *led to* it; then the action taken there. "next" is the
+    agent's following row, or NO_ROW in an open row and in the final row of an episode. So a time limit, a
+    rollout's edge and a forced reset all bootstrap from `obs[next]` with no special case.
+
+    A `ring` overwrites its oldest rows, for replay. Otherwise the table grows until `keep` empties it.
+    """
+
+    def __init__(self, capacity: int, *, ring: bool = False) -> None:
+        self.capacity, self.ring = capacity, ring
+        self.columns: dict[str, np.ndarray] = {"next": np.full(capacity, NO_ROW, np.int64)}
+        self.end = 0
+        self.transitions = 0  # links made since the table was last emptied
+
+    @property
+    def start(self) -> int:
+        """The oldest row that is still here."""
+        return max(self.end - self.capacity, 0)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """The filled part of a column. Outside a ring, row i is at index i."""
+        return self.columns[name][: self.end]
+
+    def get(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return self.columns[name].take(self._slots(rows), axis=0)
+
+    def gather(self, names: Iterable[str], rows: np.ndarray) -> dict[str, np.ndarray]:
+        slots = self._slots(rows)
+        return {name: self.columns[name].take(slots, axis=0) for name in names}
+
+    def append(self, values: Mapping[str, np.ndarray], previous: np.ndarray) -> np.ndarray:
+        """Add rows, each following its row in `previous` unless that is NO_ROW. Returns their numbers."""
+        count = len(previous)
+        if not self.ring and self.end + count > self.capacity:
+            self._grow(2 * (self.end + count))
+        rows = np.arange(self.end, self.end + count)
+        first = self.end % self.capacity
+        slots = slice(first, first + count) if first + count <= self.capacity else rows % self.capacity
+        self.end += count
+        for name, column in values.items():
+            if name not in self.columns:
+                self.columns[name] = np.zeros((self.capacity, *column.shape[1:]), column.dtype)
+            self.columns[name][slots] = column
+        following = self.columns["next"]
+        following[slots] = NO_ROW
+        linked = previous >= self.start
+        targets = rows[linked]
+        following[self._slots(previous[linked])] = targets
+        self.transitions += len(targets)
+        return rows
+
+    def keep(self, rows: np.ndarray) -> np.ndarray:
+        """Empty the table but for these open rows, and return their new numbers."""
+        kept = self.gather(self.columns, rows)
+        self.end = self.transitions = 0
+        return self.append(kept, np.full(len(rows), NO_ROW))
+
+    def _slots(self, rows: np.ndarray) -> np.ndarray:
+        return rows % self.capacity if self.ring else rows
+
+    def _grow(self, capacity: int) -> None:
+        for name, column in self.columns.items():
+            self.columns[name] = np.zeros((capacity, *column.shape[1:]), column.dtype)
+            self.columns[name][: self.end] = column[: self.end]
+        self.capacity = capacity

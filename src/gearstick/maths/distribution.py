@@ -1,0 +1,109 @@
+"""The distribution of a hybrid action: first the choices, then the continuous values given those choices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from gearstick.maths.action import Action
+from gearstick.maths.families import Family, gumbel_noise
+from gearstick.maths.ranges import Range
+from gearstick.maths.structure import ActionStructure
+
+# Finite, so that probability × log-probability is 0 and not NaN.
+MASKED_LOGIT = -1e30
+
+
+class PerPart(NamedTuple):
+    """One figure for each branch (..., D) and each continuous dimension (..., C)."""
+
+    discrete: Tensor
+    continuous: Tensor
+
+    def total(self) -> Tensor:
+        return self.discrete.sum(-1) + self.continuous.sum(-1)
+
+    def joined(self) -> Tensor:
+        return torch.cat([self.discrete, self.continuous], -1)
+
+
+class Score(NamedTuple):
+    """A part that is not in force has 0 in all three."""
+
+    log_prob: PerPart
+    entropy: PerPart
+    in_force: PerPart
+
+
+@dataclass
+class HybridDistribution:
+    """Masks and bounds live in here, so whatever it gives is legal. Its `Action`s hold raw samples.
+
+    logits, mask: (..., N), True = legal. `parameters_given` maps the one-hot choices in force (..., N) to the
+    family's parameters (..., K, C). Choices may have extra leading axes, to try several in the same states.
+    """
+
+    structure: ActionStructure
+    logits: Tensor
+    mask: Tensor | None
+    family: Family
+    parameters_given: Callable[[Tensor], Tensor]
+    bounds: Range
+
+    @cached_property
+    def choice_log_probs(self) -> Tensor:
+        """(..., N)"""
+        return self.structure.log_softmax(self._masked_logits)
+
+    def sample(self, generator: Generator) -> Action:
+        discrete = self.structure.argmax(self.choice_log_probs + gumbel_noise(self.logits.shape, generator))
+        return Action(discrete, self.family.sample(self.parameters(discrete), generator))
+
+    def greedy(self) -> Action:
+        discrete = self.structure.argmax(self._masked_logits)
+        return Action(discrete, self.family.greedy(self.parameters(discrete)))
+
+    def parameters(self, discrete: Tensor) -> Tensor:
+        """The family's parameters (..., K, C) that go with these choices."""
+        return self.parameters_given(self.choices_in_force(discrete))
+
+    def choices_in_force(self, discrete: Tensor) -> Tensor:
+        """One-hot (..., N), and all zero for a branch that is not in force."""
+        one_hot = self.structure.one_hot(discrete)
+        return one_hot * self.structure.spread(self.structure.branches_in_force(one_hot))
+
+    def score(self, action: Action) -> Score:
+        """The log-probability of each part of `action`, and each part's entropy given its choices."""
+        structure, log_probs = self.structure, self.choice_log_probs
+        chosen = self.choices_in_force(action.discrete_action)
+        branches = structure.branches_in_force(chosen)
+        dimensions = structure.dimensions_in_force(chosen, self.bounds)
+        parameters = self.parameters_given(chosen)
+        return Score(
+            PerPart(
+                structure.sum(chosen * log_probs),
+                self.family.log_prob(parameters, action.continuous_action) * dimensions,
+            ),
+            PerPart(
+                -structure.sum(log_probs.exp() * log_probs) * branches,
+                self.family.entropy(parameters) * dimensions,
+            ),
+            PerPart(branches, dimensions),
+        )
+
+    def to_unit(self, raw: Tensor) -> Tensor:
+        return self.family.to_unit(raw, self.bounds.open_ended)
+
+    def to_env(self, raw: Tensor) -> Tensor:
+        """Raw samples (..., C) in the environment's units, within its bounds."""
+        return self.bounds.scale(self.to_unit(raw))
+
+    def from_env(self, value: Tensor) -> Tensor:
+        return self.family.from_unit(self.bounds.unscale(value), self.bounds.open_ended)
+
+    @cached_property
+    def _masked_logits(self) -> Tensor:
+        return self.logits if self.mask is None else torch.where(self.mask, self.logits, MASKED_LOGIT)

@@ -1,0 +1,28 @@
+"""Losses as pure functions. `valid` is 1 on real steps and 0 on padding."""
+
+import torch
+from torch import Tensor
+
+
+def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
+    """The mean of `values` where `valid`, which has the same shape; 0 if nothing is."""
+    return (values * valid).sum() / valid.sum().clamp(min=1)
+
+
+def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, valid: Tensor, *, clip: Tensor | float) -> Tensor:
+    """PPO's surrogate (Schulman et al. 2017, eq. 7), negated, as a mean over valid ratios.
+
+    log_ratio, valid: (..., R), with one ratio for the whole action or one for each part. advantage: (...).
+    """
+    # Bound before exp: padding can overflow, and inf * 0 would make the gradient NaN.
+    ratio = log_ratio.clamp(max=20.0).exp()
+    advantage = advantage[..., None]
+    # Where the ratio has already moved far enough in the advantage's direction, the gain is flat.
+    limit = advantage + clip * advantage.abs()
+    return -masked_mean(torch.minimum(ratio * advantage, limit), valid)
+
+
+def squared_error(prediction: Tensor, target: Tensor, valid: Tensor) -> Tensor:
+    """prediction, target: (..., S), one column per reward signal. valid: (...)."""
+    error = prediction - target
+    return masked_mean((error * error).mean(-1), valid)

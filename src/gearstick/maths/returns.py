@@ -1,0 +1,30 @@
+"""Returns over linked rows, where `following[i]` is the row that comes after row i, or -1."""
+
+import numpy as np
+
+
+def discounted_sums(terms: np.ndarray, decay: np.ndarray, following: np.ndarray) -> np.ndarray:
+    """Solve x[i] = terms[i] + decay[i] * x[following[i]], with x = 0 past the end of a chain.
+
+    terms, decay: (rows, S). Each pass doubles how far a row has looked ahead, so a chain of n takes log n.
+    """
+    total, following = terms.astype(np.float64), following.copy()
+    decay = decay.astype(np.float64)
+    while len(rows := np.flatnonzero(following >= 0)):
+        ahead = following[rows]
+        total[rows] += decay[rows] * total[ahead]
+        decay[rows] *= decay[ahead]
+        following[rows] = following[ahead]
+    return total
+
+
+def generalised_advantages(
+    reward: np.ndarray, value: np.ndarray, discount: np.ndarray, trace: np.ndarray, following: np.ndarray
+) -> np.ndarray:
+    """GAE (Schulman et al. 2016, eq. 16). A row with no following one has advantage 0 and only lends its value.
+
+    reward, discount: (rows, S), of the step that leaves each row; the discount is 0 into a terminal row.
+    value: (rows, S). trace: (rows,), lambda, or 0 to cut the trace after that step.
+    """
+    delta = np.where(following[:, None] >= 0, reward + discount * value[following] - value, 0.0)
+    return discounted_sums(delta, discount * trace[:, None], following)

@@ -1,0 +1,74 @@
+"""The trunk of every policy and critic: encoders, dense layers, and optional memory."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gearstick.core import ObservationSpec, ObservationType, SpaceError
+from gearstick.networks.attention import ENTITY_WIDTH, EntityEncoder
+from gearstick.networks.images import image_encoder
+from gearstick.networks.layers import LSTM, GoalConditioned, mlp
+from gearstick.settings import NetworkSettings
+
+
+class Encoder(nn.Module):
+    """Encodes each feature from `Inputs`, and joins them into one vector of `size`."""
+
+    def __init__(self, specs: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
+        super().__init__()
+        if not specs:
+            raise SpaceError("The agent observes nothing. Give it at least one observation, even a constant.")
+        self._ranks = [len(spec.shape) for spec in specs]
+        fixed = [spec for spec in specs if len(spec.shape) != 2]
+        sizes = [spec.shape[0] if len(spec.shape) == 1 else settings.hidden_units for spec in fixed]
+        self.fixed = nn.ModuleList(
+            nn.Identity() if len(spec.shape) == 1 else image_encoder(spec, settings.vis_encode_type, size)
+            for spec, size in zip(fixed, sizes, strict=True)
+        )
+        row_sizes = [spec.shape[1] for spec in specs if len(spec.shape) == 2]
+        self.entities = EntityEncoder(row_sizes, sum(sizes)) if row_sizes else None
+        self._goals = [i for i, spec in enumerate(fixed) if spec.observation_type is ObservationType.GOAL_SIGNAL]
+        self.size = sum(sizes) + (ENTITY_WIDTH if row_sizes else 0)
+        self.goal_size = sum(sizes[i] for i in self._goals)
+
+    def batch_shape(self, features: Sequence[Tensor]) -> torch.Size:
+        return features[0].shape[: -self._ranks[0]]
+
+    def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The encoding (B, size), and those of the goal signals. All batch axes are flattened into B."""
+        flat = [(x.flatten(0, -rank - 1), rank) for x, rank in zip(features, self._ranks, strict=True)]
+        parts = [layer(x) for layer, x in zip(self.fixed, [x for x, rank in flat if rank != 2], strict=True)]
+        goals = [parts[i] for i in self._goals]
+        if self.entities is not None:
+            context = torch.cat(parts, -1) if parts else None
+            parts.append(self.entities([x for x, rank in flat if rank == 2], context))
+        return torch.cat(parts, -1), goals
+
+
+class Body(nn.Module):
+    """Maps features (..., *shape) to (..., size). With memory the batch is one step (B) or a window (T, B)."""
+
+    def __init__(self, specs: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
+        super().__init__()
+        self.encoder = Encoder(specs, settings)
+        width, activation = settings.hidden_units, settings.activation
+        sizes = [self.encoder.size] + [width] * max(settings.num_layers, 1)
+        conditioned = self.encoder.goal_size > 0 and settings.goal_conditioning_type == "hyper"
+        self.layers = mlp(sizes[:-1] if conditioned else sizes, activation)
+        self.conditioned = (
+            GoalConditioned(sizes[-2], width, self.encoder.goal_size, activation) if conditioned else None
+        )
+        self.memory_size = settings.memory.memory_size if settings.memory else 0
+        self.lstm = LSTM(width, self.memory_size) if self.memory_size else None
+        self.size = self.memory_size // 2 or width
+
+    def forward(self, features: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+        """memory: (B, memory_size), going in and coming out; zero wide without an LSTM."""
+        x, goals = self.encoder(features)
+        x = self.layers(x)
+        if self.conditioned is not None:
+            x = self.conditioned(x, torch.cat(goals, -1))
+        if len(batch_shape := self.encoder.batch_shape(features)) > 1:
+            x = x.unflatten(0, batch_shape)
+        return (x, memory) if self.lstm is None else self.lstm(x, memory)
