@@ -2,7 +2,7 @@
 
 import gymnasium
 
-_TASKS = {
+_TASKS: dict[str, dict] = {
     "Platform": {"task": "gearstick.tasks.platform:Platform"},
     "Goal": {"task": "gearstick.tasks.goal:Goal"},
     "Moving": {"task": "gearstick.tasks.moving:Moving"},

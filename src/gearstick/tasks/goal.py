@@ -29,6 +29,8 @@ HORIZON = 100
 class Goal(Task):
     """position, velocity: (3, N) for the player, keeper and ball. heading: (2, N) for the first two."""
 
+    render_fps = 2  # A frame shows a whole dribble or shot.
+
     def __init__(self, copies: int) -> None:
         super().__init__(copies)
         kick_to = spaces.Box(np.array([0, -TOUCHLINE], np.float32), np.array([40, TOUCHLINE], np.float32))
@@ -63,9 +65,7 @@ class Goal(Task):
         miss = np.where(ball.real < GOAL_LINE, np.hypot(GOAL_LINE - ball.real, wide), behind)
         return Outcome(np.where(success, 50, np.where(terminated, -miss, 0)), terminated, success)
 
-    def _play(
-        self, rows: np.ndarray, aim: np.ndarray, dribbling: np.ndarray, rng: np.random.Generator
-    ) -> None:
+    def _play(self, rows: np.ndarray, aim: np.ndarray, dribbling: np.ndarray, rng: np.random.Generator) -> None:
         """Tick until each of `rows` has a dead ball, or is dribbling and has caught up with it."""
         noise = _noise(rng, len(rows))
         while len(rows):
@@ -153,9 +153,7 @@ def _act(
         crossing = ball.imag + (GOAL_LINE - ball.real) * shot.imag / shot.real
         diving &= (shot.imag != 0) & (np.abs(crossing) <= POST + 2)
         to_ball = ball - keeper
-        course = np.where(
-            diving, to_ball - shot * (to_ball / shot).real, course
-        )  # Square to the ball's line.
+        course = np.where(diving, to_ball - shot * (to_ball / shot).real, course)  # Square to the ball's line.
     heading[KEEPER] = np.arctan2(course.imag, course.real)
 
     # Neither is ever fast enough for its speed cap to matter.

@@ -39,6 +39,7 @@ class Platform(Task):
     """Between steps the player is always at floor height, unless the episode has ended."""
 
     truncate_after = 200
+    render_fps = 2  # A frame shows a whole run or jump.
 
     def __init__(self, copies: int) -> None:
         super().__init__(copies)
@@ -88,9 +89,7 @@ class Platform(Task):
         x_before = self.x
         self.path_x, self.path_y, self.ticks = x, y, last + 1
         self.enemy_x, self.enemy_velocity = enemy_x[:, self.rows, last], enemy_velocity[:, self.rows, last]
-        self.x, self.y, self.speed = _land(
-            x[self.rows, last], y[self.rows, last], DRAG * speed[self.rows, last]
-        )
+        self.x, self.y, self.speed = _land(x[self.rows, last], y[self.rows, last], DRAG * speed[self.rows, last])
         success = self.x >= FINISH
         terminated = success | caught[self.rows, last] | (self.y < FLOOR)
         return Outcome((self.x - x_before) / FINISH, terminated, success)
@@ -145,9 +144,7 @@ def _fly(
     return speeds, climb[:, None] * (TICK * (TICKS + 1)) + (FLOOR - FALL_SO_FAR)
 
 
-def _run(
-    speed: np.ndarray, room: np.ndarray, push: np.ndarray, friction: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _run(speed: np.ndarray, room: np.ndarray, push: np.ndarray, friction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `_fly`, for a run that starts `room` before the platform's edge."""
     speeds = np.empty((RUN_TICKS, len(speed)))
     grounded = np.empty(speeds.shape, bool)

@@ -21,6 +21,7 @@ class Task(ABC):
     action_space: spaces.OneOf
     observation_space: spaces.Box
     truncate_after: float = np.inf
+    render_fps = 15
 
     def __init__(self, copies: int) -> None:
         self.steps = np.zeros(copies, np.int64)

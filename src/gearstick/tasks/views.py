@@ -14,7 +14,7 @@ from gearstick.core.errors import SpaceError
 from gearstick.tasks.task import Outcome, Task
 
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
-_RENDERING = {"render_modes": ["rgb_array"], "render_fps": 15}
+_RENDERING: dict[str, Any] = {"render_modes": ["rgb_array"]}
 
 
 class TaskEnv(gymnasium.Env):
@@ -25,6 +25,7 @@ class TaskEnv(gymnasium.Env):
     def __init__(self, task: str, render_mode: str | None = None, **options: Any) -> None:
         self.task = _load(task, 1, options)
         self.render_mode = render_mode
+        self.metadata = self.metadata | {"render_fps": self.task.render_fps}
         self.action_space = self.task.action_space
         self.observation_space = self.task.observation_space
 
@@ -53,6 +54,7 @@ class TaskVectorEnv(VectorEnv):
         self.task = _load(task, num_envs, options)
         self.num_envs = num_envs
         self.render_mode = render_mode
+        self.metadata = self.metadata | {"render_fps": self.task.render_fps}
         self.single_action_space = self.task.action_space
         self.single_observation_space = self.task.observation_space
         # batch_space would copy and seed each of HardMove's 1,024 arms for every copy.
@@ -71,9 +73,7 @@ class TaskVectorEnv(VectorEnv):
 
     def step(self, actions: Sequence[tuple[int, Any]]) -> Step:
         choice, parameter = _unpack(actions)
-        return self.step_arrays(
-            choice[:, None], np.broadcast_to(parameter[:, None], (len(choice), self._width))
-        )
+        return self.step_arrays(choice[:, None], np.broadcast_to(parameter[:, None], (len(choice), self._width)))
 
     def step_arrays(self, discrete: np.ndarray, continuous: np.ndarray) -> Step:
         """`step` without a tuple per copy.
