@@ -1,0 +1,154 @@
+"""What the adapters of Gymnasium's single and vector environments share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gearstick.core import ActionTuple, BehaviorSpec, EnvError, Report, Steps, Stream, Tick
+from gearstick.envs.actions import Bounds
+from gearstick.envs.batches import RowError, check_finite, describe, leaf_array, numeric
+from gearstick.envs.codec import Codec
+
+BEHAVIOR = "agent"
+STREAM = Stream(BEHAVIOR)
+SUCCESS_KEY = "is_success"
+OLD_API = (
+    "That is the old gym interface. Subclass gymnasium.Env, with reset(self, *, seed=None, options=None) "
+    "returning (obs, info) and step returning (obs, reward, terminated, truncated, info)."
+)
+
+
+def copy_seeds(seed: int, count: int) -> list[int]:
+    """Unrelated for neighbouring values of `seed`, and small enough for any generator even after `+ i`."""
+    return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+
+
+def check_reset(result: Any) -> tuple[Any, Any]:
+    if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+        raise EnvError(f"The environment's reset returned no info. {OLD_API}")
+    return result[0], result[1]
+
+
+def _is_info(info: Any) -> bool:
+    if isinstance(info, list):
+        return all(isinstance(row, Mapping) for row in info)
+    return info is None or isinstance(info, Mapping)
+
+
+def step_error(result: Any) -> EnvError:
+    if isinstance(result, tuple | list) and len(result) == 4:
+        return EnvError(f"The environment's step returned 4 values. {OLD_API}")
+    return EnvError(
+        f"What the environment's step returned {describe(result)}. Return (obs, reward, terminated, truncated, info)."
+    )
+
+
+class SpacesEnv(ABC):
+    """An `Env` over `copies` Gymnasium environments. Each has one agent, whose id is the copy's number."""
+
+    def __init__(self, codec: Codec, copies: int, seed: int) -> None:
+        self.codecs: Mapping[str, Codec] = {BEHAVIOR: codec}
+        self.copies = copies
+        self._codec, self._all = codec, np.arange(copies, dtype=np.int64)
+        self._bounds: Bounds | None = None  # of the deciding agents
+        self._steps = 0
+        self._report = Report(None, self._start(seed))
+        if self._bounds is not None:
+            codec.expect_bounds()
+
+    @abstractmethod
+    def _start(self, seed: int | None) -> Steps:
+        """Begin an episode in every copy."""
+
+    @abstractmethod
+    def _step(self, actions: ActionTuple | None) -> Report:
+        """`actions` is None if nobody was deciding."""
+
+    @abstractmethod
+    def _frame(self) -> Any:
+        """Whatever copy 0 renders."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorSpec]:
+        return {BEHAVIOR: self._codec.spec}
+
+    def copy_of(self, agent_id: np.ndarray) -> np.ndarray:
+        """The number of the copy that each agent is in."""
+        return np.asarray(agent_id)
+
+    def receive(self) -> Tick:
+        return Tick({STREAM: self._report})
+
+    def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
+        self._steps += 1
+        self._report = self._step(None if self._report.deciding is None else actions[STREAM])
+
+    def reset(self) -> None:
+        self._report = Report(None, self._start(None))
+
+    def render(self) -> np.ndarray:
+        """Copy 0 as (height, width, 3) uint8."""
+        try:
+            rendered = self._frame()
+        except NotImplementedError:
+            rendered = None
+        frame = numeric(rendered)
+        if frame is not None and frame.ndim == 4 and len(frame):  # "rgb_array_list"
+            frame = frame[-1]
+        if frame is None or frame.ndim not in (2, 3) or frame.shape[2:] not in ((), (1,), (3,), (4,)):
+            raise EnvError(
+                f"The environment gives no picture: what its render() returns {describe(rendered)}. "
+                'It needs render_mode="rgb_array", and must then return (height, width, 3) pixels.'
+            )
+        if frame.dtype.kind in "fb" and frame.max() <= 1:
+            frame = frame * 255.0
+        pixels = np.atleast_3d(frame if frame.dtype == np.uint8 else frame.clip(0, 255))[..., :3]
+        return np.broadcast_to(pixels, (*frame.shape[:2], 3)).astype(np.uint8)
+
+    def _rewards(self, rewards: Any) -> np.ndarray:
+        """The rewards of all copies, checked."""
+        try:
+            with np.errstate(over="ignore"):
+                values = leaf_array(rewards, self.copies, (), "The reward").astype(np.float32)
+            check_finite(values, "The reward")
+        except RowError as error:
+            raise self._located(error, self._all) from None
+        return values
+
+    def _deciding(self, copies: np.ndarray, obs: Any, reward: np.ndarray, masks: Any, bounds: Any) -> Steps:
+        try:
+            steps, self._bounds = self._codec.encode_batch(copies, obs, reward, masks, bounds)
+        except RowError as error:
+            raise self._located(error, copies) from None
+        return steps
+
+    def _ended(
+        self,
+        copies: np.ndarray,
+        obs: Any,
+        reward: np.ndarray,
+        masks: Any,
+        bounds: Any,
+        terminated: Any,
+        success: Any,
+    ) -> Steps:
+        """`success` is None, or holds None or NaN where it is unknown."""
+        try:
+            steps, _ = self._codec.encode_batch(copies, obs, reward, masks, bounds, final=True)
+            steps.terminated = leaf_array(terminated, len(copies), (), "terminated").astype(bool)
+            if success is not None:
+                if numeric(success) is None:
+                    success = [np.nan if value is None else value for value in success]
+                known = leaf_array(success, len(copies), (), f'info["{SUCCESS_KEY}"]').astype(np.float32)
+                steps.success = np.where(np.isnan(known), known, known != 0)
+        except RowError as error:
+            raise self._located(error, copies) from None
+        return steps
+
+    def _located(self, error: RowError, copies: np.ndarray) -> EnvError:
+        return EnvError(f"Environment copy {copies[error.row]}, step {self._steps}: {error}")

@@ -1,0 +1,163 @@
+"""Nested values for N agents at once.
+
+A list or an object array holds *rows*, one whole value per agent. A dict or a tuple holds *columns*, one batch
+per part, as Gymnasium's vector environments give them. A numeric array is both.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gearstick.core import SpaceError
+
+
+class RowError(SpaceError):
+    """One agent's value is wrong. Whoever made the batch knows which agent that row is."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = int(row)
+
+
+def is_rows(batch: Any) -> bool:
+    return isinstance(batch, list) or (isinstance(batch, np.ndarray) and batch.dtype == object)
+
+
+def numeric(value: Any) -> np.ndarray | None:
+    """`value` as one regular array of numbers, if it is that."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def column(batch: Any, key: Any) -> Any:
+    """The batch under `key`, with None for the agents that lack it; None if all of them do."""
+    if batch is None:
+        return None
+    if is_rows(batch):
+        rows = [row.get(key) if row else None for row in batch]
+        return rows if any(row is not None for row in rows) else None
+    values, present = batch.get(key), batch.get(f"_{key}")
+    # Gymnasium fills the gaps with zeros, and flags the real entries.
+    if present is None or not isinstance(values, np.ndarray) or present.all():
+        return values
+    return [row if flag else None for row, flag in zip(values, present, strict=True)]
+
+
+def take(batch: Any, index: np.ndarray) -> Any:
+    """The batch of the agents at `index`."""
+    if batch is None:
+        return None
+    if isinstance(batch, Mapping):
+        return {key: take(values, index) for key, values in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(take(values, index) for values in batch)
+    return [batch[i] for i in index] if isinstance(batch, list) else np.asarray(batch)[index]
+
+
+def to_rows(batch: Any, count: int) -> list[Any]:
+    if batch is None:
+        return [None] * count
+    if isinstance(batch, Mapping):
+        flags = {f"_{key}" for key in batch}
+        parts = {key: to_rows(column(batch, key), count) for key in batch if key not in flags}
+        return [{key: rows[i] for key, rows in parts.items()} for i in range(count)]
+    if isinstance(batch, tuple):
+        return list(zip(*(to_rows(values, count) for values in batch), strict=True))
+    return list(batch)
+
+
+def to_columns(rows: Any) -> Any:
+    """Rows of one form as a numeric array or as columns, which are quicker to read. None if forms differ."""
+    if all(isinstance(row, dict) for row in rows):
+        return {key: [row.get(key) for row in rows] for key in {key: None for row in rows for key in row}}
+    array = numeric(rows)
+    if array is None and all(isinstance(row, tuple | list) and len(row) == len(rows[0]) for row in rows):
+        return tuple(map(list, zip(*rows, strict=True)))
+    return array
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that outlives the environment's reuse of its buffers. Much quicker than `deepcopy`."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, dict):
+        return {key: snapshot(item) for key, item in value.items()}
+    return [snapshot(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def describe(value: Any) -> str:
+    """What a value looks like, for an error message."""
+    array = numeric(value)
+    if array is not None:
+        return f"has shape {array.shape}"
+    if isinstance(value, Mapping):
+        return f"has the keys {list(value)}"
+    if isinstance(value, tuple | list):
+        return f"is a sequence of {len(value)}"
+    return "is None" if value is None else f"is a {type(value).__name__}"
+
+
+def leaf_array(batch: Any, count: int, shape: tuple[int, ...], name: str) -> np.ndarray:
+    """The values of one leaf as (count, *shape). Axes of length 1 may be missing or extra."""
+    array = numeric(batch)
+    if array is not None and array.shape == (count, *shape):
+        return array
+    if array is not None and array.shape[:1] == (count,) and _squeezed(array.shape[1:]) == _squeezed(shape):
+        return array.reshape(count, *shape)
+    if not is_rows(batch) or len(batch) != count:
+        raise RowError(f"The batch of {name} {describe(batch)}, but should have shape {(count, *shape)}.")
+    rows = []
+    for i, value in enumerate(batch):
+        row = numeric(value)
+        if row is None or _squeezed(row.shape) != _squeezed(shape):
+            raise RowError(f"{name} {describe(value)}, but should be numbers of shape {shape}.", i)
+        rows.append(row.reshape(shape))
+    return np.array(rows).reshape(count, *shape)
+
+
+def part_of(batch: Any, key: Any, name: str) -> Any:
+    """The batch of a part that every agent must have."""
+    try:
+        return [row[key] for row in batch] if is_rows(batch) else _column_of(batch, key)
+    except (LookupError, TypeError):
+        rows = batch if is_rows(batch) else [batch]
+        for i, row in enumerate(rows):
+            try:
+                row[key]
+            except (LookupError, TypeError):
+                raise RowError(f"{name} {describe(row)}, but its space has a part {key!r}.", i) from None
+        raise RowError(f"{name} {describe(batch)}, but its space has a part {key!r}.") from None
+
+
+def split_arms(batch: Any, count: int, arms: int, name: str) -> tuple[np.ndarray, dict[int, tuple]]:
+    """A batch of OneOf values as their indices, and for each arm in use its (positions, values)."""
+    rows = list(batch)  # Gymnasium batches a OneOf as a tuple of whole values.
+    index = leaf_array(part_of(rows, 0, name), count, (), f"{name}.index")
+    wrong = ~np.isin(index, np.arange(arms))
+    if wrong.any():
+        raise RowError(f"{name} chooses arm {index[wrong][0]}, but has only {arms}.", wrong.argmax())
+    index, values = index.astype(np.int64), part_of(rows, 1, name)
+    positions = {int(arm): np.flatnonzero(index == arm) for arm in np.unique(index)}
+    return index, {arm: (at, take(values, at)) for arm, at in positions.items()}
+
+
+def check_finite(array: np.ndarray, name: str) -> None:
+    finite = np.isfinite(array)
+    if not finite.all():
+        at = tuple(np.argwhere(~finite)[0].tolist())
+        element = f"{name}{list(at[1:])}" if array[0].size > 1 else name
+        raise RowError(f"{element} is {array[at]}. It must be finite, and within float32's range.", at[0])
+
+
+def _column_of(batch: Any, key: Any) -> Any:
+    return batch[:, key] if isinstance(batch, np.ndarray) else batch[key]
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [side for side in shape if side != 1]

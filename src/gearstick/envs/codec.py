@@ -1,0 +1,153 @@
+"""The translation between a pair of Gymnasium spaces and what training sees."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.spaces import Space
+
+from gearstick.core import ActionTuple, BehaviorSpec, SpaceError, Steps
+from gearstick.envs.actions import ActionCodec, Bounds
+from gearstick.envs.batches import RowError, describe, is_rows, part_of, to_rows
+from gearstick.envs.bounds import BOUNDS_KEY, BoundsReader
+from gearstick.envs.masks import MASK_KEY, MaskReader
+from gearstick.envs.observations import ObservationCodec
+from gearstick.envs.spaces import (
+    check_supported,
+    difference,
+    shape_of,
+    space_from_json,
+    space_to_json,
+    subspaces,
+)
+
+
+class Codec:
+    """`observations.leaves` and `actions.leaves` say where each leaf of the spaces goes.
+
+    `masked` turns true with the first mask, whenever that comes. `spec.bounded` is set once, by `expect_bounds`.
+    """
+
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        check_supported(observation_space, "obs")
+        check_supported(action_space, "action")
+        self.observation_space, self.action_space = observation_space, action_space
+        self.observations, self.actions = ObservationCodec(observation_space), ActionCodec(action_space)
+        self._masks = MaskReader(self.actions)
+        self._bounds = BoundsReader(self.actions, self._masks)
+        layout = self.actions.layout
+        self.spec = BehaviorSpec(tuple(leaf.spec for leaf in self.observations.leaves), layout.spec, layout)
+        self._mask_space = subspaces(observation_space).get(MASK_KEY) if layout.branches else None
+        self.masked = self.observes_mask = self._mask_space is not None
+        self.to_json()  # A key that cannot be stored is refused now, not at the first checkpoint.
+
+    def expect_bounds(self) -> None:
+        self.spec = replace(self.spec, bounded=True)
+
+    def encode(self, obs: Any, info: Mapping[str, Any] | None = None) -> Steps:
+        """One observation, with the mask and bounds that it and `info` hold."""
+        masks, bounds = _entry(info, MASK_KEY), _entry(info, BOUNDS_KEY)
+        return self.encode_batch(np.zeros(1, np.int64), [obs], np.zeros(1, np.float32), masks, bounds)[0]
+
+    def encode_batch(
+        self,
+        agent_id: np.ndarray,
+        obs: Any,
+        reward: np.ndarray,
+        masks: Any,
+        bounds: Any,
+        *,
+        final: bool = False,
+    ) -> tuple[Steps, Bounds | None]:
+        """`obs`, `masks` and `bounds` are batches, the last two None if no agent has any.
+
+        Also returns the bounds in full precision, for `actions.decode`. Raises `RowError`.
+        """
+        count, exact = len(agent_id), None
+        steps = Steps(agent_id, self.observations.encode(obs, count), reward)
+        if self.observes_mask:
+            masks = self._with_observed(masks, obs, count)
+        if masks is not None:
+            mask = self._masks.read(masks, count, final=final)
+            if mask.size:
+                steps.mask, self.masked = mask, True
+        if bounds is not None and self.spec.action_spec.continuous_size:
+            exact = self._bounds.read(bounds, count, steps.mask, final=final)
+            steps.low, steps.high = self._bounds.for_policy(exact)
+        return steps, exact
+
+    def _with_observed(self, masks: Any, obs: Any, count: int) -> Any:
+        """`masks`, with its gaps filled from the observations."""
+        if masks is not None and not (is_rows(masks) and any(mask is None for mask in masks)):
+            return masks
+        assert self._mask_space is not None
+        observed, shape = part_of(obs, MASK_KEY, "obs"), shape_of(self._mask_space)
+        if len(shape) == 2 and shape[1] == self.spec.layout.choice_count:  # Stacked frames: the newest counts.
+            observed = np.asarray(observed)[:, -1]
+        if masks is None:
+            return observed
+        return [seen if mask is None else mask for mask, seen in zip(masks, to_rows(observed, count), strict=True)]
+
+    def decode(self, actions: ActionTuple, info: Mapping[str, Any] | None = None) -> list[Any]:
+        """One value of the action space for each row.
+
+        With the `info` that `encode` was given, its bounds hold even where float32 cannot express them.
+        """
+        bounds, exact = _entry(info, BOUNDS_KEY), None
+        if bounds is not None and self.spec.action_spec.continuous_size:
+            exact = self._bounds.read(bounds, 1, None, final=True)
+        return self.actions.decode(actions, exact)
+
+    def encode_actions(self, values: Iterable[Any]) -> ActionTuple:
+        """The inverse of `decode`, for demonstrations. Arms that were not chosen get zeros."""
+        try:
+            return self.actions.encode(list(values))
+        except RowError as error:
+            raise SpaceError(f"Action {error.row}: {error}") from None
+
+    def check_compatible(self, other: "Codec") -> None:
+        """Refuse `other` unless an agent trained with this codec can act there."""
+        found = self._observation_difference(other) or difference(self.action_space, other.action_space, "action")
+        if found:
+            raise SpaceError(
+                f"The environment does not fit the trained agent: {found}. "
+                "Use the spaces that it was trained with, or start a new run."
+            )
+
+    def _observation_difference(self, other: "Codec") -> str | None:
+        # The bounds of an observation often come from the data, and the model never reads them.
+        ours, theirs = (
+            [(leaf.spec, leaf.axes, leaf.space.shape, np.ravel(leaf.start).tolist()) for leaf in leaves]
+            for leaves in (self.observations.leaves, other.observations.leaves)
+        )
+        if ours == theirs:
+            return None
+        if [spec.name for spec, *_ in ours] != [spec.name for spec, *_ in theirs]:
+            return f"it observes {[spec.name for spec, *_ in theirs]}, not {[spec.name for spec, *_ in ours]}"
+        at = next(i for i, leaf in enumerate(ours) if leaf != theirs[i])
+        leaf = self.observations.leaves[at]
+        return f"{leaf.name} is {other.observations.leaves[at].space}, not {leaf.space}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation_space": space_to_json(self.observation_space),
+            "action_space": space_to_json(self.action_space),
+            "masked": self.masked,
+            "bounded": self.spec.bounded,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        codec = cls(space_from_json(data["observation_space"]), space_from_json(data["action_space"]))
+        codec.masked = data["masked"]
+        if data["bounded"]:
+            codec.expect_bounds()
+        return codec
+
+
+def _entry(info: Mapping[str, Any] | None, key: str) -> list[Any] | None:
+    """One agent's entry, as a batch."""
+    if info is not None and not isinstance(info, Mapping):
+        raise SpaceError(f"info {describe(info)}. Pass the dict that the environment returned.")
+    return None if info is None or info.get(key) is None else [info[key]]

@@ -1,0 +1,114 @@
+"""Ordinary Gymnasium environments, stepped one after another in this process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gearstick.core import ActionTuple, EnvError, Report, Steps
+from gearstick.envs.adapter import OLD_API, SUCCESS_KEY, SpacesEnv, check_reset, copy_seeds, step_error
+from gearstick.envs.batches import column, describe, snapshot
+from gearstick.envs.bounds import BOUNDS_KEY
+from gearstick.envs.codec import Codec
+from gearstick.envs.masks import MASK_KEY
+
+MASK_METHOD = "action_masks"
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """The outermost `action_masks` among the wrappers, single or vector."""
+    while not callable(method := getattr(env, MASK_METHOD, None)):
+        if not isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+            return None
+        env = env.env
+    return method
+
+
+class Copies(SpacesEnv):
+    """A copy whose episode ends is reset at once. `close` closes only those in `owned`."""
+
+    def __init__(self, envs: Sequence[gym.Env], seed: int, *, owned: Sequence[gym.Env]) -> None:
+        self._envs, self._owned = envs, list(owned)
+        codec = Codec(envs[0].observation_space, envs[0].action_space)
+        self._methods = [None if codec.observes_mask else mask_method(env) for env in envs]
+        super().__init__(codec, len(envs), seed)
+
+    def _start(self, seed: int | None) -> Steps:
+        seeds = [None] * self.copies if seed is None else copy_seeds(seed, self.copies)
+        results = [check_reset(env.reset(seed=own)) for env, own in zip(self._envs, seeds, strict=True)]
+        observations, infos = map(list, zip(*results, strict=True))
+        return self._decide(observations, np.zeros(self.copies, np.float32), infos)
+
+    def _step(self, actions: ActionTuple | None) -> Report:
+        assert actions is not None
+        observations, rewards, infos, endings = [], [], [], []
+        for env, action in zip(self._envs, self._codec.actions.decode(actions, self._bounds), strict=True):
+            try:
+                result = env.step(action)
+            except ValueError as error:
+                if _is_wrapped_old_step(error):
+                    raise EnvError(f"The environment's step returned 4 values. {OLD_API}") from None
+                raise
+            try:
+                obs, reward, terminated, truncated, info = result
+            except (TypeError, ValueError):
+                raise step_error(result) from None
+            if terminated or truncated:
+                endings.append(self._ending(len(rewards), obs, bool(terminated), info))
+                reward = snapshot(reward)
+                obs, info = env.reset()
+            observations.append(obs)
+            rewards.append(reward)
+            infos.append(info)
+        earned, ended = self._rewards(rewards), None
+        if endings:
+            copies, finals, deaths, notes = map(list, zip(*endings, strict=True))
+            index = np.array(copies, np.int64)
+            masks, bounds, success = (column(notes, key) for key in (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY))
+            ended = self._ended(index, finals, earned[index], masks, bounds, deaths, success)
+            earned[index] = 0
+        return Report(ended, self._decide(observations, earned, infos))
+
+    def _ending(self, copy: int, obs: Any, terminated: bool, info: Any) -> tuple[int, Any, bool, dict]:
+        """What must be kept of a last step, before the reset reuses its buffers."""
+        self._check_info(copy, info)
+        kept = {key: snapshot(info[key]) for key in (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY) if key in (info or ())}
+        # Nothing follows a termination, and many environments cannot work out a mask there.
+        if not terminated and kept.get(MASK_KEY) is None and (method := self._methods[copy]):
+            kept[MASK_KEY] = snapshot(method())
+        return copy, snapshot(obs), terminated, kept
+
+    def _decide(self, observations: list[Any], rewards: np.ndarray, infos: list[Any]) -> Steps:
+        masks = bounds = None
+        try:
+            if any(infos):
+                masks, bounds = column(infos, MASK_KEY), column(infos, BOUNDS_KEY)
+        except (AttributeError, ValueError):
+            for copy, info in enumerate(infos):
+                self._check_info(copy, info)
+            raise
+        if any(self._methods):
+            pairs = zip(masks or [None] * self.copies, self._methods, strict=True)
+            masks = [method() if mask is None and method else mask for mask, method in pairs]
+        return self._deciding(self._all, observations, rewards, masks, bounds)
+
+    def _check_info(self, copy: int, info: Any) -> None:
+        if info is not None and not isinstance(info, Mapping):
+            raise EnvError(f"Environment copy {copy}, step {self._steps}: info {describe(info)}. Use a dict.")
+
+    def _frame(self) -> Any:
+        return self._envs[0].render()
+
+    def close(self) -> None:
+        while self._owned:
+            self._owned.pop().close()
+
+
+def _is_wrapped_old_step(error: ValueError) -> bool:
+    """Whether one of Gymnasium's own wrappers has failed to unpack a step of four values."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    module = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
+    return "expected 5, got 4" in str(error) and module.startswith("gymnasium.")

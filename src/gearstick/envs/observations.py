@@ -1,0 +1,149 @@
+"""Observations of any space as one array per leaf."""
+
+import logging
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space
+
+from gearstick.core import ObservationSpec, SpaceError
+from gearstick.envs.batches import RowError, check_finite, leaf_array, part_of, split_arms
+from gearstick.envs.spaces import COMPOSITES, Namer, categories, shape_of, subspaces
+
+logger = logging.getLogger(__name__)
+
+MIN_IMAGE_SIDE = 5
+MIN_UNBOUNDED_IMAGE_SIDE = 32
+# A uint8 grid whose values stay this low holds codes. Scaled as brightness, they would all but vanish.
+MAX_GRID_CODE = 15
+
+
+@dataclass(frozen=True, eq=False)
+class ObservationLeaf:
+    """How one leaf becomes the array that `spec` describes.
+
+    In order: subtract `start` (flat; given where `spec.categories` is) and clamp into the categories; permute
+    the leaf's own axes by `axes` (given for an image); reshape to `spec.shape`; cast to `spec.dtype`. The result
+    is zero unless, for each (name, arm) of `under`, the leaf of that name has that value.
+    """
+
+    name: str
+    path: tuple[Any, ...]  # the keys from the root; the index of a OneOf ends in "index"
+    space: Space
+    spec: ObservationSpec
+    start: np.ndarray | None = None
+    axes: tuple[int, ...] | None = None
+    under: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class _Node:
+    name: str
+    space: Space
+    leaves: slice
+    children: dict[Any, "_Node"]
+
+
+class ObservationCodec:
+    def __init__(self, space: Space) -> None:
+        self.leaves: list[ObservationLeaf] = []
+        self._names = Namer()
+        self._root = self._add(space, "obs", (), ())
+        self._strayed: set[str] = set()
+        if not self.leaves:
+            raise SpaceError(f"obs is {space}, which is empty. Give it a value, even a constant one.")
+
+    def _add(self, space: Space, name: str, path: tuple, under: tuple) -> _Node:
+        name, first, children = self._names.unique(name), len(self.leaves), {}
+        if isinstance(space, OneOf):
+            index = self._add(Discrete(len(space)), f"{name}.index", (*path, "index"), under)
+        for key, part in subspaces(space).items():
+            arms = (*under, (index.name, key)) if isinstance(space, OneOf) else under
+            children[key] = self._add(part, f"{name}.{key}", (*path, key), arms)
+        if not isinstance(space, COMPOSITES) and math.prod(shape_of(space)):
+            self.leaves.append(_leaf(space, name, path, under))
+        return _Node(name, space, slice(first, len(self.leaves)), children)
+
+    def encode(self, batch: Any, count: int) -> tuple[np.ndarray, ...]:
+        """(count, *spec.shape) for each leaf."""
+        return tuple(self._encode(self._root, batch, count))
+
+    def _encode(self, node: _Node, batch: Any, count: int) -> list[np.ndarray]:
+        leaves = self.leaves[node.leaves]
+        if not node.children:
+            return [self._encode_leaf(leaves[0], batch, count)] if leaves else []
+        if not isinstance(node.space, OneOf):
+            parts = ((child, part_of(batch, key, node.name)) for key, child in node.children.items())
+            return [array for child, values in parts for array in self._encode(child, values, count)]
+        arrays = [np.zeros((count, *leaf.spec.shape), leaf.spec.dtype) for leaf in leaves]
+        arrays[0][:, 0], arms = split_arms(batch, count, len(node.children), node.name)
+        for arm, (rows, values) in arms.items():
+            child = node.children[arm]
+            try:
+                encoded = self._encode(child, values, len(rows))
+            except RowError as error:
+                raise RowError(str(error), rows[error.row]) from None
+            for position, array in enumerate(encoded, child.leaves.start - node.leaves.start):
+                arrays[position][rows] = array
+        return arrays
+
+    def _encode_leaf(self, leaf: ObservationLeaf, batch: Any, count: int) -> np.ndarray:
+        array = leaf_array(batch, count, shape_of(leaf.space), leaf.name)
+        if array.dtype.kind == "f":
+            if array.dtype != np.float32 and leaf.start is None:
+                with np.errstate(over="ignore"):
+                    array = array.astype(np.float32)
+            check_finite(array, leaf.name)
+        if leaf.start is not None:
+            array = self._indices(leaf, array.reshape(count, -1).astype(np.int64) - leaf.start)
+        elif leaf.axes is not None:
+            array = array.transpose(0, *(axis + 1 for axis in leaf.axes))
+            if leaf.spec.dtype == "uint8" and array.dtype != np.uint8:
+                array = array.clip(0, 255)
+        return np.ascontiguousarray(array, leaf.spec.dtype).reshape(count, *leaf.spec.shape)
+
+    def _indices(self, leaf: ObservationLeaf, indices: np.ndarray) -> np.ndarray:
+        inside = np.minimum(np.maximum(indices, 0), np.subtract(leaf.spec.categories, 1))
+        if leaf.name not in self._strayed and (inside != indices).any():
+            self._strayed.add(leaf.name)
+            logger.warning("%s has left its space, %s. The nearest value is used.", leaf.name, leaf.space)
+        return inside
+
+
+def _leaf(space: Space, name: str, path: tuple, under: tuple) -> ObservationLeaf:
+    shape = shape_of(space)
+    if isinstance(space, Discrete | MultiDiscrete):
+        sizes, start = categories(space)
+        spec = ObservationSpec((len(sizes),), name=name, categories=tuple(sizes.tolist()))
+        return ObservationLeaf(name, path, space, spec, start=start.astype(np.int64), under=under)
+    if isinstance(space, Box) and (axes := _image_axes(space)):
+        *channels, height, width = (shape[axis] for axis in axes)
+        pixels = space.dtype == np.uint8 and space.high.max() > MAX_GRID_CODE
+        spec = ObservationSpec((math.prod(channels), height, width), name=name, dtype="uint8" if pixels else "float32")
+        return ObservationLeaf(name, path, space, spec, axes=axes, under=under)
+    return ObservationLeaf(name, path, space, ObservationSpec((math.prod(shape),), name=name), under=under)
+
+
+def _image_axes(box: Box) -> tuple[int, ...] | None:
+    """The order that puts frames and channels first and height and width last, if `box` looks like an image."""
+    rank = len(box.shape)
+    if not 2 <= rank <= 4:
+        return None
+    axes = tuple(range(rank))
+    if rank > 2:
+        first, middle, last = box.shape[-3:]
+        if first == middle or (middle != last and last <= first):
+            axes = (*axes[:-3], rank - 1, rank - 3, rank - 2)
+    short, long = sorted(box.shape[axis] for axis in axes[-2:])
+    low, high = box.low.min(), box.high.max()
+    if short < MIN_IMAGE_SIDE or (box.low != low).any() or (box.high != high).any():
+        return None
+    if box.dtype == np.uint8:
+        plausible = True
+    elif rank == 2:  # A window of features over time has this rank too, but seldom these bounds and shape.
+        plausible = low == 0 and high in (1, 255) and (long < 2 * short or short >= MIN_UNBOUNDED_IMAGE_SIDE)
+    else:
+        plausible = (float(low) >= -1 and float(high) <= 255) or short >= MIN_UNBOUNDED_IMAGE_SIDE
+    return axes if plausible else None

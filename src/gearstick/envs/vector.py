@@ -1,0 +1,135 @@
+"""Gymnasium's vector environments, in any autoreset mode."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from gearstick.core import ActionTuple, EnvError, Report, Steps
+from gearstick.envs.adapter import SUCCESS_KEY, SpacesEnv, check_reset, copy_seeds, step_error
+from gearstick.envs.batches import column, is_rows, take, to_rows
+from gearstick.envs.bounds import BOUNDS_KEY
+from gearstick.envs.codec import Codec
+from gearstick.envs.copies import MASK_METHOD, mask_method
+from gearstick.envs.masks import MASK_KEY
+
+
+class Vector(SpacesEnv):
+    """Under NEXT_STEP a copy sits out one tick after each ending, while it spends a step on its reset."""
+
+    def __init__(self, env: VectorEnv, seed: int, *, owned: bool) -> None:
+        self._env, self._owned = env, owned
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        codec = Codec(env.single_observation_space, env.single_action_space)
+        self._method = None if codec.observes_mask else _vector_mask_method(env)
+        # A wrapper has no such method, so its own `step` is never bypassed.
+        self._step_arrays = getattr(type(env), "step_arrays", None)
+        self._actions = codec.spec.action_spec.empty_action(env.num_envs)
+        super().__init__(codec, env.num_envs, seed)
+
+    def _start(self, seed: int | None) -> Steps:
+        obs, info = check_reset(self._env.reset(seed=None if seed is None else copy_seeds(seed, 1)[0]))
+        self._acting = self._all
+        masks = self._masks(column(info, MASK_KEY))
+        return self._deciding(self._all, obs, np.zeros(self.copies, np.float32), masks, column(info, BOUNDS_KEY))
+
+    def _step(self, actions: ActionTuple | None) -> Report:
+        result = self._act(actions)
+        try:
+            obs, rewards, terminated, truncated, info = result
+        except (TypeError, ValueError):
+            raise step_error(result) from None
+        earned, over = self._rewards(rewards), np.logical_or(terminated, truncated).reshape(self.copies)
+        masks, bounds = self._masks(column(info, MASK_KEY)), column(info, BOUNDS_KEY)
+        self._acting, ending = self._all, over.nonzero()[0].astype(np.int64)
+        if not len(ending):
+            return Report(None, self._deciding(self._all, obs, earned, masks, bounds))
+
+        same_step = self._mode is AutoresetMode.SAME_STEP
+        last = self._set_aside(info) if same_step else (obs, masks, bounds, _success(info))
+        last_obs, last_masks, last_bounds, success = (take(batch, ending) for batch in last)
+        deaths = np.asarray(terminated)[ending]
+        ended = self._ended(ending, last_obs, earned[ending], last_masks, last_bounds, deaths, success)
+        earned[ending] = 0
+        if self._mode is AutoresetMode.NEXT_STEP:
+            live = self._acting = self._all[~over]
+            if not len(live):
+                return Report(ended, None)
+            obs, earned, masks, bounds = (take(batch, live) for batch in (obs, earned, masks, bounds))
+        elif not same_step:
+            obs, info = self._env.reset(options={"reset_mask": over.copy()})
+            masks = _merge(over, self._masks(column(info, MASK_KEY)), masks)
+            bounds = _merge(over, column(info, BOUNDS_KEY), bounds)
+        return Report(ended, self._deciding(self._acting, obs, earned, masks, bounds))
+
+    def _act(self, actions: ActionTuple | None) -> Any:
+        bounds = self._bounds if actions is not None else None
+        if len(self._acting) < self.copies:
+            # The copies that are resetting ignore their action, but must be sent one.
+            if actions is not None:
+                self._actions.discrete[self._acting] = actions.discrete
+                self._actions.continuous[self._acting] = actions.continuous
+            actions, bounds = self._actions, bounds and bounds.spread(self._acting, self.copies)
+        assert actions is not None
+        if self._step_arrays:
+            return self._step_arrays(self._env, actions.discrete, actions.continuous)
+        return self._env.step(self._codec.actions.decode(actions, bounds, batched=True))
+
+    def _set_aside(self, info: Any) -> tuple[Any, ...]:
+        """The last observations, masks, bounds and successes, which SAME_STEP moves into `info`."""
+        final_obs = column(info, "final_obs") if is_rows(info) else info.get("final_obs")
+        if final_obs is None:
+            raise EnvError(
+                'The vector environment declares SAME_STEP, but ended an episode with no info["final_obs"]. '
+                'Put the last observations there, or correct metadata["autoreset_mode"].'
+            )
+        final = column(info, "final_info")
+        return final_obs, column(final, MASK_KEY), column(final, BOUNDS_KEY), _success(final)
+
+    def _masks(self, reported: Any) -> Any:
+        """Those of `info`, with any gaps filled by `action_masks()`."""
+        if self._method is None:
+            return reported
+        if reported is not None and not (is_rows(reported) and any(row is None for row in reported)):
+            return reported
+        asked = self._method()
+        if isinstance(asked, tuple) and len(asked) == self.copies:
+            asked = list(asked)
+        if reported is None:
+            return asked
+        return _merge(np.array([row is None for row in reported]), asked, reported)
+
+    def _frame(self) -> Any:
+        frames = self._env.render()
+        is_batch = isinstance(frames, tuple | list) or np.ndim(frames) == 4  # type: ignore[arg-type]
+        return frames[0] if is_batch and frames is not None and len(frames) else frames
+
+    def close(self) -> None:
+        if self._owned:
+            self._owned = False
+            self._env.close()
+
+
+def _vector_mask_method(env: VectorEnv) -> Callable[[], Any] | None:
+    if method := mask_method(env):
+        return method
+    base = env.unwrapped
+    if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and all(base.call("has_wrapper_attr", MASK_METHOD)):
+        return partial(base.call, MASK_METHOD)
+    return None
+
+
+def _success(info: Any) -> Any:
+    if info is None or is_rows(info) or f"_{SUCCESS_KEY}" not in info:
+        return column(info, SUCCESS_KEY)
+    values = np.asarray(info[SUCCESS_KEY])
+    return np.where(info[f"_{SUCCESS_KEY}"], values.reshape(len(values)), np.nan)
+
+
+def _merge(use_new: np.ndarray, new: Any, old: Any) -> list[Any] | None:
+    if new is None and old is None:
+        return None
+    rows = zip(use_new, to_rows(new, len(use_new)), to_rows(old, len(use_new)), strict=True)
+    return [fresh if use else kept for use, fresh, kept in rows]
