@@ -1,6 +1,38 @@
 """Reinforcement learning for actions that mix discrete choices with continuous values."""
 
-from gearstick.core import ActionSpec, ActionTuple, GearstickError
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-__all__ = ["ActionSpec", "ActionTuple", "GearstickError"]
+import gearstick.tasks  # noqa: F401  (registers the built-in tasks with Gymnasium)
+from gearstick.core import VERSION, ActionSpec, ActionTuple, GearstickError
+
+if TYPE_CHECKING:
+    from gearstick import unity, wrappers  # noqa: F401
+    from gearstick.api import Agent, Evaluation, TrainingReport, load, train
+    from gearstick.maths import Action
+
+__version__ = VERSION
+__all__ = [
+    "Action",
+    "ActionSpec",
+    "ActionTuple",
+    "Agent",
+    "Evaluation",
+    "GearstickError",
+    "TrainingReport",
+    "load",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """What needs torch is imported on first use, so that `--help` and worker processes start quickly."""
+    if name in ("unity", "wrappers"):
+        return import_module(f"gearstick.{name}")
+    if name in __all__:
+        return getattr(import_module("gearstick.maths" if name == "Action" else "gearstick.api"), name)
+    raise AttributeError(f"module 'gearstick' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

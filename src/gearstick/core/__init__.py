@@ -6,8 +6,11 @@ from gearstick.core.errors import ConfigError, EnvError, GearstickError, SpaceEr
 from gearstick.core.files import file_name, write_atomically
 from gearstick.core.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
+VERSION = "0.1.0"
+
 __all__ = [
     "NO_OWNER",
+    "VERSION",
     "WORKER_SHIFT",
     "ActionLayout",
     "ActionSpec",

@@ -89,6 +89,8 @@ class Policy(nn.Module):
         self.logits = dense(self.body.size, spec.layout.choice_count, gain=0.1)
         self.continuous = ContinuousHead(self.body.size, self.structure, settings, state_dependent_std)
         self.memory_size = self.body.memory_size
+        # What the collector stores in every row, and all that a batch needs.
+        self.columns = [*self.inputs.columns, "memory", *(["mask"] if spec.layout.branches else [])]
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[HybridDistribution, Tensor]:
         """The distribution of actions, and the policy's next memory."""

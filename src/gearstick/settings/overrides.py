@@ -30,6 +30,10 @@ class Overrides:
         parent = self.document.at(*parents)
         return parent.get(last, default) if isinstance(parent, dict) else default
 
+    def with_value(self, dotted_key: str, value: Any, place: str) -> "Overrides":
+        """These values, and above them one that has been checked already."""
+        return Overrides(Document.of_key(dotted_key, value, place).over(self.document))
+
 
 def read_overrides(
     source: Mapping[str, Any] | str | Path | None, assignments: Sequence[str] = ()

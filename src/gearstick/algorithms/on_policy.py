@@ -1,0 +1,94 @@
+"""The pieces of a clipped policy-gradient update, apart from its critic."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from torch import Tensor
+
+from gearstick.algorithms.protocol import Batch, Metrics
+from gearstick.experience import NO_ROW, Table, rollout_minibatches
+from gearstick.maths import Action, HybridDistribution, Score, clipped_policy_loss, masked_mean, scheduled
+from gearstick.runtime import Step
+from gearstick.settings import BehaviorSettings, PPOHyperparameters
+
+# Rows evaluated in one call: enough to be quick, and few enough for images to fit in memory.
+_CHUNK = 1024
+
+
+def ratio_terms(score: Score, hyperparameters: PPOHyperparameters) -> Tensor:
+    """The log-probabilities (..., R) between which ratios are taken."""
+    return score.log_prob.total()[..., None] if hyperparameters.ratio == "joint" else score.log_prob.joined()
+
+
+def policy_loss(
+    distribution: HybridDistribution, batch: Batch, hyperparameters: PPOHyperparameters
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The clipped surrogate less the entropy bonus, and its metrics."""
+    score = distribution.score(Action(batch["discrete"], batch["continuous"]))
+    valid = batch["valid"]
+    counted = valid[..., None] if hyperparameters.ratio == "joint" else valid[..., None] * score.in_force.joined()
+    log_ratio = ratio_terms(score, hyperparameters) - batch["log_prob"]
+    surrogate = clipped_policy_loss(log_ratio, batch["advantage"], counted, clip=batch["epsilon"])
+    # Summed over branches but averaged over dimensions, so that one beta suits a hand and a humanoid.
+    continuous = score.entropy.continuous.sum(-1) / score.in_force.continuous.sum(-1).clamp(min=1)
+    entropy = masked_mean(score.entropy.discrete.sum(-1) + hyperparameters.beta_continuous_scale * continuous, valid)
+    return surrogate - batch["beta"] * entropy, {"policy_loss": surrogate, "entropy": entropy}
+
+
+def schedules(hyperparameters: PPOHyperparameters, progress: float) -> Metrics:
+    h = hyperparameters
+    return {
+        "learning_rate": scheduled(h.learning_rate_schedule, h.learning_rate, 1e-10, progress),
+        "epsilon": scheduled(h.epsilon_schedule, h.epsilon, 0.1, progress),
+        "beta": scheduled(h.beta_schedule, h.beta, 1e-5, progress),
+    }
+
+
+def traces(table: Table, lambd: float, time_horizon: int | None) -> np.ndarray:
+    """Lambda for each row, and 0 on the last step of each `time_horizon` steps of an episode."""
+    if time_horizon is None:
+        return np.full(table.end, lambd)
+    return lambd * ((table["age"] + 1) % time_horizon != 0)
+
+
+def standardised(advantage: np.ndarray, closed: np.ndarray) -> np.ndarray:
+    """(rows,), scaled by the statistics of the rows whose step is complete."""
+    return ((advantage - advantage[closed].mean()) / (advantage[closed].std() + 1e-10)).astype(np.float32)
+
+
+def over_all_rows(step: Step, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The outputs of a batched step for every row of `columns`."""
+    rows = len(next(iter(columns.values())))
+    chunks = [
+        step({name: column[first : first + _CHUNK] for name, column in columns.items()})
+        for first in range(0, rows, _CHUNK)
+    ]
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def run_epochs(
+    learn: Step,
+    table: Table,
+    columns: Mapping[str, np.ndarray],
+    scalars: Metrics,
+    settings: BehaviorSettings,
+    rng: np.random.Generator,
+) -> Metrics:
+    """Call `learn` on each minibatch of `columns`, with "valid" and the `scalars`. Returns its mean outputs."""
+    hyperparameters, memory = settings.hyperparameters, settings.network_settings.memory
+    assert isinstance(hyperparameters, PPOHyperparameters)
+    constants = {name: np.array(value, np.float32) for name, value in scalars.items()}
+    length = memory.sequence_length if memory else None
+    outputs = []
+    for rows in rollout_minibatches(table, hyperparameters.batch_size, length, hyperparameters.num_epoch, rng):
+        # A window starts from the memory that was stored with its first row.
+        batch = {
+            name: column.take(rows[0] if memory and name == "memory" else rows, axis=0)
+            for name, column in columns.items()
+        }
+        outputs.append(learn(batch | constants | {"valid": (rows != NO_ROW).astype(np.float32)}))
+    return {name: float(np.mean([output[name] for output in outputs])) for name in outputs[0]}
+
+
+def columns_of(table: Table, names: Iterable[str]) -> dict[str, np.ndarray]:
+    return {name: table[name] for name in names}

@@ -1,0 +1,7 @@
+"""The public Python interface. Thin: arguments in, calls down."""
+
+from gearstick.api.agent import Agent, load
+from gearstick.api.evaluation import Evaluation
+from gearstick.api.training import TrainingReport, train
+
+__all__ = ["Agent", "Evaluation", "TrainingReport", "load", "train"]

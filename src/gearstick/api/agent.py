@@ -1,0 +1,153 @@
+"""A trained agent: it acts, is scored, and is saved or exported."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gearstick.algorithms import Context, find_algorithm
+from gearstick.api.arguments import count
+from gearstick.api.evaluation import Evaluation, evaluate
+from gearstick.api.video import record_video
+from gearstick.core import ConfigError, Report, StorageError
+from gearstick.envs import Codec, SpacesEnv, open_env
+from gearstick.networks import Policy
+from gearstick.training.checkpoints import Checkpoint, SavedBehavior, save_checkpoint, with_prefix
+from gearstick.training.collector import Actor, Collector
+from gearstick.training.run_folder import CHECKPOINTS, find_checkpoint
+
+
+class Agent:
+    """Made by `train` or `load`. It runs on the CPU."""
+
+    def __init__(self, checkpoint: Checkpoint, env: Any = None) -> None:
+        self._checkpoint = checkpoint.for_acting()
+        self._env = checkpoint.run.get("env") if env is None else env
+        self._policies = {name: _restore_policy(saved) for name, saved in checkpoint.behaviors.items()}
+        self._codecs = {
+            name: Codec.from_json(saved.state["codec"])
+            for name, saved in checkpoint.behaviors.items()
+            if "codec" in saved.state
+        }
+        self._players = self._collectors(0, deterministic=True)
+        self._actors = {True: self._make_actors(0, True), False: self._make_actors(0, False)}
+
+    @property
+    def trained_steps(self) -> int:
+        return sum(saved.steps for saved in self._checkpoint.behaviors.values())
+
+    def act(
+        self, obs: Any, info: Mapping[str, Any] | None = None, *, deterministic: bool = True, name: Any = None
+    ) -> Any:
+        """A legal action, in the environment's own action space. Masks and bounds are read from `obs` and `info`."""
+        behavior = self._behavior(name)
+        codec, player = self._codec(behavior), self._players[behavior]
+        player.actor = self._actors[bool(deterministic)][behavior]
+        actions, _, _ = player.step(Report(None, codec.encode(obs, info)))
+        assert actions is not None
+        return codec.decode(actions, info)[0]
+
+    def reset(self) -> None:
+        """Clear the memory. Call it between episodes."""
+        for player in self._players.values():
+            player.abandon()
+
+    def evaluate(
+        self, env: Any = None, *, episodes: int = 100, seed: int = 0, deterministic: bool = True
+    ) -> Evaluation:
+        """Play `episodes` in `env`, by default the one it was trained in. Nothing in the agent changes."""
+        episodes, seed = count("episodes", episodes), count("seed", seed, least=0)
+        copies = min(episodes, max(episodes // 16, 8), 64)
+        with self._opened(env, copies, seed) as opened:
+            return evaluate(opened, self._collectors(seed, deterministic), episodes)
+
+    def record_video(
+        self,
+        path: str | PathLike[str],
+        env: Any = None,
+        *,
+        episodes: int = 3,
+        seed: int = 0,
+        deterministic: bool = True,
+    ) -> None:
+        """Write a GIF of a few episodes. The environment must render "rgb_array" frames."""
+        with self._opened(env, 1, count("seed", seed, least=0), render=True) as opened:
+            record_video(opened, self._collectors(seed, deterministic), count("episodes", episodes), Path(path))
+
+    def export(self, path: str | PathLike[str], *, name: Any = None) -> None:
+        """Write one ONNX file that maps raw observations to the greedy action, checked against this agent."""
+        from gearstick.export import export_for_unity, export_policy
+
+        behavior = self._behavior(name)
+        if behavior in self._codecs:
+            export_policy(self._policies[behavior], self._codecs[behavior], Path(path))
+        else:
+            barracuda = self._checkpoint.run.get("barracuda", False)
+            export_for_unity(self._policies[behavior], Path(path), barracuda=barracuda)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the folder `path`, which `load` reads."""
+        if (Path(path) / CHECKPOINTS).exists():
+            raise StorageError(f"{path} is a run folder, whose checkpoints this would hide. Save to another folder.")
+        save_checkpoint(self._checkpoint, Path(path))
+
+    def _behavior(self, name: Any) -> str:
+        if name is None and len(self._policies) == 1:
+            return next(iter(self._policies))
+        if name not in self._policies:
+            raise ConfigError(f"name is {name!r}. Give one of {', '.join(self._policies)}.")
+        return name
+
+    def _codec(self, behavior: str) -> Codec:
+        if behavior not in self._codecs:
+            raise ConfigError(
+                f"{behavior!r} was trained in Unity, so it has no Gymnasium spaces. "
+                "Watch it with `gearstick learn --resume --inference`, or export it."
+            )
+        return self._codecs[behavior]
+
+    @contextmanager
+    def _opened(self, env: Any, copies: int, seed: int, *, render: bool = False) -> Iterator[SpacesEnv]:
+        codecs = {behavior: self._codec(behavior) for behavior in self._policies}
+        if env is None and self._env is None:
+            raise ConfigError(
+                "This agent's environment has no name by which to make it again. "
+                'Pass it: agent.evaluate(env), or --env "file.py:Name".'
+            )
+        source = self._env if env is None else env
+        with closing(open_env(source, copies=None, default_copies=copies, seed=seed, render=render)) as opened:
+            for behavior, codec in opened.codecs.items():
+                codecs[self._behavior(behavior)].check_compatible(codec)
+            yield opened
+
+    def _make_actors(self, seed: int, deterministic: bool) -> dict[str, Actor]:
+        context = Context(seed, torch.device("cpu"), compile=True)
+        return {
+            name: context.step(
+                partial(policy.act, generator=None if deterministic else context.generator()), "act", batched=True
+            )
+            for name, policy in self._policies.items()
+        }
+
+    def _collectors(self, seed: int, deterministic: bool) -> dict[str, Collector]:
+        actors = self._make_actors(seed, deterministic)
+        return {name: Collector(p.spec, actors[name], p.memory_size) for name, p in self._policies.items()}
+
+
+def _restore_policy(saved: SavedBehavior) -> Policy:
+    with torch.random.fork_rng(devices=[]):
+        policy = find_algorithm(saved.settings.trainer_type).make_policy(saved.spec, saved.settings)
+    try:
+        policy.load_state_dict(with_prefix(saved.tensors, "policy."))
+    except RuntimeError as error:
+        raise StorageError("The checkpoint's weights do not fit its settings. Undo any edit to its JSON.") from error
+    return policy
+
+
+def load(path: str | PathLike[str]) -> Agent:
+    """The agent in a folder written by `agent.save`, or the newest one of a run. `RUN/best` is the run's best."""
+    return Agent(find_checkpoint(Path(path)))

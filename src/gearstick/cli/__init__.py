@@ -1,0 +1,50 @@
+"""The `gearstick` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gearstick.cli import check, runs, train
+from gearstick.core import VERSION, GearstickError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+class _StandardError(logging.Handler):
+    """Looks up the stream for each line, because the progress bar replaces it while it is shown."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="gearstick", description="Reinforcement learning for hybrid actions.")
+    parser.add_argument("--version", action="version", version=f"gearstick {VERSION}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (train, check, runs):
+        module.add_commands(commands)
+    for each in (parser, *commands.choices.values()):
+        each.add_argument("--debug", action="store_true", default=argparse.SUPPRESS, help="log more; show tracebacks")
+    args = parser.parse_args(arguments)
+
+    debug = getattr(args, "debug", False)
+    handler, logger = _StandardError(), logging.getLogger("gearstick")
+    handler.setFormatter(logging.Formatter("[%(levelname)s] %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    try:
+        return args.run(args) or 0
+    except GearstickError as error:
+        if debug:
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,76 @@
+"""The commands that read a run: `eval`, `export` and `plot`."""
+
+import json
+import sys
+from argparse import Namespace, _SubParsersAction
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+
+from gearstick.cli.train import ENV_HELP
+
+RUN_HELP = "a run folder, its best/ folder, or a saved agent"
+
+
+def add_commands(commands: _SubParsersAction) -> None:
+    parser = commands.add_parser("eval", help="score a trained agent")
+    parser.set_defaults(run=_evaluate)
+    parser.add_argument("folder", metavar="RUN", help=RUN_HELP)
+    parser.add_argument("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one it was trained in")
+    parser.add_argument("--episodes", metavar="N", default=100, help="default: 100")
+    parser.add_argument("--seed", metavar="N", default=0, help="default: 0")
+    parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the likeliest")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--video", metavar="FILE.gif", help="also film up to three episodes")
+
+    parser = commands.add_parser("export", help="write a trained agent as an ONNX model")
+    parser.set_defaults(run=_export)
+    parser.add_argument("folder", metavar="RUN", help=RUN_HELP)
+    parser.add_argument("file", metavar="FILE.onnx")
+    parser.add_argument("--name", help="the behaviour, if the run has several")
+
+    parser = commands.add_parser("plot", help="draw the learning curves of runs")
+    parser.set_defaults(run=_plot)
+    parser.add_argument("folders", metavar="RUN", nargs="+", type=Path)
+    parser.add_argument(
+        "--out", metavar="FILE.png", type=Path, help="default: curve.png, in the folder of a single run"
+    )
+
+
+def _evaluate(args: Namespace) -> None:
+    from gearstick.api import load
+    from gearstick.api.arguments import count
+
+    episodes, seed = count("episodes", args.episodes), count("seed", args.seed, least=0)
+    # Whatever the environment prints must not get into the JSON.
+    with redirect_stdout(sys.stderr):
+        agent = load(args.folder)
+        if args.video:
+            agent.record_video(
+                args.video, args.env, episodes=min(episodes, 3), seed=seed, deterministic=not args.stochastic
+            )
+        result = agent.evaluate(args.env, episodes=episodes, seed=seed, deterministic=not args.stochastic)
+    if args.json:
+        print(json.dumps(asdict(result) | {"trained_steps": agent.trained_steps}))
+        return
+    success = "" if result.success_rate is None else f", success rate {result.success_rate:.1%}"
+    print(
+        f"Mean return {result.mean_return:.4g} ± {result.std_return:.3g}{success} "
+        f"over {episodes:,} episodes, after {agent.trained_steps:,} steps of training."
+    )
+
+
+def _export(args: Namespace) -> None:
+    from gearstick.api import load
+
+    load(args.folder).export(args.file, name=args.name)
+    print(f"Wrote {args.file}")
+
+
+def _plot(args: Namespace) -> None:
+    from gearstick.training.curves import plot_runs
+
+    single = len(args.folders) == 1 and args.folders[0].is_dir()
+    out = args.out or (args.folders[0] if single else Path()) / "curve.png"
+    plot_runs(args.folders, out)
+    print(f"Wrote {out}")

@@ -1,0 +1,29 @@
+"""The reward signals of one behaviour, side by side. S counts them."""
+
+import numpy as np
+from torch import nn
+
+from gearstick.core import ConfigError
+from gearstick.experience import Table
+from gearstick.settings import BehaviorSettings
+
+
+class Signals(nn.Module):
+    """Rewards are worked out when an update needs them, so that a table never holds stale ones."""
+
+    def __init__(self, settings: BehaviorSettings) -> None:
+        super().__init__()
+        active = settings.reward_signals.active()
+        if list(active) != ["extrinsic"] or settings.behavioral_cloning:
+            raise ConfigError("Only the extrinsic reward signal is available. Remove the others.")
+        self.names = list(active)
+        self._gamma = np.array([signal.gamma for signal in active.values()], np.float32)
+        self._strength = np.array([signal.strength for signal in active.values()], np.float32)
+
+    def rewards(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """(..., S), for the steps that leave `rows`."""
+        return table.get("reward", table.get("next", rows))[..., None] * self._strength
+
+    def discounts(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """(..., S), for the steps that leave `rows`: gamma, or 0 where the episode terminates."""
+        return ~table.get("terminated", table.get("next", rows))[..., None] * self._gamma

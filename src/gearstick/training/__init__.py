@@ -1,0 +1,1 @@
+"""The one collector and the one loop, and what watches them: checkpoints, metrics and progress."""

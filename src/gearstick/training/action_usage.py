@@ -1,0 +1,52 @@
+"""How a policy uses each named part of its action: the part's entropy, and how often each choice is made."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gearstick.algorithms import Algorithm, Context, Metrics
+from gearstick.algorithms.protocol import Batch
+from gearstick.experience import NO_ROW
+from gearstick.maths import Action
+
+_ROWS = 256
+# A log with thousands of columns helps nobody.
+MOST_PARTS, MOST_CHOICES = 64, 128
+
+
+class ActionUsage:
+    def __init__(self, algorithm: Algorithm, context: Context) -> None:
+        self._policy, self._table = algorithm.policy, algorithm.table
+        self._measure = context.step(self._per_row, "action usage", batched=True)
+        layout = self._policy.spec.layout
+        self._parts = [part.name for part in layout.branches] + [part.name for part in layout.dimensions]
+        self._choices = [
+            (index, f"choice/{branch.name}/{branch.start + choice}")
+            for index, branch in enumerate(layout.branches)
+            for choice in range(branch.size)
+        ][:MOST_CHOICES]
+
+    def measure(self) -> Metrics:
+        """Over the table's latest steps, counting a part only where it was in force."""
+        table = self._table
+        rows = np.arange(max(table.start, table.end - 16 * _ROWS), table.end)
+        rows = rows[table.get("next", rows) != NO_ROW]
+        if not len(rows):
+            return {}
+        # Always as many rows, so that one compiled graph serves.
+        rows = rows[np.linspace(0, len(rows) - 1, _ROWS).astype(int)]
+        per_row = self._measure(table.gather([*self._policy.columns, "discrete", "continuous"], rows))
+        entropy, in_force, chosen = (per_row[name].sum(0) for name in ("entropy", "in_force", "chosen"))
+        parts = enumerate(self._parts[:MOST_PARTS])
+        metrics = {f"entropy/{name}": float(entropy[i] / in_force[i]) for i, name in parts if in_force[i]}
+        for count, (branch, name) in zip(chosen, self._choices, strict=False):
+            if in_force[branch]:
+                metrics[name] = float(count / in_force[branch])
+        return metrics
+
+    @torch.no_grad()
+    def _per_row(self, batch: Batch) -> dict[str, Tensor]:
+        distribution, _ = self._policy(batch)
+        score = distribution.score(Action(batch["discrete"], batch["continuous"]))
+        chosen = distribution.choices_in_force(batch["discrete"])
+        return {"entropy": score.entropy.joined(), "in_force": score.in_force.joined(), "chosen": chosen}

@@ -1,0 +1,58 @@
+"""Learning curves from the metrics files of runs."""
+
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gearstick.core import StorageError, write_atomically
+from gearstick.training.logs import read_metrics
+
+METRICS = "metrics.csv"
+
+
+def read_curves(run: Path) -> dict[str, np.ndarray]:
+    """For each behaviour, rows of (steps, mean return)."""
+    points = defaultdict(list)
+    for path in [run] if run.is_file() else [run / METRICS, *sorted(run.glob(f"*/{METRICS}"))]:
+        for row in read_metrics(path):
+            if score := row.get("return"):
+                points[row["behavior"]].append((int(row["steps"]), float(score)))
+    return {behavior: np.array(curve) for behavior, curve in points.items()}
+
+
+def plot_runs(runs: Sequence[Path], out: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    lines, labels = [], []
+    for run in runs:
+        if not (curves := read_curves(run)):
+            raise StorageError(f"{run} has no {METRICS} with a finished episode. Give the folder of a run.")
+        for behavior, curve in curves.items():
+            steps, returns = curve.T
+            (line,) = axes.plot(steps, _smoothed(returns), marker="o" if len(steps) < 5 else None)
+            axes.plot(steps, returns, color=line.get_color(), alpha=0.25, linewidth=0.8)
+            lines.append(line)
+            name = run.resolve().name if len({run.resolve().name for run in runs}) == len(runs) else str(run)
+            labels.append((f"{name}: {behavior}" if len(curves) > 1 else name).replace("$", r"\$"))
+    axes.set(xlabel="agent steps", ylabel="mean return while training", xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(lines, labels, frameon=False)
+    kind = out.suffix.removeprefix(".").lower() or "png"
+    if kind not in ("png", "svg", "pdf", "jpg", "jpeg"):
+        raise StorageError(f"Cannot draw into {out}. Name a .png, .svg, .pdf or .jpg file.")
+    figure.savefig(picture := io.BytesIO(), format=kind)
+    write_atomically(out, picture.getvalue())
+
+
+def _smoothed(values: np.ndarray) -> np.ndarray:
+    """A centred moving average over about a twentieth of the curve."""
+    window = np.ones(len(values) // 40 * 2 + 1)
+    return np.convolve(values, window, "same") / np.convolve(np.ones(len(values)), window, "same")

@@ -1,0 +1,182 @@
+"""The one training loop. Everything else that a run does watches it as an `Observer`."""
+
+import logging
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+from gearstick.algorithms import Metrics
+from gearstick.core import ActionTuple, BehaviorSpec, Env, GearstickError, StorageError, Stream, Tick
+from gearstick.training.action_usage import ActionUsage
+from gearstick.training.collector import Episodes
+from gearstick.training.learner import Learner
+from gearstick.training.statistics import Summary
+
+logger = logging.getLogger(__name__)
+
+
+class Observer:
+    """Override what you need."""
+
+    def on_learner(self, loop: "Loop", learner: Learner) -> None:
+        """A behaviour has joined the run."""
+
+    def on_episodes(self, loop: "Loop", stream: Stream, episodes: Episodes) -> None: ...
+
+    def on_tick(self, loop: "Loop") -> None:
+        """The actions have been sent, and any updates made."""
+
+    def on_update(self, loop: "Loop", learner: Learner, metrics: Metrics) -> None: ...
+
+    def on_summary(self, loop: "Loop", learner: Learner, summary: Summary) -> None: ...
+
+    def on_checkpoint(self, loop: "Loop", learner: Learner) -> None:
+        """Time to save: at each interval, and when the run ends for any reason."""
+
+    def on_close(self, loop: "Loop") -> None:
+        """The last call, also after an error."""
+
+
+class Loop:
+    """Runs until every behaviour has finished, `stopping` is set, or `interrupted()` turns true."""
+
+    def __init__(
+        self,
+        env: Env,
+        make_learner: Callable[[str, BehaviorSpec], Learner],
+        observers: Sequence[Observer],
+        interrupted: Callable[[], bool],
+    ) -> None:
+        self.env, self.observers = env, observers
+        self.learners: dict[str, Learner] = {}
+        self.stopping = False
+        self.endless = False  # keep acting after every behaviour has finished
+        self.env_seconds = 0.0
+        self.started = perf_counter()
+        self._make_learner, self._interrupted = make_learner, interrupted
+        self._usage: dict[str, ActionUsage] = {}
+        self._summarised_at: dict[str, int] = {}
+        self._saved_at: dict[str, int] = {}
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self.started
+
+    @property
+    def steps(self) -> int:
+        return sum(learner.steps for learner in self.learners.values())
+
+    def run(self) -> None:
+        try:
+            for name in self.env.behaviors:
+                self._learner(name)
+            self.started = perf_counter()
+            while not (self.stopping or self._interrupted() or self._finished()):
+                self._tick()
+            for learner in self.learners.values():
+                self._summarise(learner)
+        except StorageError:
+            raise
+        except BaseException:
+            try:
+                self._save_all()
+            except GearstickError as error:  # the first error matters more
+                logger.warning("Nothing new was saved. %s", error)
+            raise
+        else:
+            self._save_all()
+        finally:
+            for observer in self.observers:
+                observer.on_close(self)
+
+    def reset_env(self) -> None:
+        """Abandon every episode."""
+        self.env.reset()
+        self._abandon(None)
+
+    def _tick(self) -> None:
+        began = perf_counter()
+        tick = self.env.receive()
+        received = perf_counter()
+        actions = self._answer(tick)
+        answered = perf_counter()
+        # Actions go out before any update, so that environments in other processes work meanwhile.
+        self.env.send(actions)
+        self.env_seconds += (received - began) + (perf_counter() - answered)
+        for learner in self.learners.values():
+            self._advance(learner)
+        for observer in self.observers:
+            observer.on_tick(self)
+
+    def _answer(self, tick: Tick) -> dict[Stream, ActionTuple]:
+        if tick.lost_workers:
+            self._abandon(tick.lost_workers)
+        answers = {}
+        for stream, report in tick.reports.items():
+            actions, episodes = self._learner(stream.behavior).step(stream.team, report)
+            if actions is not None:
+                answers[stream] = actions
+            if episodes:
+                for observer in self.observers:
+                    observer.on_episodes(self, stream, episodes)
+        if tick.stats:
+            for learner in self.learners.values():
+                learner.statistics.add_stats(tick.stats)
+        return answers
+
+    def _advance(self, learner: Learner) -> None:
+        settings = learner.settings
+        metrics = learner.update()
+        if learner.steps // settings.summary_freq > self._summarised_at[learner.name] // settings.summary_freq:
+            self._summarise(learner)
+        if metrics is not None:
+            learner.drop_used_rows()
+            for observer in self.observers:
+                observer.on_update(self, learner, metrics)
+        if not learner.learning:
+            return
+        interval = settings.checkpoint_interval
+        if learner.steps // interval > self._saved_at[learner.name] // interval:
+            self._save(learner)
+        if learner.finished:
+            self._save(learner)
+            learner.stop_learning()
+
+    def _learner(self, name: str) -> Learner:
+        if name not in self.learners:
+            learner = self.learners[name] = self._make_learner(name, self.env.behaviors[name])
+            self._usage[name] = ActionUsage(learner.algorithm, learner.context)
+            self._summarised_at[name] = self._saved_at[name] = learner.steps
+            if learner.finished:
+                learner.stop_learning()
+            for observer in self.observers:
+                observer.on_learner(self, learner)
+        return self.learners[name]
+
+    def _finished(self) -> bool:
+        learners = self.learners.values()
+        return bool(learners) and not self.endless and not any(learner.learning for learner in learners)
+
+    def _abandon(self, workers: Sequence[int] | None) -> None:
+        for learner in self.learners.values():
+            for collector in learner.collectors.values():
+                collector.abandon(workers)
+
+    def _summarise(self, learner: Learner) -> None:
+        if learner.steps > self._summarised_at[learner.name]:
+            self._summarised_at[learner.name] = learner.steps
+            if learner.learning:
+                learner.statistics.add_metrics(self._usage[learner.name].measure())
+            summary = learner.statistics.summarise(learner.steps)
+            for observer in self.observers:
+                observer.on_summary(self, learner, summary)
+
+    def _save_all(self) -> None:
+        for learner in self.learners.values():
+            if learner.learning:
+                self._save(learner)
+
+    def _save(self, learner: Learner) -> None:
+        if learner.steps > self._saved_at[learner.name]:
+            self._saved_at[learner.name] = learner.steps
+            for observer in self.observers:
+                observer.on_checkpoint(self, learner)
