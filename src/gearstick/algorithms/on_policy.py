@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from torch import Tensor
 
-from gearstick.algorithms.protocol import Batch, Metrics
 from gearstick.experience import NO_ROW, Table, rollout_minibatches
 from gearstick.maths import Action, HybridDistribution, Score, clipped_policy_loss, masked_mean, scheduled
 from gearstick.runtime import Step
+from gearstick.runtime.context import Batch, Metrics
 from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 # Rows evaluated in one call: enough to be quick, and few enough for images to fit in memory.

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from gearstick.algorithms import on_policy
 from gearstick.algorithms.defaults import network_defaults, run_defaults
-from gearstick.algorithms.protocol import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Table
 from gearstick.maths import generalised_advantages, squared_error
 from gearstick.networks import Adam, Body, Policy, ValueHead, decision
 from gearstick.rewards import Signals
+from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 
@@ -53,7 +53,7 @@ class PPO(nn.Module):
         self.settings, self.hyperparameters = settings, settings.hyperparameters
         self.table = Table(self.hyperparameters.buffer_size)
         self.policy = self.make_policy(spec, settings)
-        self.signals = Signals(settings)
+        self.signals = Signals(self.policy, settings, context)
         shared = self.hyperparameters.shared_critic
         self.critic = None if shared else Body(self.policy.inputs.specs, settings.network_settings)
         self.value = ValueHead(

@@ -1,38 +1,16 @@
-"""What training asks of an algorithm, and what it gives one."""
+"""What training asks of an algorithm."""
 
-from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gearstick.core import BehaviorSpec
 from gearstick.experience import Table
 from gearstick.networks import Policy
-from gearstick.runtime import Step
+from gearstick.rewards import Signals
+from gearstick.runtime.context import Context, Metrics
 from gearstick.settings import BehaviorSettings
-
-Batch = Mapping[str, Tensor]
-Metrics = dict[str, float]
-
-
-class Context:
-    """Where an algorithm computes, and its only source of randomness."""
-
-    def __init__(self, seed: int | np.random.SeedSequence, device: torch.device, *, compile: bool) -> None:
-        self.device, self.compile = device, compile
-        self.rng = np.random.default_rng(seed)
-
-    def draw_seed(self) -> int:
-        return int(self.rng.integers(2**63))
-
-    def generator(self) -> torch.Generator:
-        """A new stream of noise. Give each step its own."""
-        return torch.Generator(self.device).manual_seed(self.draw_seed())
-
-    def step(self, function: Callable[[Batch], dict[str, Tensor]], name: str, *, batched: bool = False) -> Step:
-        return Step(function, compile=self.compile, device=self.device, name=name, batched=batched)
 
 
 class Algorithm(Protocol):
@@ -40,6 +18,7 @@ class Algorithm(Protocol):
 
     policy: Policy
     table: Table
+    signals: Signals
     memory_size: int  # the policy's, plus what a recurrent critic keeps beside it
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None: ...

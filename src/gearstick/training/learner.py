@@ -57,6 +57,7 @@ class Learner:
         metrics = self.algorithm.update(self.steps) if self.learning else None
         if metrics is None:
             return None
+        metrics |= self.algorithm.signals.learn(self.algorithm.table, self.steps)
         if not math.isfinite(sum(metrics.values())):
             broken = ", ".join(name for name, value in metrics.items() if not math.isfinite(value))
             raise GearstickError(

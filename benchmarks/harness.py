@@ -1,0 +1,71 @@
+"""What the benchmark scripts share: training with a recorded curve, and writing down the results."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gearstick as gs
+
+RESULTS = Path(__file__).parent / "out"
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
+Curve = Sequence[tuple[int, float]]
+
+
+@dataclass
+class Trained:
+    agent: gs.Agent
+    curve: Curve  # (steps, recent mean return)
+    cpu_seconds: float
+
+
+def train(env: Any, **options: Any) -> Trained:
+    curve: list[tuple[int, float]] = []
+
+    def record(report: gs.TrainingReport) -> None:
+        if "return" in report.metrics and (not curve or report.steps - curve[-1][0] >= options["steps"] / 200):
+            curve.append((report.steps, report.metrics["return"]))
+
+    began = time.process_time()
+    agent = gs.train(env, callback=record, progress=False, **options)
+    return Trained(agent, curve, time.process_time() - began)
+
+
+def save_results(name: str, results: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge `results` into out/<name>.json, so that a benchmark can be run in parts. Returns all of it."""
+    path = RESULTS / f"{name}.json"
+    merged = (json.loads(path.read_text()) if path.exists() else {}) | dict(results)
+    RESULTS.mkdir(exist_ok=True)
+    path.write_text(json.dumps(merged))
+    return merged
+
+
+def plot_curves(name: str, panels: Mapping[str, Mapping[str, Sequence[Curve] | float]]) -> None:
+    """Draw docs/images/<name>.png. In each panel a label has one curve for each seed, or a level to compare with."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    columns = min(len(panels), 4)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(3.3 * columns, 2.7 * rows), dpi=100, layout="constrained")
+    for number, (title, series) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, number, title=title, xlabel="agent steps")
+        for index, (label, curves) in enumerate(series.items()):
+            if isinstance(curves, int | float):
+                axes.axhline(curves, color=f"C{index}", linestyle="--", linewidth=1, label=label)
+                continue
+            grid = np.linspace(max(curve[0][0] for curve in curves), min(curve[-1][0] for curve in curves), 150)
+            seeds = np.array([np.interp(grid, *np.array(curve).T) for curve in curves])
+            axes.plot(grid, seeds.mean(0), color=f"C{index}", label=label)
+            axes.fill_between(grid, seeds.min(0), seeds.max(0), color=f"C{index}", alpha=0.2, linewidth=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        if len(series) > 1:
+            axes.legend(frameon=False, fontsize=8)
+    figure.supylabel("mean return while training", fontsize=10)
+    IMAGES.mkdir(exist_ok=True)
+    figure.savefig(IMAGES / f"{name}.png")
