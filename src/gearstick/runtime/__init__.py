@@ -1,0 +1,5 @@
+"""Runs a PyTorch function fast: its operators are recorded once and replayed on ONNX Runtime."""
+
+from gearstick.runtime.step import Step
+
+__all__ = ["Step"]

@@ -1,0 +1,148 @@
+"""One stream's records from several workers: as a `Report` for the trainer, and back as their actions."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
+
+import numpy as np
+
+from gearstick.core import WORKER_SHIFT, ActionTuple, Report, Steps, Stream, pack_ids
+from gearstick.unity.records import RecordDecoder, Records
+from gearstick.unity.replies import check_actions
+
+logger = logging.getLogger(__name__)
+
+
+@lru_cache(maxsize=1024)
+def stream_of(key: str) -> Stream:
+    """The behaviour and team in a key such as "Striker?team=1"."""
+    match = re.fullmatch(r"(.*)\?team=(-?\d{1,10})", key, re.DOTALL)
+    return Stream(match[1], int(match[2])) if match else Stream(key)
+
+
+class Behavior:
+    """What lasts from one batch to the next."""
+
+    def __init__(self, name: str, decoder: RecordDecoder) -> None:
+        self.name, self.decoder = name, decoder
+        self._sizes = np.array(decoder.spec.action_spec.discrete_branches, np.intp)
+        self._starts = self._sizes.cumsum() - self._sizes
+        self._warned = False
+
+    def legal_choices(self, forbidden: np.ndarray) -> np.ndarray:
+        """Unity's masks in our polarity. A release build can forbid a whole branch, which then is all legal."""
+        blocked = np.logical_and.reduceat(forbidden, self._starts, axis=1)
+        if not np.count_nonzero(blocked):
+            return ~forbidden
+        if not self._warned:
+            self._warned = True
+            logger.warning(
+                "Behaviour %r masked every choice of branch %d, so all of them count as allowed. "
+                "Leave one enabled in WriteDiscreteActionMask.",
+                self.name,
+                blocked.nonzero()[1][0],
+            )
+        return ~forbidden | blocked.repeat(self._sizes, axis=1)
+
+    def first_legal(self, forbidden: np.ndarray) -> np.ndarray:
+        return np.stack([branch.argmin(axis=1) for branch in np.split(forbidden, self._starts[1:], axis=1)], 1)
+
+
+class Batch:
+    """`parts` holds, for each worker that reported, its number, its key and its records."""
+
+    def __init__(self, behavior: Behavior, parts: list[tuple[int, str, list[bytes]]]) -> None:
+        self._behavior, self._parts = behavior, parts
+        lists = [records for _, _, records in parts]
+        self._records = records = behavior.decoder.decode(lists[0] if len(lists) == 1 else [*chain(*lists)])
+        self._workers: np.ndarray | int = parts[0][0]
+        if len(parts) > 1:
+            self._workers = np.array([worker for worker, _, _ in parts], np.int64).repeat([*map(len, lists)])
+        self._ids = self._pack(records.agent_id)
+        self._group_ids = None
+        if np.count_nonzero(records.group_id):
+            self._group_ids = np.where(records.group_id != 0, self._pack(records.group_id), 0)
+
+        # Unity wants an action for each of the slots. The trainer decides on all of them, unless they tangle.
+        (self._slots,) = (~records.done).nonzero()
+        self._deciding, (ended,) = self._slots, records.done.nonzero()
+        if _tangled(self._ids, records.done):
+            ended, self._deciding = _untangle(self._ids, records)
+        everyone = len(self._deciding) == len(self._ids)
+        self.report = Report(
+            self._steps(ended, ending=True) if len(ended) else None,
+            self._steps(slice(None) if everyone else self._deciding, ending=False)
+            if len(self._deciding)
+            else None,
+        )
+
+    def split(self, actions: ActionTuple | None) -> Iterator[tuple[int, str, ActionTuple]]:
+        """The trainer's actions for `report.deciding`, as each worker's list."""
+        spec = self._behavior.decoder.spec.action_spec
+        actions = actions or spec.empty_action(0)
+        check_actions(self._behavior.name, spec, len(self._deciding), actions)
+        if len(self._deciding) != len(self._slots):
+            actions = self._fill_slots(actions)
+        if len(self._parts) == 1:
+            yield *self._parts[0][:2], actions
+            return
+        edges = self._slots.searchsorted([0, *accumulate(len(records) for _, _, records in self._parts)])
+        for (worker, key, _), start, end in zip(self._parts, edges, edges[1:], strict=False):
+            yield worker, key, ActionTuple(actions.continuous[start:end], actions.discrete[start:end])
+
+    def _pack(self, local_ids: np.ndarray) -> np.ndarray:
+        return pack_ids(0, local_ids) | (self._workers << WORKER_SHIFT)
+
+    def _steps(self, rows: np.ndarray | slice, *, ending: bool) -> Steps:
+        records = self._records
+        steps = Steps(self._ids[rows], tuple([sensor[rows] for sensor in records.obs]), records.reward[rows])
+        if ending:  # whose masks are stale
+            steps.terminated = ~records.max_step_reached[rows]
+        elif records.forbidden is not None:
+            steps.mask = self._behavior.legal_choices(records.forbidden[rows])
+        if self._group_ids is not None:
+            steps.group_id = self._group_ids[rows]
+        if self._group_ids is not None or np.count_nonzero(records.group_reward):
+            steps.group_reward = records.group_reward[rows]
+        return steps
+
+    def _fill_slots(self, actions: ActionTuple) -> ActionTuple:
+        """Give a harmless action to each decision that the trainer was not shown."""
+        filled = self._behavior.decoder.spec.action_spec.empty_action(len(self._slots))
+        if self._records.forbidden is not None:
+            filled.discrete[:] = self._behavior.first_legal(self._records.forbidden[self._slots])
+        rows = self._slots.searchsorted(self._deciding)
+        filled.continuous[rows], filled.discrete[rows] = actions.continuous, actions.discrete
+        return filled
+
+
+def _tangled(ids: np.ndarray, done: np.ndarray) -> bool:
+    """Whether some agent's records are anything but one record, or an ending and then a decision."""
+    order = ids.argsort(kind="stable")
+    ids = ids[order]
+    (repeats,) = (ids[1:] == ids[:-1]).nonzero()
+    return len(repeats) > 0 and np.count_nonzero(done[order[repeats]] <= done[order[repeats + 1]]) > 0
+
+
+def _untangle(ids: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of each agent's first ending, and of its decision if that is its last record.
+
+    A game that ends an episode while collecting observations sends a decision and then the ending. That
+    decision's action is never carried out, so it is left out, and its rewards move to the next record.
+    """
+    rows_of = defaultdict(list)
+    for row, agent in enumerate(ids.tolist()):
+        rows_of[agent].append(row)
+    ended, deciding = [], []
+    for rows in rows_of.values():
+        for row, following in pairwise(rows):
+            if not records.done[row]:
+                records.reward[following] += records.reward[row]
+                records.group_reward[following] += records.group_reward[row]
+        ended += [row for row in rows if records.done[row]][:1]
+        if not records.done[rows[-1]]:
+            deciding.append(rows[-1])
+    return np.array(sorted(ended), np.intp), np.array(sorted(deciding), np.intp)

@@ -1,0 +1,228 @@
+"""One Unity process, stepped by the user's own script."""
+
+import logging
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self
+from uuid import UUID
+
+import numpy as np
+
+from gearstick.core import ActionTuple, BehaviorSpec
+from gearstick.unity.connection import EDITOR_PORT, POLL_SECONDS, Connection, News, Stage, shut_down
+from gearstick.unity.errors import UnityActionException, UnityEnvironmentException
+from gearstick.unity.launch import Player, find_executable
+from gearstick.unity.records import RecordDecoder, Records
+from gearstick.unity.replies import PROTOCOL_VERSION, check_actions
+from gearstick.unity.server import free_addresses, open_server
+from gearstick.unity.side_channel import IncomingMessage, SideChannel, split_frames, take_frames
+from gearstick.unity.steps import DecisionSteps, TerminalSteps
+
+logger = logging.getLogger(__name__)
+
+
+class _NotDeciding(UnityActionException, IndexError):
+    """Scripts written for ML-Agents catch this one as an IndexError."""
+
+
+class UnityEnvironment:
+    """Launches the build at `file_name`, or without one waits for Play to be pressed in the Editor.
+
+    It listens on port `base_port + worker_id` of loopback, and of `listen_address` if given. `image_layout`
+    overrides the order in which uncompressed images are read, which otherwise follows the package's version.
+    """
+
+    API_VERSION = PROTOCOL_VERSION
+    DEFAULT_EDITOR_PORT = EDITOR_PORT
+    BASE_ENVIRONMENT_PORT = 5005
+
+    def __init__(
+        self,
+        file_name: str | os.PathLike[str] | None = None,
+        worker_id: int = 0,
+        base_port: int | None = None,
+        seed: int = 0,
+        no_graphics: bool = False,
+        no_graphics_monitor: bool = False,
+        timeout_wait: float = 60,
+        additional_args: Sequence[str] | None = None,
+        side_channels: Sequence[SideChannel] | None = None,
+        log_folder: str | os.PathLike[str] | None = None,
+        num_areas: int = 1,
+        *,
+        listen_address: str | None = None,
+        image_layout: Literal["auto", "hwc", "chw"] = "auto",
+    ) -> None:
+        if file_name is None and worker_id != 0:
+            raise UnityEnvironmentException("There is only one Editor: give file_name, or leave worker_id at 0.")
+        if image_layout not in ("auto", "hwc", "chw"):
+            raise UnityEnvironmentException(f"image_layout is {image_layout!r}. Use 'auto', 'hwc' or 'chw'.")
+        self._channels = {channel.channel_id.bytes_le: channel for channel in side_channels or ()}
+        if len(self._channels) != len(side_channels or ()):
+            raise UnityEnvironmentException("Two side channels have the same id. Give each its own.")
+        if base_port is None:
+            base_port = self.DEFAULT_EDITOR_PORT if file_name is None else self.BASE_ENVIRONMENT_PORT
+        port, player = base_port + worker_id, None
+        if file_name is not None:
+            player = Player(
+                find_executable(file_name),
+                worker_id,
+                port,
+                no_graphics=no_graphics or (no_graphics_monitor and worker_id != 0),
+                log_folder=log_folder,
+                arguments=additional_args or (),
+            )
+        self._image_layout = image_layout
+        self._decoders: dict[str, RecordDecoder] = {}
+        self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
+        self._actions: dict[str, ActionTuple] = {}
+        self._unknown_channels: set[bytes] = set()
+        self._step_completed = True
+        self._connection = Connection(port, player, seed, num_areas, timeout_wait)
+        self._server = open_server()
+        self._shut_down = weakref.finalize(self, shut_down, self._server, [self._connection], timeout_wait)
+        try:
+            self._server.listen(port, free_addresses(port, listen_address))
+            self._connection.start()
+            self._wait()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
+        """The behaviours seen so far, by names such as "Walker?team=0". Empty until the first reset."""
+        return {name: decoder.spec for name, decoder in self._decoders.items()}
+
+    def reset(self) -> None:
+        """Restart every episode, and run until some agent has something to report."""
+        self._require_open()
+        if not self._connection.waiting:  # the last step was interrupted
+            self._deliver(self._wait().side_channel)
+        self._connection.reset(take_frames(self._channels.values()))
+        self._receive()
+
+    def step(self) -> None:
+        """Send the actions, zeros where none were set, and run until some agent has something to report."""
+        self._require_open()
+        if self._connection.stage is Stage.GREETED:
+            self.reset()
+            return
+        if not self._step_completed:
+            raise UnityEnvironmentException("The last step failed or was interrupted. Call reset() first.")
+        actions = {name: self._chosen_actions(name) for name in self._steps}
+        self._connection.step(actions, take_frames(self._channels.values()))
+        self._receive()
+
+    def get_steps(self, behavior_name: str) -> tuple[DecisionSteps, TerminalSteps]:
+        """The agents that need actions, and those whose episodes have ended. An agent can be in both."""
+        spec = self._spec(behavior_name)
+        return self._steps.get(behavior_name) or (DecisionSteps.empty(spec), TerminalSteps.empty(spec))
+
+    def set_actions(self, behavior_name: str, action: ActionTuple) -> None:
+        """Set the actions of all deciding agents, in the order of their `DecisionSteps`."""
+        self._set_rows(behavior_name, slice(None), len(self.get_steps(behavior_name)[0]), action)
+
+    def set_action_for_agent(self, behavior_name: str, agent_id: int, action: ActionTuple) -> None:
+        """Set one agent's action, given as a single row."""
+        row = self.get_steps(behavior_name)[0].agent_id_to_index.get(agent_id)
+        if row is None:
+            raise _NotDeciding(f"Agent {agent_id} of {behavior_name!r} has not asked for a decision this step.")
+        self._set_rows(behavior_name, slice(row, row + 1), 1, action)
+
+    def close(self) -> None:
+        """End the game and free the port. This also happens when Python exits."""
+        self._shut_down()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _require_open(self) -> None:
+        if not self._shut_down.alive:
+            raise UnityEnvironmentException("This UnityEnvironment is closed. Make a new one.")
+
+    def _spec(self, name: str) -> BehaviorSpec:
+        if name not in self._decoders:
+            known = f"Use one of {list(self._decoders)}." if self._decoders else "Call reset() first."
+            raise UnityActionException(f"There is no behaviour {name!r}. {known}")
+        return self._decoders[name].spec
+
+    def _chosen_actions(self, name: str) -> ActionTuple:
+        if name not in self._actions:
+            self._actions[name] = self._spec(name).action_spec.empty_action(len(self.get_steps(name)[0]))
+        return self._actions[name]
+
+    def _set_rows(self, name: str, rows: slice, agents: int, action: ActionTuple) -> None:
+        spec = self._spec(name).action_spec
+        if not isinstance(action, ActionTuple):
+            raise UnityActionException(f"Behaviour {name!r} needs an ActionTuple, not {type(action).__name__}.")
+        check_actions(name, spec, agents, action)
+        chosen = self._chosen_actions(name)
+        if spec.continuous_size:
+            chosen.continuous[rows] = action.continuous
+        if spec.discrete_size:
+            chosen.discrete[rows] = action.discrete
+
+    def _wait(self) -> News:
+        while True:
+            call = self._server.poll(POLL_SECONDS)
+            if call and (news := self._connection.accept(call)):
+                return news
+            if fault := self._connection.fault():
+                self.close()
+                raise fault
+
+    def _receive(self) -> None:
+        self._steps, self._actions, self._step_completed = {}, {}, False
+        news = self._wait()
+        for name, records in news.records.items():
+            if name not in self._decoders:
+                self._decoders[name] = RecordDecoder(
+                    f"Behaviour {name!r}",
+                    self._connection.action_spec(name),
+                    records[0],
+                    package_version=self._connection.package_version or "",
+                    image_layout=self._image_layout,
+                    png_dtype="float32",
+                )
+            self._steps[name] = _split(self._decoders[name].decode(records), self._spec(name))
+        self._step_completed = True
+        self._deliver(news.side_channel)
+
+    def _deliver(self, side_channel: bytes) -> None:
+        for channel, payload in split_frames(side_channel):
+            if channel in self._channels:
+                self._channels[channel].on_message_received(IncomingMessage(payload))
+            elif channel not in self._unknown_channels:
+                self._unknown_channels.add(channel)
+                logger.warning("Skipping Unity's messages on side channel %s.", UUID(bytes_le=channel))
+
+
+def _split(records: Records, spec: BehaviorSpec) -> tuple[DecisionSteps, TerminalSteps]:
+    (deciding,), (ended,) = (~records.done).nonzero(), records.done.nonzero()
+    branches, masks = spec.action_spec.discrete_branches, None
+    if branches and len(deciding):
+        flat = records.forbidden
+        flat = np.zeros((len(deciding), sum(branches)), bool) if flat is None else flat[deciding]
+        masks = np.split(flat, np.cumsum(branches)[:-1], axis=1)
+    decisions = DecisionSteps(
+        [sensor[deciding] for sensor in records.obs],
+        records.reward[deciding],
+        records.agent_id[deciding],
+        masks,
+        records.group_id[deciding],
+        records.group_reward[deciding],
+    )
+    endings = TerminalSteps(
+        [sensor[ended] for sensor in records.obs],
+        records.reward[ended],
+        records.max_step_reached[ended],
+        records.agent_id[ended],
+        records.group_id[ended],
+        records.group_reward[ended],
+    )
+    return decisions, endings

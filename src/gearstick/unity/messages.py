@@ -1,0 +1,97 @@
+"""Unity's protobuf messages, built from a table so that no generated code ties us to one protobuf release.
+
+Only numbers and types travel, so the names are ours, and one message can be read under several schemas.
+"""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from gearstick.unity.errors import UnityCommunicationException
+
+CARRY_ON, CLOSING = 200, 400
+
+# A field is "number name type", with [] for repeated. A map is a repeated entry, and an enum an int32.
+SCHEMA = {
+    "Message": "1 header Header, 2 output Output, 3 input Input",
+    "Header": "1 status int32",
+    "Output": "1 step StepOutput, 2 init InitOutput",
+    "Input": "1 step StepInput, 2 init InitInput",
+    "InitOutput": "1 name string, 2 protocol_version string, 5 brains Brain[], 7 package_version string,"
+    "8 capabilities Capabilities",
+    "InitInput": "1 seed int32, 2 protocol_version string, 3 package_version string,"
+    "4 capabilities Capabilities, 5 num_areas int32",
+    "Capabilities": "1 base bool, 2 concatenated_pngs bool, 3 channel_mapping bool, 4 hybrid_actions bool,"
+    "5 analytics bool, 6 variable_length_observations bool, 7 groups bool",
+    "StepOutput": "2 infos InfoEntry[], 3 side_channel bytes",
+    "InfoEntry": "1 key string, 2 value InfoList",
+    "InfoList": "1 records bytes[]",  # each an AgentInfo, left unparsed for `RecordDecoder`
+    "StepInput": "1 actions ActionEntry[], 4 command int32, 5 side_channel bytes",
+    "ActionEntry": "1 key string, 2 value ActionList",
+    "ActionList": "1 actions AgentAction[]",
+    "AgentInfo": "7 reward float, 8 done bool, 9 max_step_reached bool, 10 id int32, 11 action_mask bool[],"
+    "13 observations Observation[], 14 group_id int32, 15 group_reward float",
+    "AgentAction": "1 deprecated float[], 6 continuous float[], 7 discrete int32[]",
+    "Observation": "1 shape int32[], 2 compression int32, 3 png bytes, 4 floats FloatData,"
+    "5 channel_mapping int32[], 6 dimension_properties int32[], 7 observation_type int32, 8 name string",
+    "FloatData": "1 data float[]",
+    "Brain": "3 deprecated_sizes int32[], 6 deprecated_is_continuous int32, 7 name string,"
+    "8 is_training bool, 9 action_spec ActionSpec",
+    "ActionSpec": "1 continuous_size int32, 2 discrete_size int32, 3 branch_sizes int32[]",
+}
+
+
+def build_messages(schema: Mapping[str, str]) -> SimpleNamespace:
+    """A class for each row of `schema`, in a pool of their own so that they clash with nobody's."""
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="unity.proto", package="unity", syntax="proto3")
+    for message_name, fields in schema.items():
+        message = file.message_type.add(name=message_name)
+        for number, name, kind in map(str.split, fields.split(",")):
+            label = kinds.LABEL_REPEATED if kind.endswith("[]") else kinds.LABEL_OPTIONAL
+            field = message.field.add(name=name, number=int(number), label=label)
+            kind = kind.removesuffix("[]")
+            if kind in schema:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".unity.{kind}"
+            else:
+                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return SimpleNamespace(
+        **{
+            name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"unity.{name}"))
+            for name in schema
+        }
+    )
+
+
+wire = build_messages(SCHEMA)
+
+
+def parse(kind: Any, data: bytes, source: str) -> Any:
+    """`data` as a message of class `kind`. `source` says where it came from, for the error."""
+    try:
+        return kind.FromString(data)
+    except DecodeError as error:
+        raise malformed(source) from error
+
+
+def malformed(source: str) -> UnityCommunicationException:
+    return UnityCommunicationException(f"{source}: the data is malformed, or is not from Unity ML-Agents.")
+
+
+def varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def delimited(number: int, payload: bytes) -> bytes:
+    """A string, bytes, packed or message field, present even when it is empty."""
+    return varint(number << 3 | 2) + varint(len(payload)) + payload

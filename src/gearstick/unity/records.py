@@ -1,0 +1,214 @@
+"""Decoding all of a behaviour's AgentInfo records at once.
+
+Protobuf appends when a repeated field occurs again, and merges when a sub-message does. So records laid end
+to end, and read with every field repeated, come out as columns. Zero fields are never sent, so a separator
+between the records puts an end mark and a zero in each column: a record's value is the one before its mark.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from gearstick.core import ActionSpec, BehaviorSpec
+from gearstick.unity.errors import UnityObservationException
+from gearstick.unity.messages import build_messages, malformed, parse, wire
+from gearstick.unity.png import BadImage
+from gearstick.unity.sensors import Sensor
+
+MAX_DECODED_IMAGE_BYTES = 1 << 31
+
+# Floats are read as their bits, so that a mark can be one particular NaN.
+_Columns = build_messages(
+    {
+        "Columns": "7 reward fixed32[], 8 done int32[], 9 max_step_reached int32[], 10 id int64[],"
+        "11 action_mask int32[], 13 observations Observations, 14 group_id int64[], 15 group_reward fixed32[]",
+        "Observations": "1 shape int32[], 3 pngs bytes[], 4 floats Floats",
+        "Floats": "1 bits fixed32[]",
+    }
+).Columns
+_FLOAT_MARK, _BOOL_MARK, _INT_MARK = 0x7FA5C3E1, 2, 1 << 32
+_SCALARS = {
+    "reward": (_FLOAT_MARK, np.uint32),
+    "done": (_BOOL_MARK, np.int32),
+    "max_step_reached": (_BOOL_MARK, np.int32),
+    "id": (_INT_MARK, np.int64),
+    "group_id": (_INT_MARK, np.int64),
+    "group_reward": (_FLOAT_MARK, np.uint32),
+}
+_SEPARATOR: bytes = _Columns(
+    **{name: [mark, 0] for name, (mark, _) in _SCALARS.items()},
+    action_mask=[_BOOL_MARK],
+    observations={"floats": {"bits": [_FLOAT_MARK]}},
+).SerializeToString()
+
+
+@dataclass(slots=True)
+class Records:
+    """N records in the order they came, decisions and endings alike."""
+
+    agent_id: np.ndarray  # (N,) int32
+    obs: tuple[np.ndarray, ...]  # (N, *shape) for each sensor; all finite
+    reward: np.ndarray  # (N,) float32
+    done: np.ndarray  # (N,) bool
+    max_step_reached: np.ndarray  # (N,) bool
+    forbidden: np.ndarray | None  # (N, choices) bool; None where no record has a mask
+    group_id: np.ndarray  # (N,) int32; 0 = no group
+    group_reward: np.ndarray  # (N,) float32
+
+
+def read_action_spec(brain: Any) -> ActionSpec:
+    spec, sizes = brain.action_spec, brain.deprecated_sizes
+    if spec.continuous_size or spec.discrete_size:
+        return ActionSpec(spec.continuous_size, tuple(spec.branch_sizes))
+    if brain.deprecated_is_continuous:
+        return ActionSpec(sizes[0] if sizes else 0, ())
+    return ActionSpec(0, tuple(sizes))
+
+
+class RecordDecoder:
+    """Reads serialised AgentInfo records whose sensors are those of `first`.
+
+    `place` opens every error message. `Sensor` explains the keywords.
+    """
+
+    def __init__(
+        self,
+        place: str,
+        action_spec: ActionSpec,
+        first: bytes,
+        *,
+        package_version: str = "",
+        image_layout: str = "auto",
+        png_dtype: Literal["float32", "uint8"] = "uint8",
+    ) -> None:
+        self._place = place
+        self._sensors = [
+            Sensor(observation, f"{place}, sensor {index}", package_version, image_layout, png_dtype)
+            for index, observation in enumerate(parse(wire.AgentInfo, first, place).observations)
+        ]
+        self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), action_spec)
+        self._shapes = np.array([n for s in self._sensors for n in s.declared_shape], np.int32).tobytes()
+        self._float_count = sum(sensor.float_count for sensor in self._sensors)
+        images = [sensor.spec for sensor in self._sensors if sensor.is_png]
+        self._png_count = len(images)
+        self._image_bytes = sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in images)
+        self._mask_offsets = np.arange(-sum(action_spec.discrete_branches), 0)
+
+    def decode(self, records: Sequence[bytes]) -> Records:
+        columns = parse(_Columns, _SEPARATOR.join([b"", *records, b""]), self._place)
+        count = len(records)
+        agent_id = self._scalars(columns, "id", count).astype(np.int32)
+        return Records(
+            agent_id,
+            self._observations(columns.observations, records, agent_id),
+            self._rewards(columns, "reward", agent_id),
+            self._scalars(columns, "done", count).astype(bool),
+            self._scalars(columns, "max_step_reached", count).astype(bool),
+            self._masks(columns.action_mask, count),
+            self._scalars(columns, "group_id", count).astype(np.int32),
+            self._rewards(columns, "group_reward", agent_id),
+        )
+
+    def _scalars(self, columns: Any, name: str, count: int) -> np.ndarray:
+        column = getattr(columns, name)
+        mark, dtype = _SCALARS[name]
+        if len(column) == 2 * count + 2:  # nothing but separators
+            return np.zeros(count, dtype)
+        values = np.array(column, dtype)
+        values = values[:-1][values[1:] == mark]
+        if len(values) != count:
+            raise malformed(self._place)
+        return values
+
+    def _rewards(self, columns: Any, name: str, agent_id: np.ndarray) -> np.ndarray:
+        rewards = self._scalars(columns, name, len(agent_id)).view(np.float32)
+        if not _all_finite(rewards):
+            raise _not_finite(f"{self._place}, {name.replace('_', ' ')}", rewards[:, None], agent_id)
+        return rewards
+
+    def _masks(self, column: Any, count: int) -> np.ndarray | None:
+        if len(column) == count + 1 or not len(self._mask_offsets):
+            return None
+        flags = np.array(column, np.int32)
+        (marks,) = (flags == _BOOL_MARK).nonzero()
+        if len(marks) != count + 1:
+            raise malformed(self._place)
+        complete = marks[1:] - marks[:-1] == len(self._mask_offsets) + 1  # other lengths forbid nothing
+        return (flags.take(marks[1:, None] + self._mask_offsets, mode="clip") != 0) & complete[:, None]
+
+    def _observations(
+        self, columns: Any, records: Sequence[bytes], agent_id: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        count, stride = len(records), self._float_count + 1
+        bits = np.array(columns.floats.bits, np.uint32)
+        if (
+            len(bits) != count * stride + 1
+            or np.count_nonzero(bits[::stride] != _FLOAT_MARK)
+            or len(columns.pngs) != count * self._png_count
+            or np.array(columns.shape, np.int32).tobytes() != self._shapes * count
+        ):
+            raise self._mismatch(records)
+        if count * self._image_bytes > MAX_DECODED_IMAGE_BYTES:
+            raise UnityObservationException(
+                f"{self._place}: the images of {count} agents decode to more than the limit of "
+                f"{MAX_DECODED_IMAGE_BYTES:,} bytes. Use smaller images or fewer agents."
+            )
+        floats = bits[1:].view(np.float32).reshape(count, stride)
+        observations, next_float, next_png = [], 0, 0
+        for sensor in self._sensors:
+            if sensor.is_png:
+                observation = _images(sensor, columns.pngs[next_png :: self._png_count], agent_id)
+                next_png += 1
+            else:
+                observation = sensor.from_floats(floats[:, next_float : next_float + sensor.float_count])
+                next_float += sensor.float_count
+                if not _all_finite(observation):
+                    raise _not_finite(sensor.place, observation.reshape(count, -1), agent_id)
+            observations.append(observation)
+        return tuple(observations)
+
+    def _mismatch(self, records: Sequence[bytes]) -> Exception:
+        """Find the record that spoiled the columns."""
+        expected = [_describe(s.declared_shape, s.is_png, s.float_count) for s in self._sensors]
+        for record in records:
+            info = parse(wire.AgentInfo, record, self._place)
+            sent = [_describe(tuple(o.shape), bool(o.png), len(o.floats.data)) for o in info.observations]
+            if sent != expected:
+                return UnityObservationException(
+                    f"{self._place}: agent {info.id} sent [{', '.join(sent)}], but the behaviour has "
+                    f"[{', '.join(expected)}]. Give all its agents the same sensors, and fill each exactly."
+                )
+        return malformed(self._place)
+
+
+def _describe(shape: tuple[int, ...], is_png: bool, float_count: int) -> str:
+    return f"{shape} as PNG" if is_png else f"{shape} as {float_count} floats"
+
+
+def _images(sensor: Sensor, files: Sequence[bytes], agent_id: np.ndarray) -> np.ndarray:
+    images = np.empty((len(files), *sensor.spec.shape), sensor.spec.dtype)
+    for row, data in enumerate(files):
+        try:
+            images[row] = sensor.from_png(data)
+        except BadImage as error:
+            raise UnityObservationException(
+                f"{sensor.place}: the image of agent {agent_id[row]} {error}. Check the sensor in Unity."
+            ) from error
+    return images
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # on small arrays, quicker than all()
+
+
+def _not_finite(place: str, values: np.ndarray, agent_id: np.ndarray) -> UnityObservationException:
+    row, column = np.argwhere(~np.isfinite(values))[0]
+    value = "NaN" if np.isnan(values[row, column]) else "infinity"
+    index = f" at index {column}" if values.shape[1] > 1 else ""
+    return UnityObservationException(
+        f"{place}: agent {agent_id[row]} sent {value}{index}. "
+        "Look in the game for a division by zero, or physics that has blown up."
+    )

@@ -1,0 +1,117 @@
+"""One sensor of a behaviour: its spec, and how its data becomes an array with images as (C, H, W)."""
+
+import math
+import re
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+
+from gearstick.core import DimensionProperty, ObservationSpec, ObservationType
+from gearstick.unity.errors import UnityObservationException
+from gearstick.unity.png import BadImage, read_files
+
+MAX_OBSERVATION_VALUES = 1 << 26  # room for a 4096×4096 picture in four channels
+_CHANNELS_LAST, _CHANNELS_FIRST = (2, 2, 1), (1, 2, 2)
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    """(3, 0, 0) for "3.0.0-exp.1"; () where there is no version."""
+    match = re.match(r"\d{1,9}(\.\d{1,9})*", version)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+class Sensor:
+    """Described by the first `Observation` it sent.
+
+    `image_layout` is the order of an uncompressed image's floats: "hwc", "chw", or "auto" to go by the
+    package version. `png_dtype` uint8 keeps 0..255; float32 gives [0, 1].
+    """
+
+    def __init__(
+        self,
+        first: Any,
+        place: str,
+        package_version: str,
+        image_layout: str,
+        png_dtype: Literal["float32", "uint8"],
+    ) -> None:
+        self.place = f"{place} ({first.name!r})" if first.name else place
+        self.declared_shape = shape = tuple(first.shape)
+        self.is_png = first.compression != 0
+        self._check(first)
+        self.float_count = 0 if self.is_png else math.prod(shape)
+
+        properties = tuple(first.dimension_properties) or (0,) * len(shape)
+        self._floats_channels_last = False
+        if len(shape) == 3:
+            version = version_numbers(package_version)
+            declared_last = properties == _CHANNELS_LAST or (properties != _CHANNELS_FIRST and version < (3,))
+            if declared_last:
+                shape, properties = (shape[2], *shape[:2]), (properties[2], *properties[:2])
+            # Packages 3.0.0 to 4.0.0 declare channels first, but still write them last.
+            written_last = declared_last or version < (4, 0, 1)
+            self._floats_channels_last = written_last if image_layout == "auto" else image_layout == "hwc"
+        self.spec = ObservationSpec(
+            shape,
+            tuple(map(DimensionProperty, properties)),
+            ObservationType.GOAL_SIGNAL if first.observation_type == 1 else ObservationType.DEFAULT,
+            first.name,
+            png_dtype if self.is_png else "float32",
+        )
+        if self.is_png:
+            self._map_planes(list(first.channel_mapping))
+
+    def from_floats(self, floats: np.ndarray) -> np.ndarray:
+        """(N, float_count) as (N, *shape)."""
+        if self._floats_channels_last:
+            channels, height, width = self.spec.shape
+            floats = floats.reshape(len(floats), height, width, channels).transpose(0, 3, 1, 2)
+        return np.ascontiguousarray(floats).reshape(len(floats), *self.spec.shape)
+
+    def from_png(self, data: bytes) -> np.ndarray:
+        """One agent's files as (C, H, W)."""
+        channels, height, width = self.spec.shape
+        wanted = self._file_count
+        files = list(islice(read_files(data, height, width), wanted + self._mapped))
+        if not files or len(files) > wanted or (len(files) < wanted and not self._mapped):
+            raise BadImage(f"does not consist of the {wanted} PNG files that its {channels} channels need")
+        # A stacked sensor starts an episode with one black file a frame, even if a frame takes several.
+        files[:0] = [np.zeros_like(files[0]) for _ in range(wanted - len(files))]
+        planes = files[0] if wanted == 1 else np.concatenate(files)
+        if self._averages:
+            image = np.stack([planes[sources].mean(axis=0, dtype=np.float32) for sources in self._sources])
+            return image.round().astype(np.uint8) if self.spec.dtype == "uint8" else image / np.float32(255)
+        image = planes[self._first_sources]
+        return image if self.spec.dtype == "uint8" else image / np.float32(255)
+
+    def _check(self, first: Any) -> None:
+        shape, problem = self.declared_shape, ""
+        if not 1 <= len(shape) <= 3 or min(shape) < 0:
+            problem = "only vectors, entity lists and images are supported"
+        elif math.prod(shape) > MAX_OBSERVATION_VALUES:
+            problem = f"that is over the limit of {MAX_OBSERVATION_VALUES:,} values"
+        elif self.is_png and (first.compression != 1 or len(shape) != 3 or min(shape) == 0):
+            problem = "only images can be compressed, and only as PNG"
+        elif len(first.dimension_properties) not in (0, len(shape)):
+            problem = f"it describes {len(first.dimension_properties)} axes"
+        if problem:
+            raise UnityObservationException(f"{self.place} has shape {shape}: {problem}. Change the sensor.")
+
+    def _map_planes(self, mapping: list[int]) -> None:
+        """Work out which colour planes make each channel."""
+        channels = self.spec.shape[0]
+        self._mapped = bool(mapping)
+        mapping = mapping or ([0, 0, 0] if channels == 1 else list(range(channels)))
+        if set(mapping) - {-1} != set(range(channels)) or len(mapping) > 3 * channels:
+            raise UnityObservationException(
+                f"{self.place} has {channels} channels, which its channel mapping does not match. "
+                "Correct the sensor's CompressionSpec."
+            )
+        self._file_count = math.ceil(len(mapping) / 3)
+        self._sources: list[list[int]] = [[] for _ in range(channels)]
+        for plane, channel in enumerate(mapping):
+            if channel >= 0:
+                self._sources[channel].append(plane)
+        self._averages = any(len(sources) > 1 for sources in self._sources)
+        self._first_sources = np.array([sources[0] for sources in self._sources])

@@ -1,0 +1,231 @@
+"""The gRPC server that Unity calls. The trainer asks it for the next call, and answers when it is ready."""
+
+import contextlib
+import errno
+import ipaddress
+import logging
+import queue
+import socket
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import grpc
+
+from gearstick.unity.errors import UnityEnvironmentException, UnityWorkerInUseException
+from gearstick.unity.replies import GOODBYE
+
+logger = logging.getLogger(__name__)
+
+SERVICE, METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
+_PATH = f"/{SERVICE}/{METHOD}".encode()
+_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # or two trainers would share a port, and each other's players
+    ("grpc.max_receive_message_length", -1),  # gRPC would refuse in silence; `Connection` says why
+    ("grpc.compression_enabled_algorithms_bitset", 1),  # none, as Unity sends
+    ("grpc.enable_channelz", 0),
+)
+_FLUSH_SECONDS = 1.0
+
+
+class Call(NamedTuple):
+    port: int
+    request: bytes
+    answer: Callable[[bytes], object]
+
+
+class Server(Protocol):
+    def listen(self, port: int, addresses: list[str]) -> None: ...
+
+    def poll(self, timeout: float) -> Call | None:
+        """The next call on any port, or None after `timeout` seconds."""
+
+    def close(self) -> None:
+        """Deliver the answers already given, and free the ports."""
+
+
+def open_server() -> Server:
+    try:
+        return DirectServer()
+    except (ImportError, AttributeError, TypeError):
+        logger.warning("grpcio %s has new internals, so talking to Unity will be slower.", grpc.__version__)
+        return ThreadedServer()
+
+
+class DirectServer:
+    """Drives gRPC's completion queue from the caller's thread.
+
+    `grpc.server` passes each call to and fro between three Python threads, which costs more than all the rest
+    of a small step. This uses the layer beneath it, which grpcio does not promise to keep.
+    """
+
+    def __init__(self) -> None:
+        from grpc._cython import cygrpc
+
+        self._core = cygrpc
+        self._queue = cygrpc.CompletionQueue()
+        self._servers: dict[int, Any] = {}
+        self._outstanding = 0
+        # Find out now, rather than in mid-run, whether this grpcio still has what we use.
+        self._reply_operations(b"", cygrpc.StatusCode.ok)
+        cygrpc.ReceiveMessageOperation(0)
+        cygrpc.Server(_OPTIONS, False).destroy()
+
+    def listen(self, port: int, addresses: list[str]) -> None:
+        server = self._core.Server(_OPTIONS, False)
+        server.register_completion_queue(self._queue)
+        bound = [server.add_http2_port(address.encode()) for address in addresses]
+        server.start()
+        self._servers[port] = server
+        self._await_call(port)
+        if not all(bound):
+            raise _busy(port)
+
+    def poll(self, timeout: float) -> Call | None:
+        deadline = time.time() + timeout
+        while (event := self._next_event(deadline)) is not None:
+            stage, port, call = event.tag
+            if stage == "called" and event.success:
+                self._await_call(port)
+                if event.call_details.method == _PATH:
+                    self._start(event.call, (self._core.ReceiveMessageOperation(0),), "received", port)
+                else:
+                    self._answer(event.call, b"", self._core.StatusCode.unimplemented)
+            elif stage == "received":
+                request = event.batch_operations[0].message()
+                if request is not None:
+                    return Call(port, request, partial(self._answer, call))
+                self._answer(call, b"", self._core.StatusCode.cancelled)
+        return None
+
+    def close(self) -> None:
+        servers, self._servers = self._servers, {}
+        for server in servers.values():
+            server.shutdown(self._queue, ("stopped", 0, None))
+            self._outstanding += 1
+        self._drain()
+        for server in servers.values():
+            server.cancel_all_calls()
+        self._drain()
+        for server in servers.values():
+            if server.is_shutdown:
+                server.destroy()
+
+    def _drain(self) -> None:
+        deadline = time.time() + _FLUSH_SECONDS
+        while self._outstanding and self._next_event(deadline) is not None:
+            pass
+
+    def _next_event(self, deadline: float) -> Any:
+        event = self._queue.poll(deadline)
+        if event.tag is None:
+            return None
+        self._outstanding -= 1
+        return event
+
+    def _await_call(self, port: int) -> None:
+        self._servers[port].request_call(self._queue, self._queue, ("called", port, None))
+        self._outstanding += 1
+
+    def _answer(self, call: Any, reply: bytes, status: int = 0) -> None:
+        self._start(call, self._reply_operations(reply, status), "answered", 0)
+
+    def _start(self, call: Any, operations: tuple[Any, ...], stage: str, port: int) -> None:
+        if call.start_server_batch(operations, (stage, port, call)) == self._core.CallError.ok:
+            self._outstanding += 1
+
+    def _reply_operations(self, reply: bytes, status: int) -> tuple[Any, ...]:
+        core = self._core
+        return (
+            core.SendInitialMetadataOperation(None, 0),
+            core.SendMessageOperation(reply, 0),
+            core.SendStatusFromServerOperation(None, status, b"", 0),
+            core.ReceiveCloseOnServerOperation(0),
+        )
+
+
+class ThreadedServer:
+    """The same on grpcio's public interface, so that no release of it can stop a run."""
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
+        self._servers: list[Any] = []
+
+    def listen(self, port: int, addresses: list[str]) -> None:
+        methods = {METHOD: grpc.unary_unary_rpc_method_handler(partial(self._exchange, port))}
+        handler = grpc.method_handlers_generic_handler(SERVICE, methods)
+        server = grpc.server(ThreadPoolExecutor(2), [handler], options=_OPTIONS)
+        self._servers.append(server)
+        try:
+            for address in addresses:
+                server.add_insecure_port(address)
+        except RuntimeError as error:
+            raise _busy(port) from error
+        finally:
+            server.start()  # only a started server frees its ports when it stops
+
+    def poll(self, timeout: float) -> Call | None:
+        try:
+            return self._calls.get(timeout=timeout)
+        except queue.Empty:
+            return None
+
+    def close(self) -> None:
+        for stopped in [server.stop(_FLUSH_SECONDS) for server in self._servers]:
+            stopped.wait()
+        self._servers = []
+
+    def _exchange(self, port: int, request: bytes, context: Any) -> bytes:
+        replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._calls.put(Call(port, request, replies.put))
+        # Python joins pool threads before it runs exit handlers, so this wait must end by itself.
+        while context.is_active() and threading.main_thread().is_alive():
+            with contextlib.suppress(queue.Empty):
+                return replies.get(timeout=0.2)
+        return GOODBYE
+
+
+def free_addresses(port: int, listen_address: str | None) -> list[str]:
+    """Where to listen, checked to be free: on loopback, which players dial, and on `listen_address`."""
+    hosts = ["127.0.0.1", "::1"] if _has_ipv6_loopback() else ["127.0.0.1"]
+    if listen_address not in (None, "localhost", *hosts):
+        try:
+            extra = ipaddress.ip_address(str(listen_address))
+        except ValueError:
+            raise UnityEnvironmentException(
+                f"listen_address is {listen_address!r}. Give an IP address of this machine."
+            ) from None
+        hosts = [str(extra)] if extra.is_unspecified else [*hosts, str(extra)]
+    for host in hosts:
+        try:
+            _try_binding(host, port)
+        except (OSError, OverflowError) as error:
+            if getattr(error, "errno", None) == errno.EADDRINUSE:
+                raise _busy(port) from None
+            raise UnityEnvironmentException(
+                f"Cannot listen on port {port} of {host}: {error}. Choose another port or address."
+            ) from None
+    return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host in hosts]
+
+
+def _try_binding(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    socket.create_server((host, port), family=family).close()
+
+
+def _has_ipv6_loopback() -> bool:
+    try:
+        _try_binding("::1", 0)
+    except OSError:
+        return False
+    return True
+
+
+def _busy(port: int) -> UnityWorkerInUseException:
+    return UnityWorkerInUseException(
+        f"Port {port} is in use, perhaps by another trainer. Stop that program, or for a built player "
+        "choose another base port."
+    )
