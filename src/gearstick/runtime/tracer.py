@@ -136,11 +136,11 @@ class _Recorder(TorchDispatchMode):
         known = name in _SHAPE_ONLY or all(x.is_constant for x in _values([operands, *options.values()]))
         if full_name in _RESHAPES_IN_PLACE or (func.is_view and name not in RULES):
             return  # the memory knows what a view holds
-        elif torch.Tag.inplace_view in func.tags or (target is not None and target is not result):
+        if torch.Tag.inplace_view in func.tags or (target is not None and target is not result):
             raise UntranslatableError(f"{func} has no translation")
-        elif all(isinstance(tensor, Tensor) and not tensor.numel() for tensor in results):
+        if all(isinstance(tensor, Tensor) and not tensor.numel() for tensor in results):
             return
-        elif name in _DRAWS and result.is_contiguous():
+        if name in _DRAWS and result.is_contiguous():
             values = [leaf("Input", _array(result).copy())]
             self.record.draws.append(Draw(values[0], _DRAWS[name], options.get("generator")))
         elif name in _UNINITIALISED:

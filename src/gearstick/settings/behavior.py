@@ -21,14 +21,10 @@ class BehavioralCloningSettings(Block):
 
 class SelfPlaySettings(Block):
     save_steps: Integer = setting(20000, "The learner's steps between snapshots.", ge=1)
-    team_change: Integer = derived(
-        100000, "5 × save_steps", "The learner's steps before the next team learns.", ge=1
-    )
+    team_change: Integer = derived(100000, "5 × save_steps", "The learner's steps before the next team learns.", ge=1)
     swap_steps: Integer = setting(2000, "The opponent's steps before it is swapped.", ge=1)
     window: Integer = setting(10, "Snapshots kept as opponents.", ge=1)
-    play_against_latest_model_ratio: Real = setting(
-        0.5, "Chance that a swap picks the current policy.", ge=0, le=1
-    )
+    play_against_latest_model_ratio: Real = setting(0.5, "Chance that a swap picks the current policy.", ge=0, le=1)
     initial_elo: Real = setting(1200.0, "Rating at the start.")
 
     @model_validator(mode="after")
@@ -54,9 +50,7 @@ class BehaviorSettings(Block):
     even_checkpoints: bool = setting(False, "Set checkpoint_interval to max_steps / keep_checkpoints.")
     init_path: Text | None = setting(None, "A checkpoint to take the first weights from.")
     threaded: bool = setting(False, "Learn in the background while the environments keep stepping.")
-    self_play: SelfPlaySettings | None = setting(
-        None, "Play against earlier copies; `{}` takes its defaults."
-    )
+    self_play: SelfPlaySettings | None = setting(None, "Play against earlier copies; `{}` takes its defaults.")
     behavioral_cloning: BehavioralCloningSettings | None = setting(None, "Also imitate demonstrations.")
 
     @field_validator("trainer_type")

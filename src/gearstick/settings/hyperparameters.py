@@ -37,9 +37,7 @@ class PPOHyperparameters(Hyperparameters):
     epsilon: Real = setting(0.2, "How far the probability ratio may leave 1 before it is clipped.", gt=0)
     lambd: Real = setting(0.95, "Lambda of the advantage estimate; lower trusts the critic more.", ge=0, le=1)
     num_epoch: Integer = setting(3, "Passes over the buffer in each update.", ge=1)
-    beta_schedule: Schedule = derived(
-        "linear", "learning_rate_schedule", "linear takes beta to 1e-5 at max_steps."
-    )
+    beta_schedule: Schedule = derived("linear", "learning_rate_schedule", "linear takes beta to 1e-5 at max_steps.")
     epsilon_schedule: Schedule = derived(
         "linear", "learning_rate_schedule", "linear takes epsilon to 0.1 at max_steps."
     )
@@ -49,9 +47,7 @@ class PPOHyperparameters(Hyperparameters):
     )
     max_grad_norm: Real | None = setting(None, "Scale the gradient down to at most this norm.", gt=0)
     normalize_returns: bool = setting(False, "The critic learns standardised returns.")
-    beta_continuous_scale: Real = setting(
-        1.0, "Weight of the continuous entropy relative to the discrete.", ge=0
-    )
+    beta_continuous_scale: Real = setting(1.0, "Weight of the continuous entropy relative to the discrete.", ge=0)
 
     @model_validator(mode="after")
     def _follow_learning_rate_schedule(self) -> Self:

@@ -35,9 +35,7 @@ class Overrides:
         return Overrides(Document.of_key(dotted_key, value, place).over(self.document))
 
 
-def read_overrides(
-    source: Mapping[str, Any] | str | Path | None, assignments: Sequence[str] = ()
-) -> Overrides:
+def read_overrides(source: Mapping[str, Any] | str | Path | None, assignments: Sequence[str] = ()) -> Overrides:
     """Read a nested dict or a YAML file, then `dotted.key=value` assignments on top of it."""
     if isinstance(source, str | Path):
         document = read_document(source)
@@ -57,9 +55,7 @@ def resolve_behavior(overrides: Overrides, algorithm: str, defaults: Mapping[str
     if algorithm not in TRAINERS:
         raise ConfigError(f"Unknown algorithm {algorithm!r}. Choose one of {', '.join(TRAINERS)}.")
     if (written := overrides.get("trainer_type", algorithm)) != algorithm:
-        raise user.error(
-            ("trainer_type",), f"this says {written}, but the algorithm is {algorithm}. Make them agree"
-        )
+        raise user.error(("trainer_type",), f"this says {written}, but the algorithm is {algorithm}. Make them agree")
     base = merge({"trainer_type": algorithm, "reward_signals": {"extrinsic": {}}}, defaults)
     try:
         return BehaviorSettings.model_validate(_fit_sizes(base, overrides))
@@ -95,9 +91,7 @@ def _read_assignment(assignment: str) -> Document:
     return Document.of_key(key.strip(), read_value(text, place), place)
 
 
-def _check_block(
-    document: Document, path: tuple[str, ...], fields: Mapping[str, FieldInfo]
-) -> dict[str, Any]:
+def _check_block(document: Document, path: tuple[str, ...], fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
     """Check and convert what needs neither the algorithm nor the defaults."""
     checked = {}
     for key, value in document.block(*path).items():

@@ -112,9 +112,7 @@ class _Reader:
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag == _TAG + "null" else node.value
         if isinstance(node, yaml.SequenceNode):
-            self.places |= {
-                (*path, i): self._place(item.start_mark.line) for i, item in enumerate(node.value)
-            }
+            self.places |= {(*path, i): self._place(item.start_mark.line) for i, item in enumerate(node.value)}
             return [self._convert(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
         values = {}
         for name, (key, value) in self._entries(node, depth).items():
@@ -139,8 +137,6 @@ class _Reader:
                 continue
             if key.value in own:
                 place, first = self._place(key.start_mark.line), own[key.value][0].start_mark.line + 1
-                logger.warning(
-                    "%s: %r was already set on line %d. The last one counts.", place, key.value, first
-                )
+                logger.warning("%s: %r was already set on line %d. The last one counts.", place, key.value, first)
             own[key.value] = key, value
         return merged | own

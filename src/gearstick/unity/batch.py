@@ -74,9 +74,7 @@ class Batch:
         everyone = len(self._deciding) == len(self._ids)
         self.report = Report(
             self._steps(ended, ending=True) if len(ended) else None,
-            self._steps(slice(None) if everyone else self._deciding, ending=False)
-            if len(self._deciding)
-            else None,
+            self._steps(slice(None) if everyone else self._deciding, ending=False) if len(self._deciding) else None,
         )
 
     def split(self, actions: ActionTuple | None) -> Iterator[tuple[int, str, ActionTuple]]:

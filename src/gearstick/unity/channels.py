@@ -95,9 +95,7 @@ class EnvironmentParametersChannel(_OutgoingChannel):
         self._send(key, [self.EnvironmentDataTypes.FLOAT], [value])
 
     def set_uniform_sampler_parameters(self, key: str, min_value: float, max_value: float, seed: int) -> None:
-        self._send(
-            key, [self.EnvironmentDataTypes.SAMPLER, seed, self.SamplerTypes.UNIFORM], [min_value, max_value]
-        )
+        self._send(key, [self.EnvironmentDataTypes.SAMPLER, seed, self.SamplerTypes.UNIFORM], [min_value, max_value])
 
     def set_gaussian_sampler_parameters(self, key: str, mean: float, st_dev: float, seed: int) -> None:
         self._send(key, [self.EnvironmentDataTypes.SAMPLER, seed, self.SamplerTypes.GAUSSIAN], [mean, st_dev])

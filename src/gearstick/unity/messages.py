@@ -61,10 +61,7 @@ def build_messages(schema: Mapping[str, str]) -> SimpleNamespace:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return SimpleNamespace(
-        **{
-            name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"unity.{name}"))
-            for name in schema
-        }
+        **{name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"unity.{name}")) for name in schema}
     )
 
 

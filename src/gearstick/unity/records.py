@@ -139,9 +139,7 @@ class RecordDecoder:
         complete = marks[1:] - marks[:-1] == len(self._mask_offsets) + 1  # other lengths forbid nothing
         return (flags.take(marks[1:, None] + self._mask_offsets, mode="clip") != 0) & complete[:, None]
 
-    def _observations(
-        self, columns: Any, records: Sequence[bytes], agent_id: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
+    def _observations(self, columns: Any, records: Sequence[bytes], agent_id: np.ndarray) -> tuple[np.ndarray, ...]:
         count, stride = len(records), self._float_count + 1
         bits = np.array(columns.floats.bits, np.uint32)
         if (

@@ -137,6 +137,4 @@ def split_frames(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         offset = start + size
         yield channel, data[start:offset]
     if offset != len(data):
-        raise UnitySideChannelException(
-            f"Unity's side-channel data is malformed from byte {offset} of {len(data)}."
-        )
+        raise UnitySideChannelException(f"Unity's side-channel data is malformed from byte {offset} of {len(data)}.")
