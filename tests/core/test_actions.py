@@ -1,0 +1,59 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+import gearstick as gs
+
+
+def test_a_spec_knows_its_kind():
+    hybrid = gs.ActionSpec.create_hybrid(2, [3, 4])
+    assert hybrid == gs.ActionSpec(2, (3, 4))
+    assert hybrid.discrete_size == 2
+    specs = (hybrid, gs.ActionSpec.create_continuous(2), gs.ActionSpec.create_discrete((3,)))
+    assert [(spec.is_continuous(), spec.is_discrete()) for spec in specs] == [(0, 0), (1, 0), (0, 1)]
+
+
+def test_random_actions_cover_each_branch_and_no_more():
+    np.random.seed(0)
+    actions = gs.ActionSpec(2, (3, 1)).random_action(200)
+    assert [set(column) for column in actions.discrete.T] == [{0, 1, 2}, {0}]
+    assert -1 <= actions.continuous.min() < -0.9 < 0.9 < actions.continuous.max() <= 1
+    assert gs.ActionSpec(2, ()).empty_action(3).continuous.tolist() == [[0, 0]] * 3
+
+
+def test_a_tuple_casts_and_makes_the_missing_half_zero_wide():
+    actions = gs.ActionTuple.create_discrete([[1.0], [2.0]])
+    assert (actions.continuous.shape, actions.continuous.dtype) == ((2, 0), np.float32)
+    actions.add_continuous([[1], [2]])
+    assert (actions.discrete.tolist(), actions.discrete.dtype) == ([[1], [2]], np.int32)
+    assert actions.continuous.dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gs.ActionSpec(-1, ()),
+        lambda: gs.ActionSpec(0, (0,)),
+        lambda: gs.ActionTuple(np.zeros((2, 1)), np.zeros((3, 1))),
+        lambda: gs.ActionTuple(np.zeros(2)),
+        lambda: gs.Action(torch.zeros(2, 1), torch.zeros(3, 1)),
+        lambda: gs.Action.from_iter([]),
+    ],
+)
+def test_impossible_shapes_are_refused(make):
+    with pytest.raises(gs.GearstickError):
+        make()
+
+
+def test_an_action_is_indexed_transformed_and_joined_along_its_batch_axes():
+    action = gs.Action(torch.arange(12).reshape(2, 3, 2), torch.arange(6).reshape(2, 3, 1))
+    assert (action.num_discrete_branches, action.num_continuous_branches, action.num_branches) == (2, 1, 3)
+    assert action[1, 2].discrete_action.tolist() == [10, 11]
+    assert action[..., 0].continuous_action.tolist() == [[0.0], [3.0]]
+    assert gs.Action.from_iter(iter([action, action[:1]])).batch_shape == (3, 3)
+    values = gs.Action(continuous_action=action.continuous_action)
+    assert values.transform(lambda half: half.reshape(-1, half.shape[-1])).discrete_action.shape == (6, 0)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        action.discrete_action = None

@@ -1,0 +1,95 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from gearstick.core import ConfigError, ObservationSpec, ObservationType
+from gearstick.networks import Adam, Body, Normaliser, ValueHead
+from gearstick.networks.attention import SetAttention
+from gearstick.networks.images import SMALLEST_SIDE, image_encoder
+from gearstick.networks.layers import LSTM
+from gearstick.settings import NetworkSettings
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("max_grad_norm", [None, 0.1])
+def test_adam_takes_the_steps_of_torchs_own(max_grad_norm):
+    ours = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+    theirs, x = copy.deepcopy(ours), torch.randn(8, 3)
+    our_adam, their_adam = Adam([ours], max_grad_norm=max_grad_norm), torch.optim.Adam(theirs.parameters(), 0.01)
+    for target in range(10):
+        our_adam.minimise((ours(x) - target).square().mean(), 0.01)
+        their_adam.zero_grad()
+        (theirs(x) - target).square().mean().backward()
+        nn.utils.clip_grad_norm_(theirs.parameters(), max_grad_norm or 1e9)
+        their_adam.step()
+    assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_the_lstm_is_torchs_own_whether_it_reads_a_window_or_single_steps():
+    ours, theirs = LSTM(3, memory_size=8), nn.LSTM(3, 4)
+    weights = (ours.from_input.weight, ours.from_hidden.weight, ours.from_input.bias, torch.zeros(16))
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), weights, strict=True)))
+    window, memory = torch.randn(5, 2, 3), torch.randn(2, 8)
+    outputs, state = theirs(window, tuple(half[None].contiguous() for half in memory.chunk(2, -1)))
+    assert_close(ours(window, memory), (outputs, torch.cat(state, -1)[0]))
+    assert_close(ours(window[0], memory)[0], outputs[0])
+
+
+def test_running_statistics_are_those_of_all_rows_even_for_small_moves_in_large_prices():
+    rows = np.random.default_rng(0).normal([1e4, 0, 7], [0.5, 1e-4, 0], (1000, 3)).astype(np.float32)
+    normaliser = Normaliser(3)
+    for chunk in np.split(rows, [1, 10, 400]):
+        normaliser.observe(chunk)
+    np.testing.assert_allclose(normaliser.variance, rows.var(0, dtype=np.float64), rtol=1e-6, atol=1e-20)
+    features = normaliser(torch.from_numpy(rows))
+    assert_close(features.std(0), torch.tensor([1.0, 1.0, 0.0]), atol=0.01, rtol=0)
+    assert_close(features.mean(0), torch.zeros(3), atol=0.01, rtol=0)
+
+
+def test_rescaling_a_value_head_keeps_its_predictions():
+    head, hidden = ValueHead(4, 1, normalize=True), torch.randn(6, 4)
+    head.observe(np.array([[100.0], [300.0]]))
+    assert head.targets(np.array([[100.0], [400.0]])).tolist() == [[-1], [2]]
+    nn.init.normal_(head.output.weight)
+    before = head.in_reward_units(hidden)
+    head.observe(np.array([[5000.0], [9000.0]]))
+    assert head.mean.item() == 3600
+    assert_close(head.in_reward_units(hidden), before, atol=0.01, rtol=0)
+
+
+def test_attention_ignores_order_and_padding():
+    attention, members = SetAttention(8), torch.randn(1, 5, 8)
+    expected = attention(members[:, :3], torch.ones(1, 3))
+    assert_close(attention(members[:, [4, 2, 0, 3, 1]], torch.tensor([[0.0, 1, 1, 0, 1]])), expected)
+    assert attention(members, torch.zeros(1, 5)).tolist() == [[0.0] * 8]
+
+
+@pytest.mark.parametrize(("kind", "side"), SMALLEST_SIDE.items())
+def test_an_image_encoder_takes_its_smallest_image_and_refuses_a_smaller(kind, side):
+    encoder = image_encoder(ObservationSpec((3, side, side + 2)), kind, 7)
+    assert encoder(torch.rand(2, 3, side, side + 2)).shape == (2, 7)
+    if side > 1:
+        with pytest.raises(ConfigError, match=f"'camera'.*at least {side}.*fully_connected"):
+            image_encoder(ObservationSpec((3, side - 1, 99), name="camera"), kind, 7)
+
+
+@pytest.mark.parametrize("conditioning", ["hyper", "none"])
+def test_a_body_reads_every_kind_of_sensor(conditioning):
+    goal = ObservationSpec((2,), observation_type=ObservationType.GOAL_SIGNAL)
+    specs = [ObservationSpec((3,)), goal, ObservationSpec((4, 2)), ObservationSpec((1, 20, 20))]
+    settings = {"hidden_units": 8, "goal_conditioning_type": conditioning, "memory": {"memory_size": 6}}
+    body = Body(specs, NetworkSettings.model_validate(settings))
+    window = [torch.rand(5, 2, *spec.shape, requires_grad=True) for spec in specs]
+    hidden, memory = body(window, torch.zeros(2, 6))
+    assert (hidden.shape, memory.shape) == ((5, 2, 3), (2, 6))
+    assert (body.conditioned is not None) == (conditioning == "hyper")
+    for gradient in torch.autograd.grad(hidden[-1, 0].sum(), window):
+        assert gradient[0, 0].any() and not gradient[:, 1].any()
