@@ -26,7 +26,8 @@ from gearstick.envs.spaces import (
 class Codec:
     """`observations.leaves` and `actions.leaves` say where each leaf of the spaces goes.
 
-    `masked` turns true with the first mask, whenever that comes. `spec.bounded` is set once, by `expect_bounds`.
+    `masked` and `bounded` turn true with the first mask and the first bounds, whenever those come. `spec.bounded`
+    makes the bounds inputs of the network as well, so it is set before training or never, by `expect_bounds`.
     """
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
@@ -40,10 +41,11 @@ class Codec:
         self.spec = BehaviorSpec(tuple(leaf.spec for leaf in self.observations.leaves), layout.spec, layout)
         self._mask_space = subspaces(observation_space).get(MASK_KEY) if layout.branches else None
         self.masked = self.observes_mask = self._mask_space is not None
+        self.bounded = False
         self.to_json()  # A key that cannot be stored is refused now, not at the first checkpoint.
 
     def expect_bounds(self) -> None:
-        self.spec = replace(self.spec, bounded=True)
+        self.spec, self.bounded = replace(self.spec, bounded=True), True
 
     def encode(self, obs: Any, info: Mapping[str, Any] | None = None) -> Steps:
         """One observation, with the mask and bounds that it and `info` hold."""
@@ -75,6 +77,7 @@ class Codec:
         if bounds is not None and self.spec.action_spec.continuous_size:
             exact = self._bounds.read(bounds, count, steps.mask, final=final)
             steps.low, steps.high = self._bounds.for_policy(exact)
+            self.bounded = True
         return steps, exact
 
     def _with_observed(self, masks: Any, obs: Any, count: int) -> Any:
@@ -134,14 +137,15 @@ class Codec:
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
             "masked": self.masked,
-            "bounded": self.spec.bounded,
+            "bounded": self.bounded,
+            "observes_bounds": self.spec.bounded,
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         codec = cls(space_from_json(data["observation_space"]), space_from_json(data["action_space"]))
-        codec.masked = data["masked"]
-        if data["bounded"]:
+        codec.masked, codec.bounded = data["masked"], data["bounded"]
+        if data["observes_bounds"]:
             codec.expect_bounds()
         return codec
 

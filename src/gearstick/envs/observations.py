@@ -16,8 +16,10 @@ logger = logging.getLogger(__name__)
 
 MIN_IMAGE_SIDE = 5
 MIN_UNBOUNDED_IMAGE_SIDE = 32
-# A uint8 grid whose values stay this low holds codes. Scaled as brightness, they would all but vanish.
+# A grid whose values stay this low holds codes. Scaled as brightness, they would all but vanish.
 MAX_GRID_CODE = 15
+# A discrete leaf with more values than this is read as numbers: one-hot, a rollout of it would fill the memory.
+MAX_ONE_HOT = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +27,8 @@ class ObservationLeaf:
     """How one leaf becomes the array that `spec` describes.
 
     In order: subtract `start` (flat; given where `spec.categories` is) and clamp into the categories; permute
-    the leaf's own axes by `axes` (given for an image); reshape to `spec.shape`; cast to `spec.dtype`. The result
-    is zero unless, for each (name, arm) of `under`, the leaf of that name has that value.
+    the leaf's own axes by `axes` (given for an image); reshape to `spec.shape`; cast to `spec.dtype`; multiply by
+    `scale`. The result is zero unless, for each (name, arm) of `under`, the leaf of that name has that value.
     """
 
     name: str
@@ -36,6 +38,7 @@ class ObservationLeaf:
     start: np.ndarray | None = None
     axes: tuple[int, ...] | None = None
     under: tuple[tuple[str, int], ...] = ()
+    scale: float = 1.0  # other than 1 only for a float32 image
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class ObservationCodec:
         self.leaves: list[ObservationLeaf] = []
         self._names = Namer()
         self._root = self._add(space, "obs", (), ())
-        self._strayed: set[str] = set()
+        self._warned: set[str] = set()
         if not self.leaves:
             raise SpaceError(f"obs is {space}, which is empty. Give it a value, even a constant one.")
 
@@ -101,28 +104,37 @@ class ObservationCodec:
         elif leaf.axes is not None:
             array = array.transpose(0, *(axis + 1 for axis in leaf.axes))
             if leaf.spec.dtype == "uint8" and array.dtype != np.uint8:
+                if array.dtype.kind == "f" and 0 < array.max() <= 1:
+                    self._warn(leaf, "holds floats up to 1, which uint8 turns black. Declare it as Box(0.0, 1.0).")
                 array = array.clip(0, 255)
-        return np.ascontiguousarray(array, leaf.spec.dtype).reshape(count, *leaf.spec.shape)
+        array = np.ascontiguousarray(array, leaf.spec.dtype).reshape(count, *leaf.spec.shape)
+        return array if leaf.scale == 1 else array * np.float32(leaf.scale)
 
     def _indices(self, leaf: ObservationLeaf, indices: np.ndarray) -> np.ndarray:
         inside = np.minimum(np.maximum(indices, 0), np.subtract(leaf.spec.categories, 1))
-        if leaf.name not in self._strayed and (inside != indices).any():
-            self._strayed.add(leaf.name)
-            logger.warning("%s has left its space, %s. The nearest value is used.", leaf.name, leaf.space)
+        if (inside != indices).any():
+            self._warn(leaf, f"has left its space, {leaf.space}. The nearest value is used.")
         return inside
+
+    def _warn(self, leaf: ObservationLeaf, problem: str) -> None:
+        if leaf.name not in self._warned:
+            self._warned.add(leaf.name)
+            logger.warning("%s %s", leaf.name, problem)
 
 
 def _leaf(space: Space, name: str, path: tuple, under: tuple) -> ObservationLeaf:
     shape = shape_of(space)
-    if isinstance(space, Discrete | MultiDiscrete):
+    if isinstance(space, Discrete | MultiDiscrete) and categories(space)[0].sum(dtype=float) <= MAX_ONE_HOT:
         sizes, start = categories(space)
         spec = ObservationSpec((len(sizes),), name=name, categories=tuple(sizes.tolist()))
         return ObservationLeaf(name, path, space, spec, start=start.astype(np.int64), under=under)
     if isinstance(space, Box) and (axes := _image_axes(space)):
         *channels, height, width = (shape[axis] for axis in axes)
-        pixels = space.dtype == np.uint8 and space.high.max() > MAX_GRID_CODE
+        brightest = max(float(space.high.max()), -float(space.low.min()))
+        pixels = space.dtype == np.uint8 and brightest > MAX_GRID_CODE
+        scale = 1 / brightest if not pixels and MAX_GRID_CODE < brightest <= np.iinfo(np.uint16).max else 1.0
         spec = ObservationSpec((math.prod(channels), height, width), name=name, dtype="uint8" if pixels else "float32")
-        return ObservationLeaf(name, path, space, spec, axes=axes, under=under)
+        return ObservationLeaf(name, path, space, spec, axes=axes, under=under, scale=scale)
     return ObservationLeaf(name, path, space, ObservationSpec((math.prod(shape),), name=name), under=under)
 
 
