@@ -1,11 +1,15 @@
 """What the benchmark scripts share: training with a recorded curve, and writing down the results."""
 
+from __future__ import annotations
+
 import json
+import multiprocessing
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +18,7 @@ import gearstick as gs
 RESULTS = Path(__file__).parent / "out"
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 Curve = Sequence[tuple[int, float]]
+T = TypeVar("T")
 
 
 @dataclass
@@ -69,3 +74,14 @@ def plot_curves(name: str, panels: Mapping[str, Mapping[str, Sequence[Curve] | f
     figure.supylabel("mean return while training", fontsize=10)
     IMAGES.mkdir(exist_ok=True)
     figure.savefig(IMAGES / f"{name}.png")
+
+
+def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
+    """Measure without the imports, threads and memory of earlier measurements."""
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_megabytes() -> float:
+    """Of this process. Linux only."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
