@@ -4,8 +4,8 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,18 @@ from gearstick.unity.replies import check_actions
 logger = logging.getLogger(__name__)
 
 
-@lru_cache(maxsize=1024)
 def stream_of(key: str) -> Stream:
     """The behaviour and team in a key such as "Striker?team=1"."""
     match = re.fullmatch(r"(.*)\?team=(-?\d{1,10})", key, re.DOTALL)
     return Stream(match[1], int(match[2])) if match else Stream(key)
+
+
+class Part(NamedTuple):
+    """What one worker sent under one key."""
+
+    worker: int
+    key: str
+    records: list[bytes]
 
 
 class Behavior:
@@ -52,9 +59,9 @@ class Behavior:
 
 
 class Batch:
-    """`parts` holds, for each worker that reported, its number, its key and its records."""
+    """One tick of one stream."""
 
-    def __init__(self, behavior: Behavior, parts: list[tuple[int, str, list[bytes]]]) -> None:
+    def __init__(self, behavior: Behavior, parts: list[Part]) -> None:
         self._behavior, self._parts = behavior, parts
         lists = [records for _, _, records in parts]
         self._records = records = behavior.decoder.decode(lists[0] if len(lists) == 1 else [*chain(*lists)])

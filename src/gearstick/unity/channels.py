@@ -1,15 +1,20 @@
 """The side channels that every Unity ML-Agents package has."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum, IntEnum
-from typing import NamedTuple
+from typing import Final, NamedTuple
 from uuid import UUID
 
+from gearstick.core import Stat
 from gearstick.unity.errors import UnitySideChannelException
-from gearstick.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
+from gearstick.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel, split_frames
 
-STATS_CHANNEL = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
+_STATS_ID = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
+_STATS_FRAME_ID = _STATS_ID.bytes_le
+_STAT_END = struct.Struct("<fI")
+_AGGREGATIONS: Final = ("mean", "latest", "sum", "histogram")
 
 
 class _OutgoingChannel(SideChannel):
@@ -124,24 +129,33 @@ class StatsAggregationMethod(Enum):
     HISTOGRAM = 3
 
 
-def read_stat(message: IncomingMessage) -> tuple[str, float, StatsAggregationMethod]:
-    key, value, method = message.read_string(), message.read_float32(), message.read_int32()
+def read_stats(side_channel: bytes) -> list[Stat]:
+    """The statistics among a message's frames."""
+    return [_read_stat(payload) for channel, payload in split_frames(side_channel) if channel == _STATS_FRAME_ID]
+
+
+def _read_stat(payload: bytes) -> Stat:
+    """Without `IncomingMessage`, which is too slow for a game that sends one for every agent."""
+    key_end = 4 + int.from_bytes(payload[:4], "little")
     try:
-        return key, value, StatsAggregationMethod(method)
-    except ValueError:
-        raise UnitySideChannelException(f"The statistic {key!r} has unknown aggregation {method}.") from None
+        value, aggregation = _STAT_END.unpack_from(payload, key_end)
+        return Stat(payload[4:key_end].decode(errors="replace"), value, _AGGREGATIONS[aggregation])
+    except (struct.error, IndexError):
+        raise UnitySideChannelException(
+            "Unity sent a malformed statistic. Check that no side channel of the game has the id of StatsSideChannel."
+        ) from None
 
 
 class StatsSideChannel(SideChannel):
     """Collects what the game gives to `Academy.Instance.StatsRecorder`."""
 
     def __init__(self) -> None:
-        super().__init__(STATS_CHANNEL)
+        super().__init__(_STATS_ID)
         self.stats: dict[str, list[tuple[float, StatsAggregationMethod]]] = defaultdict(list)
 
     def on_message_received(self, msg: IncomingMessage) -> None:
-        key, value, method = read_stat(msg)
-        self.stats[key].append((value, method))
+        key, value, aggregation = _read_stat(msg.get_raw_bytes())
+        self.stats[key].append((value, StatsAggregationMethod(_AGGREGATIONS.index(aggregation))))
 
     def get_and_reset_stats(self) -> dict[str, list[tuple[float, StatsAggregationMethod]]]:
         stats, self.stats = self.stats, defaultdict(list)

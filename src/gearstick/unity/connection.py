@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gearstick.core import ActionSpec, ActionTuple, SpaceError
 from gearstick.unity import replies
@@ -15,16 +15,16 @@ from gearstick.unity.errors import (
     UnityException,
     UnityTimeOutException,
 )
-from gearstick.unity.launch import Player
+from gearstick.unity.launch import Player, find_executable
 from gearstick.unity.messages import CARRY_ON, CLOSING, malformed, parse, wire
-from gearstick.unity.records import read_action_spec
+from gearstick.unity.options import PlayerOptions
+from gearstick.unity.records import RecordDecoder, read_action_spec
 from gearstick.unity.sensors import version_numbers
-from gearstick.unity.server import Call, Server
+from gearstick.unity.server import Call, Server, any_free_port, free_addresses
 
 logger = logging.getLogger(__name__)
 
-EDITOR_PORT = 5004
-MAX_MESSAGE_BYTES = 1 << 30
+MAX_MESSAGE_BYTES = 1 << 29
 POLL_SECONDS = 0.05
 _GRACE_SECONDS = 3.0
 
@@ -46,13 +46,13 @@ class Stage(Enum):
 class Connection:
     """`player` is None for the Editor. Once `accept` gives news, Unity waits for `step` or `reset`."""
 
-    def __init__(self, port: int, player: Player | None, seed: int, num_areas: int, timeout: float) -> None:
+    def __init__(self, port: int, player: Player | None, seed: int, options: PlayerOptions) -> None:
         self.port, self.player = port, player
         self.name = f"The player on port {port}" if player else "The Unity Editor"
         self.stage = Stage.ABSENT
         self.package_version: str | None = None
-        self._greeting = replies.greeting(seed, num_areas)
-        self._timeout = timeout
+        self._greeting = replies.greeting(seed, options.num_areas)
+        self._timeout, self._image_layout = options.timeout_wait, options.image_layout
         self._action_specs: dict[str, ActionSpec] = {}
         self._deprecated_actions = False
         self._pending: Call | None = None
@@ -101,10 +101,18 @@ class Connection:
         records = {entry.key: found for entry in step.infos if (found := entry.value.records[:])}
         return News(records, step.side_channel)
 
-    def action_spec(self, key: str) -> ActionSpec:
+    def decoder(self, key: str, first: bytes, *, place: str, png_dtype: Literal["float32", "uint8"]) -> RecordDecoder:
+        """For the records under `key`, of which `first` is one."""
         if key not in self._action_specs:
             raise UnityCommunicationException(f"{self.name} sent agents of {key!r} without describing it.")
-        return self._action_specs[key]
+        return RecordDecoder(
+            place,
+            self._action_specs[key],
+            first,
+            package_version=self.package_version or "",
+            image_layout=self._image_layout,
+            png_dtype=png_dtype,
+        )
 
     def step(self, actions: Mapping[str, ActionTuple], side_channel: bytes) -> None:
         self._answer(replies.step_reply(actions, side_channel, self._deprecated_actions))
@@ -175,12 +183,32 @@ class Connection:
         call.answer(reply)
 
 
-def shut_down(
-    server: Server, connections: Sequence[Connection], timeout: float, hurry: Callable[[], bool] = bool
-) -> None:
+def open_connection(server: Server, options: PlayerOptions, worker: int) -> Connection:
+    """Listen for one worker, which is not yet started."""
+    if options.image_layout not in ("auto", "hwc", "chw"):
+        raise UnityEnvironmentException(f"image_layout is {options.image_layout!r}. Use 'auto', 'hwc' or 'chw'.")
+    if options.env_path is None:
+        if worker != 0:
+            raise UnityEnvironmentException("There is only one Editor. To run several games, give the path of a build.")
+        port, player = options.editor_port, None
+    else:
+        port = any_free_port() if options.base_port is None else options.base_port + worker
+        player = Player(
+            find_executable(options.env_path),
+            worker,
+            port,
+            no_graphics=options.no_graphics or (options.no_graphics_monitor and worker != 0),
+            log_folder=options.log_folder,
+            arguments=[str(argument) for argument in options.env_args or ()],
+        )
+    server.listen(port, free_addresses(port, options.listen_address))
+    return Connection(port, player, options.seed + worker, options)
+
+
+def shut_down(server: Server, connections: Sequence[Connection], timeout: float) -> None:
     """Say goodbye to every process, give players `timeout` to exit, kill the rest, and free the ports.
 
-    A process that does not call to hear it gets a few seconds, as do all once `hurry` is true.
+    A process that does not call to hear it gets only a few seconds.
     """
     try:
         started = time.monotonic()
@@ -194,7 +222,7 @@ def shut_down(
                 c
                 for c in staying
                 if (c.player.exit_code() is None if c.player else c.port in busy)
-                and elapsed < (min(timeout, _GRACE_SECONDS) if c.port in busy or hurry() else timeout)
+                and elapsed < (min(timeout, _GRACE_SECONDS) if c.port in busy else timeout)
             ]
             if not staying:
                 return

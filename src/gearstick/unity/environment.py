@@ -10,12 +10,12 @@ from uuid import UUID
 import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec
-from gearstick.unity.connection import EDITOR_PORT, POLL_SECONDS, Connection, News, Stage, shut_down
+from gearstick.unity.connection import POLL_SECONDS, Connection, News, Stage, open_connection, shut_down
 from gearstick.unity.errors import UnityActionException, UnityEnvironmentException
-from gearstick.unity.launch import Player, find_executable
+from gearstick.unity.options import BASE_PORT, EDITOR_PORT, PlayerOptions
 from gearstick.unity.records import RecordDecoder, Records
 from gearstick.unity.replies import PROTOCOL_VERSION, check_actions
-from gearstick.unity.server import free_addresses, open_server
+from gearstick.unity.server import open_server
 from gearstick.unity.side_channel import IncomingMessage, SideChannel, split_frames, take_frames
 from gearstick.unity.steps import DecisionSteps, TerminalSteps
 
@@ -35,7 +35,7 @@ class UnityEnvironment:
 
     API_VERSION = PROTOCOL_VERSION
     DEFAULT_EDITOR_PORT = EDITOR_PORT
-    BASE_ENVIRONMENT_PORT = 5005
+    BASE_ENVIRONMENT_PORT = BASE_PORT
 
     def __init__(
         self,
@@ -54,36 +54,34 @@ class UnityEnvironment:
         listen_address: str | None = None,
         image_layout: Literal["auto", "hwc", "chw"] = "auto",
     ) -> None:
-        if file_name is None and worker_id != 0:
-            raise UnityEnvironmentException("There is only one Editor: give file_name, or leave worker_id at 0.")
-        if image_layout not in ("auto", "hwc", "chw"):
-            raise UnityEnvironmentException(f"image_layout is {image_layout!r}. Use 'auto', 'hwc' or 'chw'.")
         self._channels = {channel.channel_id.bytes_le: channel for channel in side_channels or ()}
         if len(self._channels) != len(side_channels or ()):
             raise UnityEnvironmentException("Two side channels have the same id. Give each its own.")
-        if base_port is None:
-            base_port = self.DEFAULT_EDITOR_PORT if file_name is None else self.BASE_ENVIRONMENT_PORT
-        port, player = base_port + worker_id, None
-        if file_name is not None:
-            player = Player(
-                find_executable(file_name),
-                worker_id,
-                port,
-                no_graphics=no_graphics or (no_graphics_monitor and worker_id != 0),
-                log_folder=log_folder,
-                arguments=additional_args or (),
-            )
-        self._image_layout = image_layout
+        options = PlayerOptions(
+            env_path=file_name,
+            env_args=additional_args,
+            base_port=self.BASE_ENVIRONMENT_PORT if base_port is None else base_port,
+            editor_port=self.DEFAULT_EDITOR_PORT if base_port is None else base_port,
+            num_areas=num_areas,
+            seed=seed - worker_id,  # here the seed is sent as it is given
+            timeout_wait=timeout_wait,
+            no_graphics=no_graphics,
+            no_graphics_monitor=no_graphics_monitor,
+            log_folder=log_folder,
+            listen_address=listen_address,
+            image_layout=image_layout,
+        )
         self._decoders: dict[str, RecordDecoder] = {}
         self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
         self._actions: dict[str, ActionTuple] = {}
         self._unknown_channels: set[bytes] = set()
         self._step_completed = True
-        self._connection = Connection(port, player, seed, num_areas, timeout_wait)
         self._server = open_server()
-        self._shut_down = weakref.finalize(self, shut_down, self._server, [self._connection], timeout_wait)
+        connections: list[Connection] = []
+        self._shut_down = weakref.finalize(self, shut_down, self._server, connections, timeout_wait)
         try:
-            self._server.listen(port, free_addresses(port, listen_address))
+            self._connection = open_connection(self._server, options, worker_id)
+            connections.append(self._connection)
             self._connection.start()
             self._wait()
         except BaseException:
@@ -181,14 +179,8 @@ class UnityEnvironment:
         news = self._wait()
         for name, records in news.records.items():
             if name not in self._decoders:
-                self._decoders[name] = RecordDecoder(
-                    f"Behaviour {name!r}",
-                    self._connection.action_spec(name),
-                    records[0],
-                    package_version=self._connection.package_version or "",
-                    image_layout=self._image_layout,
-                    png_dtype="float32",
-                )
+                place = f"Behaviour {name!r}"
+                self._decoders[name] = self._connection.decoder(name, records[0], place=place, png_dtype="float32")
             self._steps[name] = _split(self._decoders[name].decode(records), self._spec(name))
         self._step_completed = True
         self._deliver(news.side_channel)

@@ -110,8 +110,8 @@ class DirectServer:
         for server in servers.values():
             server.cancel_all_calls()
         self._drain()
-        for server in servers.values():
-            if server.is_shutdown:
+        if not self._outstanding:  # or `destroy` would wait for ever
+            for server in servers.values():
                 server.destroy()
 
     def _drain(self) -> None:
@@ -209,6 +209,11 @@ def free_addresses(port: int, listen_address: str | None) -> list[str]:
                 f"Cannot listen on port {port} of {host}: {error}. Choose another port or address."
             ) from None
     return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host in hosts]
+
+
+def any_free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def _try_binding(host: str, port: int) -> None:
