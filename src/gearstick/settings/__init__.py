@@ -18,6 +18,8 @@ from gearstick.settings.rewards import (
     RewardSignalSettings,
     RNDSettings,
 )
+from gearstick.settings.run import RunSettings
+from gearstick.settings.run_reader import read_run_settings
 
 __all__ = [
     "TRAINERS",
@@ -35,9 +37,11 @@ __all__ = [
     "RNDSettings",
     "RewardSignalSettings",
     "RewardSignals",
+    "RunSettings",
     "SACHyperparameters",
     "SelfPlaySettings",
     "parse_count",
     "read_overrides",
+    "read_run_settings",
     "resolve_behavior",
 ]

@@ -39,7 +39,7 @@ def _parse_integer(value: object) -> int:
     return int(number)
 
 
-def _parse_real(value: object) -> float:
+def parse_real(value: object) -> float:
     text = _number_text(value)
     if not re.fullmatch(_NUMBER, text) or not math.isfinite(number := float(text.replace("_", ""))):
         raise ConfigError(f"expected a finite number such as 0.5 or 3e-4, but got {describe(value)}")
@@ -71,7 +71,7 @@ def describe(value: object) -> str:
 
 
 Integer = Annotated[int, BeforeValidator(_parse_integer)]
-Real = Annotated[float, BeforeValidator(_parse_real)]
+Real = Annotated[float, BeforeValidator(parse_real)]
 Text = Annotated[str, BeforeValidator(_parse_text)]
 ANY_CASE = BeforeValidator(_fold)
 
