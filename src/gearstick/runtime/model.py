@@ -14,6 +14,7 @@ BATCH = -1  # in a shape: the symbolic axis
 # The attributes of opset 9 that are inputs in OPSET.
 _BECAME_INPUTS = {"Clip": ("min", "max"), "Slice": ("starts", "ends", "axes"), "ReduceSum": ("axes",)}
 _COMMUTATIVE = {"Add", "Mul", "And", "Or", "Equal"}
+_RANDOM = {"Multinomial", "RandomNormalLike", "RandomUniformLike"}
 
 
 def build_model(inputs: Mapping[str, Value], outputs: Mapping[str, Value], opset: int = OPSET) -> ModelProto:
@@ -27,8 +28,9 @@ def build_model(inputs: Mapping[str, Value], outputs: Mapping[str, Value], opset
     for value in ordered(outputs.values()):
         writer.add(value)
     for name, value in outputs.items():
-        if writer.name_of(value) != name:
-            model.graph.node.add(op_type="Identity", name=name, input=[writer.name_of(value)], output=[name])
+        source = writer.constant(contents(value), f"{name}.value") if value.is_constant else writer.name_of(value)
+        if source != name:
+            model.graph.node.add(op_type="Identity", name=name, input=[source], output=[name])
     for declared, values in ((model.graph.input, inputs), (model.graph.output, outputs)):
         for name, value in values.items():
             shape = ["batch" if size == BATCH else size for size in value.shape]
@@ -54,6 +56,8 @@ class _Writer:
             return
         inputs, attributes = self._arguments(value)
         key = (value.op, *(sorted(inputs) if value.op in _COMMUTATIVE else inputs), *attributes.items())
+        if value.op in _RANDOM:
+            key = (value,)
         if key not in self._written:
             name = self._written[key] = self.wanted_names.get(value, f"{value.op}_{len(self._written)}")
             node = self._graph.node.add(op_type=value.op, name=name, input=inputs, output=[name])
@@ -64,8 +68,8 @@ class _Writer:
         inputs, attributes = [self.name_of(x) for x in value.inputs], dict(value.attributes)
         if value.op in ("Reshape", "Expand"):
             inputs.append(self._initializer(np.array(value.shape, INT)))
-        elif value.op == "Cast":
-            attributes["to"] = _element_type(value.dtype)
+        elif value.op in ("Cast", "Multinomial"):
+            attributes["to" if value.op == "Cast" else "dtype"] = _element_type(value.dtype)
         elif self._opset == OPSET:
             for key in _BECAME_INPUTS.get(value.op, ()):
                 inputs.append(
@@ -76,9 +80,12 @@ class _Writer:
     def _initializer(self, array: np.ndarray) -> str:
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._written:
-            self._written[key] = f"constant_{len(self._written)}"
-            self._graph.initializer.append(numpy_helper.from_array(array, self._written[key]))
+            self._written[key] = self.constant(array, f"constant_{len(self._written)}")
         return self._written[key]
+
+    def constant(self, array: np.ndarray, name: str) -> str:
+        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        return name
 
 
 def _element_type(dtype: np.dtype) -> int:

@@ -64,8 +64,10 @@ class Program:
         return {name: buffer[:rows].copy() for name, buffer in self._outputs}
 
 
-def open_session(model: bytes, threads: int = 1) -> ort.InferenceSession:
+def open_session(model: bytes, threads: int = 1, *, optimise: bool = True) -> ort.InferenceSession:
     options = ort.SessionOptions()
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors are raised as well
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

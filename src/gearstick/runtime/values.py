@@ -169,6 +169,9 @@ def narrow(x: Value, axis: int, start: int, stop: int) -> Value:
                 return narrow(part, axis, start, stop)
             start, stop = start - part.shape[axis], stop - part.shape[axis]
         start, stop = start + x.shape[axis], stop + x.shape[axis]
+    if x.op == "Reshape" and x.inputs[0].rank == axis + 1 and x.inputs[0].shape[:axis] == x.shape[:axis]:
+        inner = math.prod(x.shape[axis + 1 :])
+        return reshape(narrow(x.inputs[0], axis, start * inner, stop * inner), shape)
     return Value("Slice", [x], shape, x.dtype, starts=(start,), ends=(stop,), axes=(axis,))
 
 

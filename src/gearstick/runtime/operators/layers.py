@@ -39,6 +39,10 @@ def _addmm(bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -
 
 
 def _bmm(a: Value, b: Value) -> Value:
+    if a.op == b.op == "Reshape":  # PyTorch merges the batch axes of a product; ONNX has no need to
+        (left,), (right,) = a.inputs, b.inputs
+        if left.shape[-2:] == a.shape[-2:] and right.shape == (*left.shape[:-2], *b.shape[-2:]):
+            a, b = left, right
     return Value("MatMul", [a, b], (*a.shape[:-1], b.shape[-1]), a.dtype)
 
 

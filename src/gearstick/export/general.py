@@ -1,0 +1,94 @@
+"""The model for any program that runs ONNX: raw observations in, the greedy action in the environment's units out."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from gearstick.core import write_atomically
+from gearstick.envs import Codec
+from gearstick.envs.actions import ActionPart
+from gearstick.envs.observations import ObservationLeaf
+from gearstick.envs.spaces import shape_of
+from gearstick.export.checks import ROWS, check_model, example_batch, exporting
+from gearstick.export.graph import batched_model
+from gearstick.networks import Policy
+
+
+def export_policy(policy: Policy, codec: Codec, path: Path) -> None:
+    """Write `path`, once the model has been seen to act as `policy` does."""
+    with exporting(policy, path) as live:
+        function, examples = partial(_act, live, codec), _examples(live, codec)
+        model = batched_model(function, examples).SerializeToString()
+        check_model(model, function, examples, sampled=set())
+    write_atomically(path, model)
+
+
+def _act(policy: Policy, codec: Codec, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The codec's work on tensors, around the policy's."""
+    batch = {f"obs.{i}": _observation(leaf, inputs) for i, leaf in enumerate(codec.observations.leaves)}
+    batch["memory"] = inputs.get("memory_in", torch.zeros(len(batch["obs.0"]), 0))
+    if "action_mask" in inputs:
+        batch["mask"] = inputs["action_mask"]
+    if "action_low" in inputs:
+        batch["low"], batch["high"] = _bounds(policy, inputs["action_low"], inputs["action_high"])
+    decision = policy.act(batch, None)
+    actions = {part.name: _action(part, decision) for part in codec.actions.leaves if all(shape_of(part.space))}
+    return actions | ({"memory_out": decision["next_memory"]} if policy.memory_size else {})
+
+
+def _observation(leaf: ObservationLeaf, inputs: Mapping[str, Tensor]) -> Tensor:
+    values = inputs[leaf.name]
+    if leaf.start is not None:
+        indices = values.long().reshape(len(values), -1) - torch.tensor(leaf.start)
+        values = indices.clamp(min=0).minimum(torch.tensor(leaf.spec.categories) - 1)
+    values = values.to(getattr(torch, leaf.spec.dtype))
+    if leaf.axes is not None:
+        values = values.permute(0, *(axis + 1 for axis in leaf.axes))
+    values = values.reshape(len(values), *leaf.spec.shape)
+    if leaf.scale != 1:
+        values = values * leaf.scale
+    for index, arm in leaf.under:
+        chosen = (inputs[index] == arm).reshape(-1, *[1] * len(leaf.spec.shape))
+        values = torch.where(chosen, values, 0)
+    return values
+
+
+def _bounds(policy: Policy, low: Tensor, high: Tensor) -> list[Tensor]:
+    """Inside the action space, and whole numbers where it holds integers."""
+    space = policy.structure.bounds()
+    if space.integer is not None:
+        low, high = torch.where(space.integer, low.ceil(), low), torch.where(space.integer, high.floor(), high)
+    return [side.clamp(space.low, space.high) for side in (low, high)]
+
+
+def _action(part: ActionPart, decision: Mapping[str, Tensor]) -> Tensor:
+    space = part.space
+    if not isinstance(space, Box):
+        values = decision["discrete"][:, part.branches] + torch.tensor(np.asarray(part.start, np.int64))
+    elif space.dtype == np.float32:
+        values = decision["scaled"][:, part.dimensions]
+    else:  # float32 cannot express every bound of another type
+        low, high = (torch.tensor(side.astype(np.float64).ravel()) for side in (space.low, space.high))
+        values = decision["scaled"][:, part.dimensions].double().clamp(low, high)
+    return values.reshape(len(values), *shape_of(space)).to(getattr(torch, np.dtype(space.dtype).name))
+
+
+def _examples(policy: Policy, codec: Codec) -> dict[str, np.ndarray]:
+    """Rows for each of the model's inputs, which they also name and give a shape and a type."""
+    batch, examples = example_batch(policy), {}
+    for i, leaf in enumerate(codec.observations.leaves):
+        values = batch[f"obs.{i}"] * (255 if leaf.spec.dtype == "uint8" else 1 / leaf.scale)
+        if leaf.start is not None:
+            values = values.astype(np.int64) + leaf.start
+        examples[leaf.name] = values.reshape(ROWS, *shape_of(leaf.space)).astype(leaf.space.dtype)
+    if codec.masked and "mask" in batch:
+        examples["action_mask"] = batch["mask"]
+    if codec.bounded:
+        space = policy.structure.bounds()
+        examples["action_low"], examples["action_high"] = (np.tile(x.numpy(), (ROWS, 1)) for x in space[:2])
+    return examples | ({"memory_in": batch["memory"]} if policy.memory_size else {})
