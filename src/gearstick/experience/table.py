@@ -15,11 +15,14 @@ class Table:
     agent's following row, or NO_ROW in an open row and in the final row of an episode. So a time limit, a
     rollout's edge and a forced reset all bootstrap from `obs[next]` with no special case.
 
+    A table that asks for `mates` also gets "mates" (rows, G), the rows of the agent's groupmates at that moment,
+    and "mates_reward", what they earned on the way to this row. "mates.<behaviour>" points into another table.
+
     A `ring` overwrites its oldest rows, for replay. Otherwise the table grows until `keep` empties it.
     """
 
-    def __init__(self, capacity: int, *, ring: bool = False) -> None:
-        self.capacity, self.ring = capacity, ring
+    def __init__(self, capacity: int, *, ring: bool = False, mates: bool = False) -> None:
+        self.capacity, self.ring, self.mates = capacity, ring, mates
         self.columns: dict[str, np.ndarray] = {"next": np.full(capacity, NO_ROW, np.int64)}
         self.end = 0
         self.transitions = 0  # links made since the table was last emptied
@@ -61,11 +64,27 @@ class Table:
         self.transitions += len(targets)
         return rows
 
+    def link(self, name: str, rows: np.ndarray, targets: np.ndarray) -> None:
+        """Write the links `targets` (rows, any width). The column widens as needed, and is padded with NO_ROW."""
+        column, width = self.columns.get(name, np.empty((self.capacity, 0), np.int64)), targets.shape[1]
+        if width > column.shape[1]:
+            column = np.pad(column, ((0, 0), (0, width - column.shape[1])), constant_values=NO_ROW)
+        self.columns[name], slots = column, self._slots(rows)
+        column[slots, :width], column[slots, width:] = targets, NO_ROW
+
     def keep(self, rows: np.ndarray) -> np.ndarray:
-        """Empty the table but for these open rows, and return their new numbers."""
-        kept = self.gather(self.columns, rows)
+        """Empty the table but for these open rows and their mates' rows. Returns the new numbers of `rows`."""
+        linked = "mates" in self.columns
+        needed = np.union1d(rows, self.get("mates", rows)) if linked else rows
+        needed = needed[needed != NO_ROW]
+        renumbered = np.full(self.end + 1, NO_ROW)  # the last entry serves NO_ROW
+        renumbered[needed] = np.arange(len(needed))
+        kept = self.gather(self.columns, needed)
+        if linked:
+            kept["mates"] = renumbered[kept["mates"]]
         self.end = self.transitions = 0
-        return self.append(kept, np.full(len(rows), NO_ROW))
+        self.append(kept, np.full(len(needed), NO_ROW))
+        return renumbered[rows]
 
     def _slots(self, rows: np.ndarray) -> np.ndarray:
         return rows % self.capacity if self.ring else rows

@@ -7,7 +7,8 @@ import numpy as np
 
 from gearstick.core import WORKER_SHIFT, ActionTuple, BehaviorSpec, Report, Steps
 from gearstick.experience import NO_ROW, Table
-from gearstick.training.roster import Roster
+from gearstick.training.groups import Groups, Members
+from gearstick.training.roster import NO_GROUP, Roster
 
 Actor = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 
@@ -19,6 +20,7 @@ class Episodes(NamedTuple):
     returns: np.ndarray
     group_returns: np.ndarray
     lengths: np.ndarray
+    group_over: np.ndarray  # bool: no groupmate plays on
 
 
 class Collector:
@@ -30,6 +32,7 @@ class Collector:
     def __init__(self, spec: BehaviorSpec, actor: Actor, memory_size: int, table: Table | None = None) -> None:
         self.spec, self.actor, self.table = spec, actor, table
         self.agents = Roster(memory_size)
+        self.groups = Groups(self.agents)
         self._obs_columns = [f"obs.{i}" for i in range(len(spec.observation_specs))]
         self._widest = {
             "low": np.array([[part.low for part in spec.layout.dimensions]], np.float32),
@@ -38,10 +41,21 @@ class Collector:
 
     def step(self, report: Report) -> tuple[ActionTuple | None, Episodes | None, int]:
         """The deciding agents' actions, the episodes that ended, and how many steps were completed."""
+        linked = self.table if self.table is not None and self.table.mates else None
+        if linked is not None:
+            self.groups.forget_tick()
+            self.groups.share_rewards(report)
         # Endings come first: one id can end an episode and begin the next in the same tick.
         episodes = self._end(report.ended) if report.ended else None
         actions, steps = self._decide(report.deciding) if report.deciding else (None, 0)
+        if linked is not None:
+            self.groups.link(linked, "mates", [self.groups])
         return actions, episodes, steps + (len(episodes.returns) if episodes else 0)
+
+    def hand_over(self, actor: Actor, table: Table | None) -> None:
+        """The episodes go on under another actor. Steps that are under way are stored in neither table."""
+        self.actor, self.table = actor, table
+        self.agents.row[:] = NO_ROW
 
     def abandon(self, workers: Sequence[int] | None = None) -> None:
         """Forget the episodes of these workers, or of all. Their open rows are only ever bootstrapped from."""
@@ -58,12 +72,19 @@ class Collector:
             steps, slots = steps.select(playing), slots[playing]
         assert steps.terminated is not None
         reward = self._credit(steps, slots, True)
+        group = agents.group[slots]
         if self.table is not None:
             row = self._state(steps, slots) | {"reward": reward, "terminated": steps.terminated}
-            self.table.append(row, agents.row[slots])
-        episodes = Episodes(steps, agents.score[slots], agents.group_score[slots], agents.age[slots])
+            rows = self._store(self.table, row, slots)
+            if self.table.mates:
+                self.groups.ended = Members(group, rows)
+                self.groups.truncated = self.groups.ended.select(~steps.terminated)
+        totals = agents.score[slots], agents.group_score[slots], agents.age[slots]
         agents.clear(slots)
-        return episodes
+        group_over = group == NO_GROUP
+        if not group_over.all():
+            group_over |= ~np.isin(group, agents.group)
+        return Episodes(steps, *totals, group_over)
 
     def _decide(self, steps: Steps) -> tuple[ActionTuple, int]:
         agents = self.agents
@@ -74,13 +95,24 @@ class Collector:
         # Bounds that first appear in mid-run have no column, but are still obeyed.
         bounds = {} if steps.low is None or steps.high is None else {"low": steps.low, "high": steps.high}
         outputs = self.actor(state | bounds)
-        agents.memory[slots] = outputs.pop("next_memory")
+        memory = outputs.pop("next_memory")  # An opponent's lacks the critic's share.
+        agents.memory[slots, : memory.shape[1]] = memory
         agents.age[slots] = age + 1
+        if steps.group_id is not None:
+            agents.group[slots] = steps.group_id
         actions = ActionTuple(outputs.pop("scaled"), outputs["discrete"])
         if self.table is not None:
             row = state | outputs | {"reward": reward, "terminated": np.zeros(len(slots), bool), "age": age}
-            agents.row[slots] = self.table.append(row, agents.row[slots])
+            agents.row[slots] = rows = self._store(self.table, row, slots)
+            if self.table.mates:
+                self.groups.deciding = Members(agents.group[slots], rows)
         return actions, int(np.count_nonzero(age))
+
+    def _store(self, table: Table, row: dict[str, np.ndarray], slots: np.ndarray) -> np.ndarray:
+        if table.mates:
+            row["mates_reward"] = self.agents.mates_reward[slots]
+            self.agents.mates_reward[slots] = 0
+        return table.append(row, self.agents.row[slots])
 
     def _credit(self, steps: Steps, slots: np.ndarray, playing: np.ndarray | bool) -> np.ndarray:
         """Add rewards to the running returns. An episode's first report has no action to credit."""

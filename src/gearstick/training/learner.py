@@ -3,16 +3,19 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
 from gearstick.algorithms import Context, Metrics, find_algorithm
 from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, GearstickError, Report
+from gearstick.experience import Table
 from gearstick.settings import BehaviorSettings
 from gearstick.training.checkpoints import SavedBehavior
-from gearstick.training.collector import Collector, Episodes, start_next_rollout
+from gearstick.training.collector import Actor, Collector, Episodes, start_next_rollout
+from gearstick.training.self_play import SelfPlay
 from gearstick.training.statistics import Statistics
 
 logger = logging.getLogger(__name__)
@@ -21,14 +24,24 @@ logger = logging.getLogger(__name__)
 class Learner:
     def __init__(self, name: str, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         self.name, self.spec, self.settings, self.context = name, spec, settings, context
-        # Layers draw their first weights from torch's global generator, which belongs to the user.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(context.draw_seed())
+        with self._own_seed():
             self.algorithm = find_algorithm(settings.trainer_type)(spec, settings, context)
         self.statistics = Statistics()
         self.collectors: dict[int, Collector] = {}
         self.steps = 0
         self.learning = True
+        self.self_play = SelfPlay(self.algorithm, settings, context) if settings.self_play else None
+        self.peers: list[Learner] = []  # other behaviours, whose agents this one's critic sees
+        self._unclaimed: dict[str, torch.Tensor] = {}  # resumed tensors for peers that have not been met yet
+
+    @property
+    def elo(self) -> float | None:
+        return self.self_play.latest.rating if self.self_play else None
+
+    @property
+    def rating(self) -> Metrics:
+        """`elo` as a metric."""
+        return {} if self.elo is None else {"elo": self.elo}
 
     @property
     def finished(self) -> bool:
@@ -38,19 +51,57 @@ class Learner:
             return False
         return (reached := self.statistics.settled_return) is not None and reached >= target
 
+    def trains(self, team: int) -> bool:
+        """Whether `team` is played by the policy in training, and so counts towards steps and statistics."""
+        return self.self_play is None or self.self_play.learning_team in (team, None)
+
+    def role(self, team: int) -> tuple[Actor, Table | None]:
+        """What acts for `team`, and where its rows go."""
+        if self.self_play and not self.trains(team):
+            return self.self_play.opponent(team).act, None
+        return self.algorithm.act, self.algorithm.table if self.learning else None
+
+    def assign_roles(self) -> None:
+        for team, collector in self.collectors.items():
+            if (role := self.role(team)) != (collector.actor, collector.table):
+                collector.hand_over(*role)
+
     def collector(self, team: int) -> Collector:
         if team not in self.collectors:
-            algorithm = self.algorithm
-            table = algorithm.table if self.learning else None
-            self.collectors[team] = Collector(self.spec, algorithm.act, algorithm.memory_size, table)
+            actor, table = self.role(team)
+            self.collectors[team] = Collector(self.spec, actor, self.algorithm.memory_size, table)
         return self.collectors[team]
 
     def step(self, team: int, report: Report) -> tuple[ActionTuple | None, Episodes | None]:
         actions, episodes, steps = self.collector(team).step(report)
+        self.count(team, steps, episodes)
+        return actions, episodes
+
+    def count(self, team: int, steps: int, episodes: Episodes | None) -> None:
+        if self.self_play and not self.trains(team):
+            self.self_play.opponent_steps += steps
+            return
         self.steps += steps
         if episodes:
             self.statistics.add_episodes(episodes)
-        return actions, episodes
+
+    def meet(self, other: "Learner") -> None:
+        """Show `other` to a critic that spans behaviours, if both train by the algorithm that has one."""
+        if (meet := getattr(self.algorithm, "meet", None)) and type(other.algorithm) is type(self.algorithm):
+            with self._own_seed():
+                meet(other.name, other.algorithm)
+            self.peers.append(other)
+            for name, tensor in self.algorithm.state_dict().items():
+                if name in self._unclaimed and self._unclaimed[name].shape == tensor.shape:
+                    tensor.copy_(self._unclaimed.pop(name))
+
+    def link_peers(self) -> None:
+        """Point this tick's rows at their mates in the peers' tables, once every behaviour has stepped."""
+        for peer in self.peers:
+            streams = [collector.groups for collector in peer.collectors.values()]
+            for collector in self.collectors.values():
+                if collector.table is not None:
+                    collector.groups.link(collector.table, f"mates.{peer.name}", streams)
 
     def update(self) -> Metrics | None:
         """Learn, if that is due."""
@@ -65,7 +116,7 @@ class Learner:
                 "Lower learning_rate, or set normalize: true, and resume from the last checkpoint."
             )
         self.statistics.add_metrics(metrics)
-        return metrics
+        return metrics | self.rating
 
     def drop_used_rows(self) -> None:
         if not self.algorithm.table.ring:
@@ -74,12 +125,14 @@ class Learner:
     def stop_learning(self) -> None:
         """From now on the policy only acts."""
         self.learning = False
-        for collector in self.collectors.values():
-            collector.table = None
+        self.assign_roles()
 
     def saved(self) -> SavedBehavior:
         state = {"recent_returns": self.statistics.recent_returns.tolist()}
-        return SavedBehavior(self.spec, self.settings, self.steps, self.algorithm.state_dict(), state)
+        saved = SavedBehavior(self.spec, self.settings, self.steps, self.algorithm.state_dict(), state)
+        if self.self_play:
+            self.self_play.save(saved)
+        return saved
 
     def resume(self, saved: SavedBehavior) -> None:
         """Go on from a checkpoint. Its networks must be the ones that the settings describe."""
@@ -94,17 +147,22 @@ class Learner:
             tensor.copy_(saved.tensors[name])
         self.steps = saved.steps
         self.statistics.recent_returns = np.array(saved.state["recent_returns"])
+        if self.self_play:
+            self.self_play.resume(saved)
+        self._unclaimed = {name: x for name, x in saved.tensors.items() if name.startswith("peers.")}
 
     def initialise(self, tensors: Mapping[str, torch.Tensor], source: str) -> None:
         """Take every network whose shapes fit from another run. Optimisers and counters start afresh."""
         own = self.algorithm.state_dict()
         networks: dict[str, list[str]] = defaultdict(list)
         for name in own:
-            if "optimiser" not in name:
-                networks[name.split(".")[0]].append(name)
+            network = ".".join(name.split(".")[: 2 if name.startswith("signals.") else 1])
+            if "optimiser" not in network:
+                networks[network] += [] if "optimiser" in name else [name]
         fresh = []
         for network, names in networks.items():
-            if all(name in tensors and tensors[name].shape == own[name].shape for name in names):
+            known = any(f"{name}.".startswith(f"{network}.") for name in tensors)
+            if known and all(name in tensors and tensors[name].shape == own[name].shape for name in names):
                 for name in names:
                     own[name].copy_(tensors[name])
             else:
@@ -112,3 +170,10 @@ class Learner:
         logger.info("%s starts from %s.", self.name, source)
         if fresh:
             logger.warning("%s has nothing that fits these, so they start fresh: %s.", source, ", ".join(fresh))
+
+    @contextmanager
+    def _own_seed(self) -> Iterator[None]:
+        # Layers draw their first weights from torch's global generator, which belongs to the user.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.context.draw_seed())
+            yield

@@ -8,6 +8,7 @@ from gearstick.algorithms import Metrics
 from gearstick.core import ActionTuple, BehaviorSpec, Env, GearstickError, StorageError, Stream, Tick
 from gearstick.training.action_usage import ActionUsage
 from gearstick.training.collector import Episodes
+from gearstick.training.league import League
 from gearstick.training.learner import Learner
 from gearstick.training.statistics import Summary
 
@@ -48,11 +49,13 @@ class Loop:
     ) -> None:
         self.env, self.observers = env, observers
         self.learners: dict[str, Learner] = {}
+        self.league = League()
         self.stopping = False
         self.endless = False  # keep acting after every behaviour has finished
         self.env_seconds = 0.0
         self.started = perf_counter()
         self._make_learner, self._interrupted = make_learner, interrupted
+        self._linking = False
         self._usage: dict[str, ActionUsage] = {}
         self._summarised_at: dict[str, int] = {}
         self._saved_at: dict[str, int] = {}
@@ -102,6 +105,9 @@ class Loop:
         # Actions go out before any update, so that environments in other processes work meanwhile.
         self.env.send(actions)
         self.env_seconds += (received - began) + (perf_counter() - answered)
+        # Before any checkpoint, which should hold a team change that is due.
+        if self.league.sides and self.league.advance():
+            self.reset_env()
         for learner in self.learners.values():
             self._advance(learner)
         for observer in self.observers:
@@ -112,16 +118,30 @@ class Loop:
             self._abandon(tick.lost_workers)
         answers = {}
         for stream, report in tick.reports.items():
-            actions, episodes = self._learner(stream.behavior).step(stream.team, report)
+            learner = self._learner(stream.behavior)
+            if learner.self_play:
+                self.league.enter(learner, stream.team)
+            actions, episodes = learner.step(stream.team, report)
             if actions is not None:
                 answers[stream] = actions
-            if episodes:
+            if episodes and learner.self_play:
+                self.league.rate(learner, stream.team, episodes)
+            if episodes and learner.trains(stream.team):
                 for observer in self.observers:
                     observer.on_episodes(self, stream, episodes)
+        if self._linking:
+            self._link_behaviors()
         if tick.stats:
             for learner in self.learners.values():
                 learner.statistics.add_stats(tick.stats)
         return answers
+
+    def _link_behaviors(self) -> None:
+        for learner in self.learners.values():
+            learner.link_peers()
+        for learner in self.learners.values():
+            for collector in learner.collectors.values():
+                collector.groups.forget_tick()
 
     def _advance(self, learner: Learner) -> None:
         settings = learner.settings
@@ -148,6 +168,12 @@ class Loop:
             self._summarised_at[name] = self._saved_at[name] = learner.steps
             if learner.finished:
                 learner.stop_learning()
+            if learner.self_play:
+                self.league.join(learner, learner.self_play)
+            for other in list(self.learners.values())[:-1]:
+                learner.meet(other)
+                other.meet(learner)
+            self._linking |= bool(learner.peers)
             for observer in self.observers:
                 observer.on_learner(self, learner)
         return self.learners[name]
@@ -166,6 +192,7 @@ class Loop:
             self._summarised_at[learner.name] = learner.steps
             if learner.learning:
                 learner.statistics.add_metrics(self._usage[learner.name].measure())
+            learner.statistics.add_metrics(learner.rating)
             summary = learner.statistics.summarise(learner.steps)
             for observer in self.observers:
                 observer.on_summary(self, learner, summary)
@@ -176,7 +203,9 @@ class Loop:
                 self._save(learner)
 
     def _save(self, learner: Learner) -> None:
-        if learner.steps > self._saved_at[learner.name]:
+        # A team that waits for its turn takes no steps, but its ratings move.
+        waiting = learner.collectors and not any(map(learner.trains, learner.collectors))
+        if learner.steps > self._saved_at[learner.name] or waiting:
             self._saved_at[learner.name] = learner.steps
             for observer in self.observers:
                 observer.on_checkpoint(self, learner)

@@ -4,6 +4,7 @@ import numpy as np
 
 from gearstick.experience import NO_ROW
 
+NO_GROUP = 0
 # An agent can vanish without an ending. One that sits out this many ticks is taken to be gone.
 _PATIENCE = 4096
 
@@ -11,7 +12,7 @@ _PATIENCE = 4096
 class Roster:
     """An agent's slot is its index in every array. Slots move only when `enrol` meets a new id."""
 
-    _COLUMNS = ("ids", "row", "age", "score", "group_score", "seen", "memory")
+    _COLUMNS = ("ids", "row", "age", "score", "group_score", "seen", "memory", "group", "mates_reward", "missed")
 
     def __init__(self, memory_size: int) -> None:
         self.ids = np.empty(0, np.int64)
@@ -21,6 +22,9 @@ class Roster:
         self.group_score = np.empty(0, np.float64)
         self.seen = np.empty(0, np.int64)  # the tick of its last decision
         self.memory = np.empty((0, memory_size), np.float32)
+        self.group = np.empty(0, np.int64)  # NO_GROUP between episodes
+        self.mates_reward = np.empty(0, np.float32)  # earned by its groupmates since its last report
+        self.missed = np.empty(0, np.int64)  # ticks in which they have reported since
         self._tick = 0
         self._last_ids, self._last_slots = b"", np.empty(0, np.int64)
 
@@ -50,7 +54,8 @@ class Roster:
         """Put these agents between episodes."""
         self.row[slots] = NO_ROW
         self.age[slots] = self.score[slots] = self.group_score[slots] = 0
-        self.memory[slots] = 0
+        self.memory[slots] = self.mates_reward[slots] = self.missed[slots] = 0
+        self.group[slots] = NO_GROUP
 
     def _rebuild(self, stay: np.ndarray, new_ids: np.ndarray) -> None:
         order = np.concatenate([self.ids[stay], new_ids]).argsort(kind="stable")

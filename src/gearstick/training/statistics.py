@@ -45,8 +45,9 @@ class Statistics:
         self._samples["episode_length"].append(episodes.lengths)
         if (success := episodes.endings.success) is not None:
             self._samples["success_rate"].append(success[~np.isnan(success)])
-        if (groups := episodes.endings.group_id) is not None:
-            self._samples["group_return"].append(episodes.group_returns[groups != 0])
+        if (groups := episodes.endings.group_id) is not None and episodes.endings.group_reward is not None:
+            # A member that left early has not seen all of it.
+            self._samples["group_return"].append(episodes.group_returns[(groups != 0) & episodes.group_over])
 
     def add_metrics(self, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
