@@ -53,7 +53,7 @@ def frame(channel, payload):
 
 
 def stat_frame(key, value, aggregation=0):
-    return frame(STATS, struct.pack(f"<i{len(key)}sfi", len(key), key.encode(), value, aggregation))
+    return frame(STATS, struct.pack(f"<i{len(key)}sfi", len(key), key.encode("ascii", "replace"), value, aggregation))
 
 
 class World:
@@ -249,6 +249,7 @@ def main():
     parser.add_argument("-logFile", type=Path)
     parser.add_argument("--scene", choices=SCENES, default="hybrid")
     parser.add_argument("--agents", type=int, default=8, help="per behaviour; even for group and duel")
+    parser.add_argument("--name", help="another name for the scene's first behaviour")
     parser.add_argument("--package-version", default="3.0.0")
     parser.add_argument("--report", type=Path)
     parser.add_argument("--delay", type=float, default=0.0, help="seconds that a tick takes")
@@ -259,6 +260,9 @@ def main():
     options, _ = parser.parse_known_args()  # as Unity does
     if options.logFile:
         options.logFile.write_text(f"{os.getpid()}\n")
+
+    if options.name:
+        SCENES[options.scene][0].name = options.name
 
     game, ended, error = Game(options), "contract", None
     try:

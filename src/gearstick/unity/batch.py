@@ -5,11 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gearstick.core import WORKER_SHIFT, ActionTuple, Report, Steps, Stream, pack_ids
+from gearstick.core import ActionTuple, Report, Steps, Stream, pack_ids
 from gearstick.unity.records import RecordDecoder, Records
 from gearstick.unity.replies import check_actions
 
@@ -63,15 +63,16 @@ class Batch:
 
     def __init__(self, behavior: Behavior, parts: list[Part]) -> None:
         self._behavior, self._parts = behavior, parts
-        lists = [records for _, _, records in parts]
-        self._records = records = behavior.decoder.decode(lists[0] if len(lists) == 1 else [*chain(*lists)])
-        self._workers: np.ndarray | int = parts[0][0]
+        worker, _, sent = parts[0]
+        workers: Any = worker
         if len(parts) > 1:
-            self._workers = np.array([worker for worker, _, _ in parts], np.int64).repeat([*map(len, lists)])
-        self._ids = self._pack(records.agent_id)
+            sent = [*chain.from_iterable(part.records for part in parts)]
+            workers = np.array([part.worker for part in parts], np.int64).repeat([len(part.records) for part in parts])
+        self._records = records = behavior.decoder.decode(sent)
+        self._ids = pack_ids(workers, records.agent_id)
         self._group_ids = None
         if np.count_nonzero(records.group_id):
-            self._group_ids = np.where(records.group_id != 0, self._pack(records.group_id), 0)
+            self._group_ids = np.where(records.group_id != 0, pack_ids(workers, records.group_id), 0)
 
         # Unity wants an action for each of the slots. The trainer decides on all of them, unless they tangle.
         (self._slots,) = (~records.done).nonzero()
@@ -98,9 +99,6 @@ class Batch:
         for (worker, key, _), start, end in zip(self._parts, edges, edges[1:], strict=False):
             yield worker, key, ActionTuple(actions.continuous[start:end], actions.discrete[start:end])
 
-    def _pack(self, local_ids: np.ndarray) -> np.ndarray:
-        return pack_ids(0, local_ids) | (self._workers << WORKER_SHIFT)
-
     def _steps(self, rows: np.ndarray | slice, *, ending: bool) -> Steps:
         records = self._records
         steps = Steps(self._ids[rows], tuple([sensor[rows] for sensor in records.obs]), records.reward[rows])
@@ -126,10 +124,12 @@ class Batch:
 
 def _tangled(ids: np.ndarray, done: np.ndarray) -> bool:
     """Whether some agent's records are anything but one record, or an ending and then a decision."""
+    if len(set(ids.tolist())) == len(ids):
+        return False
     order = ids.argsort(kind="stable")
     ids = ids[order]
     (repeats,) = (ids[1:] == ids[:-1]).nonzero()
-    return len(repeats) > 0 and np.count_nonzero(done[order[repeats]] <= done[order[repeats + 1]]) > 0
+    return bool(np.count_nonzero(done[order[repeats]] <= done[order[repeats + 1]]))
 
 
 def _untangle(ids: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray]:

@@ -96,7 +96,9 @@ class Connection:
             try:
                 self._action_specs[brain.name] = read_action_spec(brain)
             except SpaceError as error:
-                raise UnityEnvironmentException(f"Behaviour {brain.name!r}: {error}") from error
+                raise UnityEnvironmentException(
+                    f"Behaviour {brain.name!r}: {error} Change its Behavior Parameters."
+                ) from error
         step = message.output.step
         records = {entry.key: found for entry in step.infos if (found := entry.value.records[:])}
         return News(records, step.side_channel)

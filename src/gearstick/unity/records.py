@@ -12,13 +12,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gearstick.core import ActionSpec, BehaviorSpec
+from gearstick.core import ActionSpec, BehaviorSpec, SpaceError
 from gearstick.unity.errors import UnityObservationException
-from gearstick.unity.messages import build_messages, malformed, parse, wire
+from gearstick.unity.messages import build_messages, malformed, parse, varint, wire
 from gearstick.unity.png import BadImage
 from gearstick.unity.sensors import Sensor
 
 MAX_DECODED_IMAGE_BYTES = 1 << 31
+MAX_ACTION_SIZE = 1 << 20  # continuous values plus discrete choices
 
 # Floats are read as their bits, so that a mark can be one particular NaN.
 _Columns = build_messages(
@@ -30,19 +31,17 @@ _Columns = build_messages(
     }
 ).Columns
 _FLOAT_MARK, _BOOL_MARK, _INT_MARK = 0x7FA5C3E1, 2, 1 << 32
-_SCALARS = {
-    "reward": (_FLOAT_MARK, np.uint32),
-    "done": (_BOOL_MARK, np.int32),
-    "max_step_reached": (_BOOL_MARK, np.int32),
-    "id": (_INT_MARK, np.int64),
-    "group_id": (_INT_MARK, np.int64),
-    "group_reward": (_FLOAT_MARK, np.uint32),
-}
 _SEPARATOR: bytes = _Columns(
-    **{name: [mark, 0] for name, (mark, _) in _SCALARS.items()},
+    reward=[_FLOAT_MARK, 0],
+    done=[_BOOL_MARK, 0],
+    max_step_reached=[_BOOL_MARK, 0],
+    id=[_INT_MARK, 0],
     action_mask=[_BOOL_MARK],
     observations={"floats": {"bits": [_FLOAT_MARK]}},
+    group_id=[_INT_MARK, 0],
+    group_reward=[_FLOAT_MARK, 0],
 ).SerializeToString()
+_FLOAT_MARK_BYTES = _FLOAT_MARK.to_bytes(4, "little")
 
 
 @dataclass(slots=True)
@@ -60,12 +59,17 @@ class Records:
 
 
 def read_action_spec(brain: Any) -> ActionSpec:
-    spec, sizes = brain.action_spec, brain.deprecated_sizes
-    if spec.continuous_size or spec.discrete_size:
-        return ActionSpec(spec.continuous_size, tuple(spec.branch_sizes))
-    if brain.deprecated_is_continuous:
-        return ActionSpec(sizes[0] if sizes else 0, ())
-    return ActionSpec(0, tuple(sizes))
+    """Raises SpaceError if it is impossible."""
+    sent, sizes = brain.action_spec, brain.deprecated_sizes
+    if sent.continuous_size or sent.discrete_size:
+        spec = ActionSpec(sent.continuous_size, tuple(sent.branch_sizes))
+    elif brain.deprecated_is_continuous:
+        spec = ActionSpec(sizes[0] if sizes else 0, ())
+    else:
+        spec = ActionSpec(0, tuple(sizes))
+    if (size := spec.continuous_size + sum(spec.discrete_branches)) > MAX_ACTION_SIZE:
+        raise SpaceError(f"The actions have {size:,} values and choices, over the limit of {MAX_ACTION_SIZE:,}.")
+    return spec
 
 
 class RecordDecoder:
@@ -90,7 +94,7 @@ class RecordDecoder:
             for index, observation in enumerate(parse(wire.AgentInfo, first, place).observations)
         ]
         self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), action_spec)
-        self._shapes = np.array([n for s in self._sensors for n in s.declared_shape], np.int32).tobytes()
+        self._shapes = [size for sensor in self._sensors for size in sensor.declared_shape]
         self._float_count = sum(sensor.float_count for sensor in self._sensors)
         images = [sensor.spec for sensor in self._sensors if sensor.is_png]
         self._png_count = len(images)
@@ -100,39 +104,40 @@ class RecordDecoder:
     def decode(self, records: Sequence[bytes]) -> Records:
         columns = parse(_Columns, _SEPARATOR.join([b"", *records, b""]), self._place)
         count = len(records)
-        agent_id = self._scalars(columns, "id", count).astype(np.int32)
+        agent_id = self._scalars(columns.id, count, _INT_MARK, np.int32)
         return Records(
             agent_id,
             self._observations(columns.observations, records, agent_id),
-            self._rewards(columns, "reward", agent_id),
-            self._scalars(columns, "done", count).astype(bool),
-            self._scalars(columns, "max_step_reached", count).astype(bool),
+            self._rewards(columns.reward, "reward", agent_id),
+            self._scalars(columns.done, count, _BOOL_MARK, bool),
+            self._scalars(columns.max_step_reached, count, _BOOL_MARK, bool),
             self._masks(columns.action_mask, count),
-            self._scalars(columns, "group_id", count).astype(np.int32),
-            self._rewards(columns, "group_reward", agent_id),
+            self._scalars(columns.group_id, count, _INT_MARK, np.int32),
+            self._rewards(columns.group_reward, "group reward", agent_id),
         )
 
-    def _scalars(self, columns: Any, name: str, count: int) -> np.ndarray:
-        column = getattr(columns, name)
-        mark, dtype = _SCALARS[name]
+    def _scalars(self, column: Any, count: int, mark: int, dtype: type) -> np.ndarray:
         if len(column) == 2 * count + 2:  # nothing but separators
             return np.zeros(count, dtype)
-        values = np.array(column, dtype)
+        values = _integers(column)
         values = values[:-1][values[1:] == mark]
         if len(values) != count:
             raise malformed(self._place)
-        return values
+        return values.astype(dtype)
 
-    def _rewards(self, columns: Any, name: str, agent_id: np.ndarray) -> np.ndarray:
-        rewards = self._scalars(columns, name, len(agent_id)).view(np.float32)
-        if not _all_finite(rewards):
-            raise _not_finite(f"{self._place}, {name.replace('_', ' ')}", rewards[:, None], agent_id)
+    def _rewards(self, column: Any, name: str, agent_id: np.ndarray) -> np.ndarray:
+        count = len(agent_id)
+        if len(column) == 2 * count + 2:
+            return np.zeros(count, np.float32)
+        rewards = self._scalars(column, count, _FLOAT_MARK, np.uint32).view(np.float32)
+        if _count_finite(rewards) != count:
+            raise _not_finite(f"{self._place}, {name}", rewards[:, None], agent_id)
         return rewards
 
     def _masks(self, column: Any, count: int) -> np.ndarray | None:
         if len(column) == count + 1 or not len(self._mask_offsets):
             return None
-        flags = np.array(column, np.int32)
+        flags = _integers(column)
         (marks,) = (flags == _BOOL_MARK).nonzero()
         if len(marks) != count + 1:
             raise malformed(self._place)
@@ -141,12 +146,12 @@ class RecordDecoder:
 
     def _observations(self, columns: Any, records: Sequence[bytes], agent_id: np.ndarray) -> tuple[np.ndarray, ...]:
         count, stride = len(records), self._float_count + 1
-        bits = np.array(columns.floats.bits, np.uint32)
+        floats = _floats(columns.floats)
         if (
-            len(bits) != count * stride + 1
-            or np.count_nonzero(bits[::stride] != _FLOAT_MARK)
+            len(floats) != count * stride + 1
+            or floats[::stride].tobytes() != _FLOAT_MARK_BYTES * (count + 1)
             or len(columns.pngs) != count * self._png_count
-            or np.array(columns.shape, np.int32).tobytes() != self._shapes * count
+            or columns.shape != self._shapes * count
         ):
             raise self._mismatch(records)
         if count * self._image_bytes > MAX_DECODED_IMAGE_BYTES:
@@ -154,7 +159,7 @@ class RecordDecoder:
                 f"{self._place}: the images of {count} agents decode to more than the limit of "
                 f"{MAX_DECODED_IMAGE_BYTES:,} bytes. Use smaller images or fewer agents."
             )
-        floats = bits[1:].view(np.float32).reshape(count, stride)
+        floats = floats[1:].reshape(count, stride)
         observations, next_float, next_png = [], 0, 0
         for sensor in self._sensors:
             if sensor.is_png:
@@ -163,7 +168,7 @@ class RecordDecoder:
             else:
                 observation = sensor.from_floats(floats[:, next_float : next_float + sensor.float_count])
                 next_float += sensor.float_count
-                if not _all_finite(observation):
+                if _count_finite(observation) != observation.size:
                     raise _not_finite(sensor.place, observation.reshape(count, -1), agent_id)
             observations.append(observation)
         return tuple(observations)
@@ -198,8 +203,19 @@ def _images(sensor: Sensor, files: Sequence[bytes], agent_id: np.ndarray) -> np.
     return images
 
 
-def _all_finite(values: np.ndarray) -> bool:
-    return np.count_nonzero(np.isfinite(values)) == values.size  # on small arrays, quicker than all()
+def _integers(column: Any) -> np.ndarray:
+    # Protobuf's own conversion is quick for each value, but slow to begin.
+    return np.fromiter(column[:], np.int64) if len(column) < 64 else np.asarray(column)
+
+
+def _floats(message: Any) -> np.ndarray:
+    """Written out again, they are one packed field, which NumPy reads as it stands."""
+    count = len(message.bits)
+    return np.frombuffer(message.SerializeToString(), "<f4", count, offset=1 + len(varint(4 * count)))
+
+
+def _count_finite(values: np.ndarray) -> int:
+    return int(np.count_nonzero(np.isfinite(values)))  # on small arrays, quicker than all()
 
 
 def _not_finite(place: str, values: np.ndarray, agent_id: np.ndarray) -> UnityObservationException:

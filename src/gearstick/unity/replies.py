@@ -44,13 +44,13 @@ def step_reply(actions: Mapping[str, ActionTuple], side_channel: bytes, deprecat
 
 def check_actions(behavior: str, spec: ActionSpec, agents: int, actions: ActionTuple) -> None:
     for half, received, size in (
-        ("continuous", actions.continuous.shape, spec.continuous_size),
-        ("discrete", actions.discrete.shape, spec.discrete_size),
+        ("continuous", actions.continuous, spec.continuous_size),
+        ("discrete", actions.discrete, spec.discrete_size),
     ):
-        if received != (agents, size) and (size or received[1]):
+        if received.shape != (agents, size) and (size or received.size):
             raise UnityActionException(
                 f"Behaviour {behavior!r} needs {half} actions of shape {(agents, size)}, as (agents, size), "
-                f"but received {received}."
+                f"but received {received.shape}."
             )
 
 

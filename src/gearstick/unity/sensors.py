@@ -12,6 +12,7 @@ from gearstick.unity.errors import UnityObservationException
 from gearstick.unity.png import BadImage, read_files
 
 MAX_OBSERVATION_VALUES = 1 << 26  # room for a 4096×4096 picture in four channels
+MAX_PNG_CHANNELS = 4096
 _CHANNELS_LAST, _CHANNELS_FIRST = (2, 2, 1), (1, 2, 2)
 
 
@@ -67,7 +68,7 @@ class Sensor:
         if self._floats_channels_last:
             channels, height, width = self.spec.shape
             floats = floats.reshape(len(floats), height, width, channels).transpose(0, 3, 1, 2)
-        return np.ascontiguousarray(floats).reshape(len(floats), *self.spec.shape)
+        return floats.copy().reshape(len(floats), *self.spec.shape)
 
     def from_png(self, data: bytes) -> np.ndarray:
         """One agent's files as (C, H, W)."""
@@ -101,6 +102,10 @@ class Sensor:
     def _map_planes(self, mapping: list[int]) -> None:
         """Work out which colour planes make each channel."""
         channels = self.spec.shape[0]
+        if channels > MAX_PNG_CHANNELS:
+            raise UnityObservationException(
+                f"{self.place} has {channels:,} channels, over the limit of {MAX_PNG_CHANNELS:,}. Change the sensor."
+            )
         self._mapped = bool(mapping)
         mapping = mapping or ([0, 0, 0] if channels == 1 else list(range(channels)))
         if set(mapping) - {-1} != set(range(channels)) or len(mapping) > 3 * channels:
@@ -114,4 +119,5 @@ class Sensor:
             if channel >= 0:
                 self._sources[channel].append(plane)
         self._averages = any(len(sources) > 1 for sources in self._sources)
-        self._first_sources = np.array([sources[0] for sources in self._sources])
+        firsts = [sources[0] for sources in self._sources]
+        self._first_sources = slice(channels) if firsts == list(range(channels)) else np.array(firsts)

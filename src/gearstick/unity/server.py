@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import grpc
@@ -27,6 +28,11 @@ _OPTIONS = (
     ("grpc.max_receive_message_length", -1),  # gRPC would refuse in silence; `Connection` says why
     ("grpc.compression_enabled_algorithms_bitset", 1),  # none, as Unity sends
     ("grpc.enable_channelz", 0),
+)
+_INTERNALS = (
+    *(f"Server.{name}" for name in ("register_completion_queue", "add_http2_port", "start", "request_call")),
+    *("Server.shutdown", "Server.cancel_all_calls", "Call.start_server_batch", "CallError.ok", "CompletionQueue.poll"),
+    *("RequestCallEvent.call_details", "BatchOperationEvent.batch_operations", "ReceiveMessageOperation.message"),
 )
 _FLUSH_SECONDS = 1.0
 
@@ -71,6 +77,7 @@ class DirectServer:
         self._outstanding = 0
         # Find out now, rather than in mid-run, whether this grpcio still has what we use.
         self._reply_operations(b"", cygrpc.StatusCode.ok)
+        attrgetter(*_INTERNALS)(cygrpc)
         cygrpc.ReceiveMessageOperation(0)
         cygrpc.Server(_OPTIONS, False).destroy()
 
