@@ -80,7 +80,7 @@ def _check_env(source: str) -> dict[str, Any]:
                 "continuous_size": spec.action_spec.continuous_size,
                 "discrete_branches": list(spec.action_spec.discrete_branches),
                 "action_mask": env.codecs[name].masked,
-                "action_bounds": spec.bounded,
+                "action_bounds": env.codecs[name].bounded,
             }
             for name, spec in env.behaviors.items()
         }

@@ -1,8 +1,8 @@
 """The `reward_signals` block."""
 
-from typing import Self
+from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from gearstick.settings.fields import Block, Conflict, Integer, Real, Text, block, setting
 from gearstick.settings.networks import EncoderSettings
@@ -14,7 +14,9 @@ class RewardSignalSettings(Block):
     network_settings: EncoderSettings = block("The reward model's own network; extrinsic has no use for it.")
 
 
-class CuriositySettings(RewardSignalSettings):
+class RewardModelSettings(RewardSignalSettings):
+    """What the signals that learn have in common."""
+
     learning_rate: Real = setting(3e-4, "Step size of the reward model.", ge=0)
     encoding_size: Integer | None = setting(
         None, "Older name for hidden_units; counts only if the signal has no network_settings.", ge=1
@@ -27,14 +29,22 @@ class CuriositySettings(RewardSignalSettings):
         return self
 
 
+class CuriositySettings(RewardModelSettings):
+    normalize_bonus: bool = setting(False, "Divide the error by its recent mean, so that strength is the usual bonus.")
+
+
 class RNDSettings(CuriositySettings):
     learning_rate: Real = setting(1e-4, "Step size of the reward model.", ge=0)
 
 
-class GAILSettings(CuriositySettings):
-    demo_path: Text = setting(..., "A .demo file, or a folder of them.")
+class GAILSettings(RewardModelSettings):
+    demo_path: Text = setting(..., "A .demo file, a folder of them, or a Minari dataset.")
     use_actions: bool = setting(False, "The discriminator sees actions as well as observations.")
     use_vail: bool = setting(False, "Give the discriminator a variational bottleneck.")
+    gradient_penalty: Real = setting(10.0, "Weight of the penalty that keeps the discriminator smooth.", ge=0)
+    absorb_endings: bool = setting(
+        False, "An episode's last reward counts as if paid for ever, so that the agent gains nothing by lingering."
+    )
 
 
 class RewardSignals(Block):
@@ -50,6 +60,11 @@ class RewardSignals(Block):
         if not self.active():
             raise Conflict("no signal is left to learn from. Add one, such as `extrinsic: {}`")
         return self
+
+    @model_serializer(mode="wrap")
+    def _list_active_signals(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """As in ML-Agents. A missing extrinsic is spelt out, since `train` would add it again."""
+        return {name: signal for name, signal in dump(self).items() if signal is not None or name == "extrinsic"}
 
     def active(self) -> dict[str, RewardSignalSettings]:
         """The signals that exist, by name, always in the same order."""

@@ -1,0 +1,7 @@
+"""Recorded play: Unity's .demo files and Minari datasets. No torch."""
+
+from gearstick.demos.loading import is_recording, load_recordings
+from gearstick.demos.recording import Recording
+from gearstick.demos.writer import DemoWriter
+
+__all__ = ["DemoWriter", "Recording", "is_recording", "load_recordings"]

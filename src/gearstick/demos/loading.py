@@ -1,0 +1,77 @@
+"""From a `demo_path` to checked recordings."""
+
+import logging
+import os
+from pathlib import Path
+
+from gearstick.core import ActionSpec, BehaviorSpec, StorageError
+from gearstick.demos.minari import find_dataset, looks_like_id, read_dataset
+from gearstick.demos.reader import EmptyRecording, read_demo
+from gearstick.demos.recording import Recording
+from gearstick.demos.schema import SUFFIX
+
+logger = logging.getLogger(__name__)
+
+
+def is_recording(source: str) -> bool:
+    """Whether `source` is meant as demonstrations, and not as the name of an environment."""
+    return source.lower().endswith(SUFFIX) or bool(find_dataset(source) or _files_in(Path(source).expanduser()))
+
+
+def load_recordings(source: str | os.PathLike[str], spec: BehaviorSpec | None = None) -> list[Recording]:
+    """Those of a file, a folder or a Minari dataset, all in the columns of `spec` or else of the first."""
+    recordings = _read(os.fspath(source))
+    owner = "the behaviour" if spec else recordings[0].source
+    spec = spec or _with_all_choices(recordings)
+    return [recording.fitted_to(spec, owner).checked() for recording in recordings]
+
+
+def _read(source: str) -> list[Recording]:
+    path = Path(source).expanduser()
+    if os.path.isfile(path):  # noqa: PTH113  (it takes any text, where Path.is_file may raise)
+        return [read_demo(path)]
+    if files := _files_in(path):
+        return _read_all(files)
+    if dataset := find_dataset(source):
+        return [read_dataset(dataset, source)]
+    if os.path.isdir(path):  # noqa: PTH112
+        raise StorageError(f"{path} holds no {SUFFIX} files. Give the folder that has them; subfolders are not read.")
+    fix = "A relative path starts from the working directory."
+    if looks_like_id(source):
+        fix = f"If it is a Minari dataset, run: minari download {source}"
+    raise StorageError(f"There is no recording {path.absolute()}. {fix}")
+
+
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if path.suffix.lower() == SUFFIX and path.is_file())
+    except (OSError, ValueError):
+        return []
+
+
+def _read_all(files: list[Path]) -> list[Recording]:
+    """Unity leaves an empty file whenever play is stopped at once, so one among others is passed over."""
+    recordings, empty = [], []
+    for file in files:
+        try:
+            recordings.append(read_demo(file))
+        except EmptyRecording as error:
+            empty.append(error)
+    if not recordings:
+        raise empty[0]
+    for problem in empty:
+        logger.warning("%s It is left out.", problem)
+    return recordings
+
+
+def _with_all_choices(recordings: list[Recording]) -> BehaviorSpec:
+    first = recordings[0].spec
+    if not recordings[0].branches_guessed:
+        return first
+    sizes = zip(*(each.spec.action_spec.discrete_branches for each in recordings), strict=False)
+    actions = ActionSpec(first.action_spec.continuous_size, tuple(map(max, sizes)))
+    logger.warning(
+        "%s does not say how many choices its actuators offer. Going by those made, the branches are %s.",
+        *(recordings[0].source, list(actions.discrete_branches)),
+    )
+    return BehaviorSpec(first.observation_specs, actions)

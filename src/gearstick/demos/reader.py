@@ -1,0 +1,193 @@
+"""From a .demo file of any generation to a `Recording`."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gearstick.core import ActionSpec, BehaviorSpec, GearstickError, StorageError
+from gearstick.demos.framing import DemoFile
+from gearstick.demos.recording import Recording
+from gearstick.demos.schema import CHANNELS_FIRST, NOTES_VERSION, messages
+from gearstick.envs import Codec
+from gearstick.unity.messages import parse
+from gearstick.unity.records import RecordDecoder, Records, read_action_spec
+
+MAX_DECODED_BYTES = 8 << 30
+_MOST_GUESSED_CHOICES = 1 << 12
+_CHUNK = 512
+
+
+class EmptyRecording(StorageError):
+    def __init__(self, place: str, records: int) -> None:
+        holds = f"has {records} records, none followed by an action" if records else "holds no records"
+        super().__init__(f"{place} {holds}, so there is nothing to learn from. Play for a while as you record.")
+
+
+def read_demo(path: Path) -> Recording:
+    try:
+        file = DemoFile(path.read_bytes(), str(path))
+    except OSError as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror or error}.") from error
+    declared, (codec, env) = _declared_actions(file), _notes(file)
+    infos, values, choices, lows, highs = [], [], [], [], []
+    for info, action in file.records():
+        infos.append(info)
+        old, is_continuous = action.deprecated[:], declared.continuous_size > 0
+        values.append(action.continuous[:] or (old if is_continuous and not action.discrete else []))
+        choices.append(action.discrete[:] or (old if not (is_continuous or action.continuous) else []))
+        if codec:
+            lows.append(action.low[:])
+            highs.append(action.high[:])
+    if len(infos) < 2:
+        raise EmptyRecording(file.place, len(infos))
+
+    # The usual record says what an action is, because the Brain leaves out the actions of actuator components.
+    widths = Counter((len(a), len(b)) for a, b in zip(values, choices, strict=True) if a or b).most_common(1)
+    size, branches = widths[0][0] if widths else (0, 0)
+    size, branches = max(size, declared.continuous_size), max(branches, declared.discrete_size)
+    guessed = branches != declared.discrete_size
+    spec, records = _decode(file, infos, ActionSpec(0, () if guessed else declared.discrete_branches), codec is None)
+    rows = np.flatnonzero(~records.done[:-1])
+    if not len(rows) or not size + branches:
+        raise EmptyRecording(file.place, len(infos))
+    continuous = _matrix(file, values, rows, file.action_lag, size, "continuous actions")
+    discrete = _matrix(file, choices, rows, file.action_lag, branches, "discrete actions")
+    discrete = np.nan_to_num(discrete, nan=-1).clip(-(2.0**31), 2.0**31).astype(np.int64)
+    sizes = (discrete.max(0) + 1).clip(1, _MOST_GUESSED_CHOICES) if guessed else declared.discrete_branches
+    recording = Recording(
+        file.place,
+        file.brain.name.partition("?")[0] or path.stem,
+        BehaviorSpec(spec.observation_specs, ActionSpec(size, tuple(sizes))),
+        records.obs,
+        records.reward,
+        records.done,
+        records.done & ~records.max_step_reached,
+        discrete,
+        continuous,
+        None if records.forbidden is None else ~records.forbidden,
+        branches_guessed=guessed,
+        action_lag=file.action_lag,
+    )
+    if codec is None:
+        return recording
+    # The file's own columns are in the codec's order, and only their shapes can be compared.
+    plain = [replace(each, categories=(), name="") for each in codec.spec.observation_specs]
+    recording = recording.fitted_to(BehaviorSpec(tuple(plain), codec.spec.action_spec), "its description")
+    return _with_bounds(file, replace(recording, spec=codec.spec, codec=codec, env=env), lows, highs)
+
+
+def _with_bounds(file: DemoFile, recording: Recording, lows: list[list], highs: list[list]) -> Recording:
+    if not (given := np.array([bool(low) for low in lows])).any():
+        return recording
+    low, high = (
+        np.where(given[:, None], _matrix(file, lists, np.flatnonzero(given), 0, widest.shape[1], "bounds"), widest)
+        for lists, widest in zip((lows, highs), recording.bounds(), strict=True)
+    )
+    if not (ordered := (low <= high).all(1)).all():
+        raise StorageError(f"{file.place}, record {ordered.argmin()} has damaged bounds. Record it again.")
+    return replace(recording, low=low, high=high)
+
+
+def _declared_actions(file: DemoFile) -> ActionSpec:
+    try:
+        return read_action_spec(file.brain)
+    except GearstickError:
+        raise StorageError(f"{file.place} describes impossible actions, so it is damaged. Record it again.") from None
+
+
+def _notes(file: DemoFile) -> tuple[Codec | None, str | None]:
+    """The spaces and the name of the Gymnasium environment in which we made this recording."""
+    if not file.brain.notes:
+        return None, None
+    try:
+        notes = json.loads(file.brain.notes)
+        if notes["format_version"] > NOTES_VERSION:
+            raise StorageError(f"{file.place} was written by a later gearstick. Upgrade gearstick.")
+        return Codec.from_json(notes["codec"]), notes["env"] and str(notes["env"])
+    except StorageError:
+        raise
+    except Exception as error:  # Gymnasium's constructors raise all kinds.
+        raise StorageError(f"{file.place} has a damaged description of its spaces. Record it again.") from error
+
+
+def _matrix(file: DemoFile, lists: Sequence[list], rows: np.ndarray, lag: int, width: int, what: str) -> np.ndarray:
+    """(records, width) float32, with the list of record `row + lag` in each of `rows` and zeros elsewhere."""
+    wanted = [lists[row] for row in (rows + lag).tolist()]
+    for row, found in zip(rows, wanted, strict=True):
+        if len(found) != width:
+            raise StorageError(
+                f"{file.place}, record {row + lag} has {len(found)} {what}, but the agent has {width}. Record it again."
+            )
+    matrix = np.zeros((len(lists), width), np.float32)
+    matrix[rows] = np.array(wanted, np.float32).reshape(len(rows), width)
+    return matrix
+
+
+def _decode(file: DemoFile, infos: list[bytes], actions: ActionSpec, by_unity: bool) -> tuple[BehaviorSpec, Records]:
+    """The spec of the first record, and all records as columns."""
+    choices = sum(actions.discrete_branches)
+    if choices * len(infos) > 8 * file.size + (1 << 24):  # Too small a file to hold such masks.
+        actions = ActionSpec(0, ())
+
+    def decoder(record: int) -> RecordDecoder:
+        layout = "chw" if channels_first else "auto"
+        return RecordDecoder(f"{file.place}, record {record}", actions, infos[0], image_layout=layout)
+
+    try:
+        sensors = parse(messages.AgentInfo, infos[0], f"{file.place}, record 0").observations
+        channels_first = any(sensor.dimension_properties == CHANNELS_FIRST for sensor in sensors)
+        shared = decoder(0)
+        each = sum(column.nbytes for column in shared.decode(infos[:1]).obs)
+        if each * len(infos) > MAX_DECODED_BYTES:
+            raise StorageError(
+                f"{file.place} has {len(infos):,} records of {each:,} bytes, over the limit of "
+                f"{MAX_DECODED_BYTES >> 30} GiB in all. Record fewer steps or smaller images."
+            )
+        parts, chunk = [], min(max((64 << 20) // max(each, 1), 1), _CHUNK)
+        for first in range(0, len(infos), chunk):
+            try:
+                parts.append(shared.decode(infos[first : first + chunk]))
+            except GearstickError:
+                for record in range(first, min(first + chunk, len(infos))):  # The culprit raises with its number.
+                    decoder(record).decode([infos[record]])
+                raise
+    except GearstickError as error:
+        raise StorageError(str(error)) from error
+    records = _joined(parts, choices)
+    if by_unity and channels_first:
+        records.obs = tuple(map(_in_likelier_order, records.obs))
+    return shared.spec, records
+
+
+def _in_likelier_order(images: np.ndarray) -> np.ndarray:
+    """Some packages declare channels first but write floats with them last, and a file does not name its package.
+
+    Neighbouring pixels differ less in a picture than in its scramble.
+    """
+    if images.ndim != 4 or images.dtype == np.uint8 or not images.size:
+        return images
+    count, channels, height, width = images.shape
+    other = images.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
+
+    def roughness(candidate: np.ndarray) -> float:
+        sample = candidate[:: max(count // 64, 1)].astype(np.float64)
+        return sum(np.abs(np.diff(sample, axis=axis)).sum() for axis in (2, 3))
+
+    return np.ascontiguousarray(other) if roughness(other) < roughness(images) else images
+
+
+def _joined(parts: list[Records], choices: int) -> Records:
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name in ("agent_id", "reward", "done", "max_step_reached", "group_id", "group_reward")
+    }
+    obs = tuple(np.concatenate(pieces) for pieces in zip(*(part.obs for part in parts), strict=True))
+    if all(part.forbidden is None for part in parts):
+        return Records(obs=obs, forbidden=None, **columns)
+    masks = [np.zeros((len(part.done), choices), bool) if part.forbidden is None else part.forbidden for part in parts]
+    return Records(obs=obs, forbidden=np.concatenate(masks), **columns)

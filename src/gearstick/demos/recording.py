@@ -1,0 +1,170 @@
+"""One recording as columns, and the checks that it must pass before anything learns from it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, StorageError
+from gearstick.envs import Codec
+
+logger = logging.getLogger(__name__)
+
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class Recording:
+    """N records in time order. Each holds the reward that led to it, and the action that was chosen in it."""
+
+    source: str
+    behavior: str
+    spec: BehaviorSpec
+    obs: tuple[np.ndarray, ...]  # (N, *shape) for each ObservationSpec
+    reward: np.ndarray  # (N,)
+    ended: np.ndarray  # (N,) bool
+    terminated: np.ndarray  # (N,) bool
+    discrete: np.ndarray  # (N, D) int64, and zero where nothing was chosen
+    continuous: np.ndarray  # (N, C) float32, in the environment's units
+    mask: np.ndarray | None = None  # (N, choices) bool, True = legal
+    low: np.ndarray | None = None  # (N, C)
+    high: np.ndarray | None = None
+    codec: Codec | None = None  # of a Gymnasium environment
+    env: str | None = None  # the name by which it can be made again
+    branches_guessed: bool = False  # the file gives the choices made, but not how many were on offer
+    action_lag: int = 0  # how many records after its observation the file holds an action
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    @property
+    def decided(self) -> np.ndarray:
+        """(N,) bool: the records whose action is known, and leads to the next record."""
+        return ~self.ended & (np.arange(len(self)) < len(self) - 1)
+
+    def fitted_to(self, spec: BehaviorSpec, owner: str) -> "Recording":
+        """This recording in the columns of `spec`, which belongs to `owner`."""
+        ours, theirs = self.spec.layout, spec.layout
+        seen = [i for i, each in enumerate(self.spec.observation_specs) if all(each.shape)]
+        wanted = [each for each in spec.observation_specs if all(each.shape)]
+        seen = [seen[i] for i in _order([self.spec.observation_specs[i] for i in seen], wanted)]
+        recorded = [self.spec.observation_specs[i] for i in seen]
+        if _describe_observations(recorded) != _describe_observations(wanted):
+            raise self._mismatch("observes", _describe_observations(recorded), owner, _describe_observations(wanted))
+
+        branches, dimensions = _order(ours.branches, theirs.branches), _order(ours.dimensions, theirs.dimensions)
+        actions = ActionSpec(len(dimensions), tuple(ours.branches[i].size for i in branches))
+        if self.branches_guessed and len(branches) == len(theirs.branches):
+            actions = ActionSpec(len(dimensions), theirs.spec.discrete_branches)
+        if actions != theirs.spec:
+            raise self._mismatch("has", _describe_actions(actions), owner, _describe_actions(theirs.spec))
+
+        starts, columns = _first_choices(ours), iter(seen)
+        choices = [starts[i] + choice for i in branches for choice in range(ours.branches[i].size)]
+        return replace(
+            self,
+            spec=spec,
+            obs=tuple(
+                self.obs[next(columns)] if all(each.shape) else np.zeros((len(self), *each.shape), each.dtype)
+                for each in spec.observation_specs
+            ),
+            discrete=self.discrete[:, branches],
+            continuous=self.continuous[:, dimensions],
+            mask=None if self.mask is None else self.mask[:, choices],
+            low=None if self.low is None else self.low[:, dimensions],
+            high=None if self.high is None else self.high[:, dimensions],
+        )
+
+    def checked(self) -> "Recording":
+        """Refuse actions that do not exist. Unity lets a person ignore masks and bounds, so that is a warning."""
+        layout = self.spec.layout
+        outside = (self.discrete < 0) | (self.discrete >= np.array(layout.spec.discrete_branches))
+        if outside.any():
+            row, column = np.argwhere(outside)[0]
+            branch = layout.branches[column]
+            raise StorageError(
+                f"{self._place(row)}: {branch.name} is {self.discrete[row, column] + branch.start}, but its choices "
+                f"run from {branch.start} to {branch.start + branch.size - 1}. Correct the player and record again."
+            )
+        if not np.isfinite(self.continuous).all():
+            row, column = np.argwhere(~np.isfinite(self.continuous))[0]
+            raise StorageError(
+                f"{self._place(row)}: {layout.dimensions[column].name} is {self.continuous[row, column]}. "
+                "Correct the player and record again."
+            )
+        decided, (low, high) = self.decided[:, None], self.bounds()
+        excess = np.maximum(low - self.continuous, self.continuous - high)
+        beyond = (excess > _ROUNDING * (1 + np.abs(self.continuous))) & _in_force(layout, self.discrete)[1]
+        self._warn(beyond & decided, layout.dimensions, "beyond its bounds", "clipped")
+        if self.mask is None:
+            return self
+        forbidden = forbidden_choices(layout, self.discrete, self.mask) & decided
+        self._warn(forbidden, layout.branches, "masked", "taken to be legal")
+        mask = self.mask.copy()
+        mask[np.arange(len(self))[:, None], self.discrete + _first_choices(layout)] |= forbidden
+        return replace(self, mask=mask)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """(N, C) each: the recorded bounds, or else the widest."""
+        if self.low is not None and self.high is not None:
+            return self.low, self.high
+        widest = np.array([(part.low, part.high) for part in self.spec.layout.dimensions], np.float32).reshape(-1, 2)
+        low, high = (np.broadcast_to(side, self.continuous.shape) for side in widest.T)
+        return low, high
+
+    def _warn(self, wrong: np.ndarray, parts: Sequence, fault: str, remedy: str) -> None:
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            count = np.count_nonzero(wrong.any(1))
+            logger.warning(
+                "%s: the action's %s is %s. Actions like it (%s in all) are %s.",
+                *(self._place(row), parts[column].name, fault, f"{count:,}", remedy),
+            )
+
+    def _place(self, row: int) -> str:
+        return f"{self.source}, record {row + self.action_lag}"
+
+    def _mismatch(self, verb: str, recorded: str, owner: str, wanted: str) -> StorageError:
+        return StorageError(
+            f"{self.source}, record 0: the recorded agent {verb} {recorded}, but {owner} {verb} {wanted}. "
+            "Record again with the same sensors and actions."
+        )
+
+
+def _in_force(layout: ActionLayout, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, D) and (N, C) bool: the branches and values that count, given the choices `discrete`."""
+    chosen = discrete + _first_choices(layout)
+    branch_of = np.repeat(np.arange(len(layout.branches)), np.array(layout.spec.discrete_branches, np.int64))
+    parts = (*layout.branches, *layout.dimensions)
+    counts = np.ones((len(discrete), len(parts)), bool)
+    for column, part in enumerate(parts):
+        if part.owner != NO_OWNER:
+            counts[:, column] = counts[:, branch_of[part.owner]] & (chosen[:, branch_of[part.owner]] == part.owner)
+    return counts[:, : len(layout.branches)], counts[:, len(layout.branches) :]
+
+
+def forbidden_choices(layout: ActionLayout, discrete: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """(N, D) bool: the choices that count and that `mask` rules out."""
+    return ~np.take_along_axis(mask, discrete + _first_choices(layout), 1) & _in_force(layout, discrete)[0]
+
+
+def _first_choices(layout: ActionLayout) -> np.ndarray:
+    return np.cumsum([0, *layout.spec.discrete_branches])[:-1]
+
+
+def _order(ours: Sequence, theirs: Sequence) -> list[int]:
+    """Where each of `theirs` is among `ours`: by name if both have the same ones, since Minari sorts keys."""
+    position = {part.name: i for i, part in enumerate(ours)}
+    if len(position) == len(ours) and sorted(position) == sorted(part.name for part in theirs):
+        return [position[part.name] for part in theirs]
+    return list(range(len(ours)))
+
+
+def _describe_observations(specs: Sequence[ObservationSpec]) -> str:
+    words = (f"choices among {list(each.categories)}" if each.categories else str(list(each.shape)) for each in specs)
+    return " and ".join(words) or "nothing"
+
+
+def _describe_actions(spec: ActionSpec) -> str:
+    return f"{spec.continuous_size} continuous actions and the branches {list(spec.discrete_branches)}"

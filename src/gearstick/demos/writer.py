@@ -1,0 +1,143 @@
+"""Writing a .demo file as Unity does, so that ML-Agents reads it too."""
+
+import io
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import Image
+
+from gearstick.core import ActionTuple, ObservationSpec, Steps, StorageError
+from gearstick.demos.schema import BRAIN_OFFSET, CHANNELS_FIRST, NOTES_VERSION, SUFFIX, messages
+from gearstick.envs import Codec
+from gearstick.unity.messages import varint
+
+
+class DemoWriter:
+    """Takes the reports of any number of agents, and writes each episode whole as soon as it ends.
+
+    The file is not touched until there is an episode to put in it, and a crash leaves the episodes so far readable.
+    """
+
+    def __init__(self, path: Path, behavior: str, codec: Codec, env: str | None) -> None:
+        if path.suffix != SUFFIX:
+            raise StorageError(f"A recording's name ends in {SUFFIX}, but this one is {path.name!r}. Rename it.")
+        self.episodes = 0
+        self._path, self._behavior, self._codec, self._env = path, behavior, codec, env
+        self._open_episodes: dict[int, list[Any]] = {}
+        self._last_actions: dict[int, dict[str, list]] = {}
+        self._file: BinaryIO | None = None
+        self._records, self._reward = 0, 0.0
+
+    def add_states(self, steps: Steps) -> None:
+        """What agents see as they decide or, if `steps.terminated` is given, as their episodes end."""
+        spec = self._codec.spec
+        nothing = {
+            "continuous": [0] * spec.action_spec.continuous_size,
+            "discrete": [0] * spec.action_spec.discrete_size,
+        }
+        for row, agent in enumerate(steps.agent_id.tolist()):
+            episode = self._open_episodes.setdefault(agent, [])
+            record = messages.Record(action=self._last_actions.pop(agent, nothing))
+            record.info.reward = steps.reward[row] if episode else 0
+            for each, column in zip(spec.observation_specs, steps.obs, strict=True):
+                record.info.observations.add(**_observation(each, column[row]))
+            if steps.mask is not None:
+                record.info.action_mask.extend((~steps.mask[row]).tolist())
+            if steps.low is not None and steps.high is not None:
+                record.action.low.extend(steps.low[row].tolist())
+                record.action.high.extend(steps.high[row].tolist())
+            episode.append(record)
+            if steps.terminated is not None:
+                self._finish(agent, truncated=not steps.terminated[row])
+
+    def add_actions(self, agent_id: np.ndarray, actions: ActionTuple) -> None:
+        """What these agents chose in their latest states, in the environment's units."""
+        for row, agent in enumerate(agent_id.tolist()):
+            continuous, discrete = actions.continuous[row].tolist(), actions.discrete[row].tolist()
+            self._last_actions[agent] = {"continuous": continuous, "discrete": discrete}
+
+    def drop_unfinished(self) -> None:
+        self._open_episodes.clear()
+
+    def close(self) -> None:
+        """Episodes that are still under way are kept, as if they had run out of time."""
+        for agent in list(self._open_episodes):
+            self._finish(agent, truncated=True)
+        if self._file is None:
+            return
+        # Unity counts one episode more than have ended.
+        episodes = self.episodes + 1
+        meta = _meta(records=self._records, episodes=episodes, mean_reward=self._reward / episodes)
+        with self._explained(), self._file as file:
+            file.write(meta)
+            file.seek(0)
+            file.write(_with_length(meta))
+        self._file = None
+
+    def _finish(self, agent: int, *, truncated: bool) -> None:
+        episode = self._open_episodes.pop(agent)
+        if len(episode) < 2:
+            return
+        episode[-1].info.done, episode[-1].info.max_step_reached = True, truncated
+        with self._explained():
+            if self._file is None:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._file = self._path.open("wb")
+                self._file.write(_with_length(_meta()).ljust(BRAIN_OFFSET, b"\0") + _with_length(self._brain()))
+            self._file.writelines(_with_length(record.SerializeToString()) for record in episode)
+            self._file.flush()
+        self.episodes += 1
+        self._records += len(episode)
+        self._reward += sum(record.info.reward for record in episode)
+
+    def _brain(self) -> bytes:
+        actions = self._codec.spec.action_spec
+        notes = {"format_version": NOTES_VERSION, "codec": self._codec.to_json(), "env": self._env}
+        return messages.Brain(
+            name=self._behavior,
+            action_spec={
+                "continuous_size": actions.continuous_size,
+                "discrete_size": actions.discrete_size,
+                "branch_sizes": actions.discrete_branches,
+            },
+            notes=json.dumps(notes, separators=(",", ":")),
+        ).SerializeToString()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(f"Cannot write {self._path}: {error.strerror or error}.") from error
+
+
+def _meta(**counts: float) -> bytes:
+    # The name is short enough for the largest counts to fit before the Brain.
+    return messages.Meta(api_version=1, name="gearstick", **counts).SerializeToString()
+
+
+def _with_length(message: bytes) -> bytes:
+    return varint(len(message)) + message
+
+
+def _observation(spec: ObservationSpec, values: np.ndarray) -> dict[str, Any]:
+    fields = {
+        "shape": spec.shape,
+        "name": spec.name,
+        "dimension_properties": CHANNELS_FIRST if values.ndim == 3 else [],
+    }
+    if spec.dtype != "uint8":
+        return fields | {"floats": {"data": values.ravel().tolist()}}
+    channels = len(values)
+    planes = np.zeros((3 * math.ceil(channels / 3), *values.shape[1:]), np.uint8)
+    planes[:channels] = values
+    files = io.BytesIO()
+    for first in range(0, len(planes), 3):
+        Image.fromarray(planes[first : first + 3].transpose(1, 2, 0)).save(files, "PNG")
+    mapping = [plane if plane < channels else -1 for plane in range(len(planes))]
+    return fields | {"compression": 1, "png": files.getvalue(), "channel_mapping": mapping}
