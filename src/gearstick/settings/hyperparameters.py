@@ -67,11 +67,11 @@ class POCAHyperparameters(PPOHyperparameters):
         return self
 
 
-class SACHyperparameters(Hyperparameters):
-    default_head: ClassVar[ContinuousHead] = "tanh_gaussian"
+class OffPolicyHyperparameters(Hyperparameters):
+    """What every algorithm that learns from replay has."""
 
     batch_size: Integer = setting(128, "Transitions in one gradient step; at most buffer_size.", ge=1)
-    buffer_size: Integer = setting(50000, "Transitions that the replay buffer holds.", ge=1)
+    buffer_size: Integer = setting(50000, "Observations that the replay buffer holds.", ge=1)
     learning_rate_schedule: Schedule = setting("constant", "linear falls to 1e-10 at max_steps.")
     buffer_init_steps: Integer = setting(0, "Steps before the first update.", ge=0)
     tau: Real = setting(0.005, "How far the target networks move at each gradient step.", gt=0, le=1)
@@ -79,8 +79,12 @@ class SACHyperparameters(Hyperparameters):
     reward_signal_steps_per_update: Real = derived(
         1.0, "steps_per_update", "Agent steps for each gradient step of the reward models.", gt=0
     )
-    init_entcoef: Real = setting(1.0, "Entropy coefficient at the start.", gt=0)
     save_replay_buffer: bool = setting(False, "Save the replay buffer with checkpoints; load it on resume.")
+    n_step: Integer = setting(1, "Rewards that a target sums before it bootstraps.", ge=1, le=1000)
+    burn_in: Integer = setting(4, "With memory: steps replayed before each sequence, to refresh its state.", ge=0)
+    max_grad_norm: Real | None = setting(None, "Scale the gradient down to at most this norm.", gt=0)
+    normalize_returns: bool = setting(False, "The critic learns standardised returns.")
+    critic_layer_norm: bool = setting(False, "Normalise the critic's hidden layers.")
 
     @model_validator(mode="after")
     def _follow_steps_per_update(self) -> Self:
@@ -89,8 +93,55 @@ class SACHyperparameters(Hyperparameters):
         return self
 
 
+_CORRELATION = "How much of one step's exploration noise carries over to the next."
+_DELAY = "The critics' gradient steps for each of the actor's."
+_NOISE = "Standard deviation of the exploration noise, where an action's bounds are -1 and 1."
+
+
+class SACHyperparameters(OffPolicyHyperparameters):
+    default_head: ClassVar[ContinuousHead] = "tanh_gaussian"
+
+    init_entcoef: Real = setting(1.0, "Entropy coefficient at the start.", gt=0)
+    discrete_entropy_target: Real = setting(0.2, "As a share of ln(legal choices), for each branch.", ge=0, lt=1)
+    continuous_entropy_target: Real = setting(-1.0, "In nats for each dimension; uniform has 0.69.", lt=0.69)
+    entropy_target_schedule: Schedule = setting("constant", "linear starts the targets high and ends at their values.")
+    policy_delay: Integer = setting(1, _DELAY, ge=1)
+    noise_correlation: Real = setting(0.0, _CORRELATION, ge=0, lt=1)
+
+
+class TD3Hyperparameters(OffPolicyHyperparameters):
+    critics: Integer = setting(2, "Critics, of whose estimates a target takes the lowest.", ge=1)
+    policy_delay: Integer = setting(2, _DELAY, ge=1)
+    exploration_noise: Real = setting(0.1, _NOISE, gt=0)
+    noise_correlation: Real = setting(0.0, _CORRELATION, ge=0, lt=1)
+    target_noise: Real = setting(0.2, "Standard deviation of the noise on a target's action.", ge=0)
+    target_noise_clip: Real = setting(0.5, "That noise is clipped to ± this.", ge=0)
+
+
+class DDPGHyperparameters(TD3Hyperparameters):
+    critics: Integer = setting(1, "Critics, of whose estimates a target takes the lowest.", ge=1)
+    policy_delay: Integer = setting(1, _DELAY, ge=1)
+    target_noise: Real = setting(0.0, "Standard deviation of the noise on a target's action.", ge=0)
+
+
+class PDQNHyperparameters(OffPolicyHyperparameters):
+    multi_pass: bool = setting(True, "Value each choice with only its own parameters; false shows the critic all.")
+    exploration_noise: Real = setting(0.1, _NOISE, gt=0)
+    final_epsilon: Real = setting(0.02, "The chance of a random action falls from 1 to this.", ge=0, le=1)
+    exploration_fraction: Real = setting(0.3, "The share of max_steps over which it falls.", gt=0, le=1)
+
+
+class MADDPGHyperparameters(OffPolicyHyperparameters):
+    exploration_noise: Real = setting(0.1, _NOISE, gt=0)
+    gumbel_temperature: Real = setting(1.0, "Temperature of the relaxed choices that carry the gradient.", gt=0)
+
+
 TRAINERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOHyperparameters,
     "poca": POCAHyperparameters,
     "sac": SACHyperparameters,
+    "td3": TD3Hyperparameters,
+    "ddpg": DDPGHyperparameters,
+    "pdqn": PDQNHyperparameters,
+    "maddpg": MADDPGHyperparameters,
 }

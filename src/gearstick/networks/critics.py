@@ -1,0 +1,87 @@
+"""Critics of a state and an action."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from gearstick.networks.body import Body, Encoder
+from gearstick.networks.layers import ACTIVATIONS, dense, standardise
+from gearstick.networks.policy import Policy
+
+
+class StateEncoder(nn.Module):
+    """The part of a critic that does not see the action. Its memory comes after the policy's."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        specs, settings = policy.inputs.specs, policy.settings
+        self.encoder = Body(specs, settings) if settings.memory else Encoder(specs, settings)
+        self.size, self.memory_size = self.encoder.size, policy.body.memory_size
+
+    def forward(self, features: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+        own = memory[..., self.memory_size : 2 * self.memory_size]
+        return self.encoder(features, own) if self.memory_size else (self.encoder(features)[0], own)
+
+    def remember(self, features: Sequence[Tensor], memory: Tensor) -> Tensor:
+        """Its next memory. That moves along while acting, so that later any window can start from a stored state."""
+        return self(features, memory)[1] if self.memory_size else memory[..., :0]
+
+
+class QNetwork(nn.Module):
+    """Dense layers over a state and an action, with one output for each choice and reward signal.
+
+    An action is worth a common term plus the outputs of its choices. Where there are several branches, the
+    choices are inputs too, so that the worth of one may depend on the others.
+    """
+
+    def __init__(self, state_size: int, policy: Policy, signals: int, *, layer_norm: bool) -> None:
+        super().__init__()
+        settings, layout = policy.settings, policy.spec.layout
+        self.layer_norm, self.signals = layer_norm, signals
+        self.reads_choices = sum(branch.size > 1 for branch in layout.branches) > 1
+        action_size = len(layout.dimensions) + self.reads_choices * layout.choice_count
+        widths = [settings.hidden_units] * max(settings.num_layers, 1)
+        self.from_state = dense(state_size, widths[0])
+        # By itself, so that a wide state does not drown it, and many actions can share the state's product.
+        self.from_action = nn.Parameter(dense(action_size, widths[0]).weight.T.detach().contiguous())
+        self.layers = nn.ModuleList(dense(inputs, outputs) for inputs, outputs in pairwise(widths))
+        self.activation = ACTIVATIONS[settings.activation]()
+        self.common = dense(widths[-1], signals, gain=0.1)
+        self.by_choice = dense(widths[-1], signals * layout.choice_count, gain=0.01)
+
+    def forward(self, state: Tensor, chosen: Tensor, values: Tensor) -> Tensor:
+        """state: (M, size). chosen: (..., M, N) one-hot. values: (..., M, C). Returns (..., M, S)."""
+        hidden = self._hidden(state, torch.cat([values, chosen], -1) if self.reads_choices else values)
+        return self.common(hidden) + (self._by_choice(hidden) * chosen[..., None, :]).sum(-1)
+
+    def of_each_choice(self, state: Tensor, values: Tensor) -> Tensor:
+        """(N, M, S) in one pass, for a single branch whose choices all go with the same `values` (M, C)."""
+        hidden = self._hidden(state, values)
+        return self.common(hidden) + self._by_choice(hidden).movedim(-1, 0)
+
+    def _hidden(self, state: Tensor, action: Tensor) -> Tensor:
+        x = self._activate(self.from_state(state) + action @ self.from_action)
+        for layer in self.layers:
+            x = self._activate(layer(x))
+        return x
+
+    def _activate(self, x: Tensor) -> Tensor:
+        return self.activation(standardise(x) if self.layer_norm else x)
+
+    def _by_choice(self, hidden: Tensor) -> Tensor:
+        return self.by_choice(hidden).unflatten(-1, (self.signals, self.by_choice.out_features // self.signals))
+
+
+class Critics(nn.Module):
+    """Several `QNetwork`s, which start from different weights."""
+
+    def __init__(self, count: int, state_size: int, policy: Policy, signals: int, *, layer_norm: bool) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(
+            QNetwork(state_size, policy, signals, layer_norm=layer_norm) for _ in range(count)
+        )
+
+    def forward(self, state: Tensor, chosen: Tensor, values: Tensor) -> list[Tensor]:
+        return [network(state, chosen, values) for network in self.networks]
