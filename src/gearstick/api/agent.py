@@ -14,7 +14,8 @@ from gearstick.api.arguments import count
 from gearstick.api.evaluation import Evaluation, evaluate
 from gearstick.api.video import record_video
 from gearstick.core import ConfigError, Report, StorageError
-from gearstick.envs import Codec, SpacesEnv, open_env
+from gearstick.envs import Adapter, Casting, Codec, Recipe
+from gearstick.envs.games import split_mask
 from gearstick.networks import Policy
 from gearstick.training.checkpoints import Checkpoint, SavedBehavior, save_checkpoint, with_prefix
 from gearstick.training.collector import Actor, Collector
@@ -33,8 +34,10 @@ class Agent:
             for name, saved in checkpoint.behaviors.items()
             if "codec" in saved.state
         }
-        self._players = self._collectors(0, deterministic=True)
-        self._actors = {True: self._make_actors(0, True), False: self._make_actors(0, False)}
+        self._casting = _casting(checkpoint)
+        self._actors: dict[bool, dict[str, Actor]] = {}
+        self._players: dict[str, Collector] = {}
+        self._ids: dict[Any, int] = {}  # of the names that `act` has met since `reset`
 
     @property
     def trained_steps(self) -> int:
@@ -43,18 +46,30 @@ class Agent:
     def act(
         self, obs: Any, info: Mapping[str, Any] | None = None, *, deterministic: bool = True, name: Any = None
     ) -> Any:
-        """A legal action, in the environment's own action space. Masks and bounds are read from `obs` and `info`."""
-        behavior = self._behavior(name)
-        codec, player = self._codec(behavior), self._players[behavior]
-        player.actor = self._actors[bool(deterministic)][behavior]
-        actions, _, _ = player.step(Report(None, codec.encode(obs, info)))
+        """A legal action, in the environment's own action space. Masks and bounds are read from `obs` and `info`.
+
+        `name` is the PettingZoo agent. It selects the policy, and each name has a memory of its own.
+        """
+        behavior, deterministic = self._behavior(name), bool(deterministic)
+        codec, policy = self._codec(behavior), self._policies[behavior]
+        if deterministic not in self._actors:
+            self._actors[deterministic] = self._make_actors(0, deterministic)
+        actor = self._actors[deterministic][behavior]
+        if behavior not in self._players:
+            self._players[behavior] = Collector(policy.spec, actor, policy.memory_size)
+        self._players[behavior].actor = actor
+        if self._casting.trained:
+            obs, info = split_mask(codec.observation_space, obs, info)
+        steps = codec.encode(obs, info)
+        steps.agent_id[0] = self._ids.setdefault(name, len(self._ids))
+        actions, _, _ = self._players[behavior].step(Report(None, steps))
         assert actions is not None
         return codec.decode(actions, info)[0]
 
     def reset(self) -> None:
         """Clear the memory. Call it between episodes."""
-        for player in self._players.values():
-            player.abandon()
+        self._players.clear()
+        self._ids.clear()
 
     def evaluate(
         self, env: Any = None, *, episodes: int = 100, seed: int = 0, deterministic: bool = True
@@ -96,11 +111,16 @@ class Agent:
         save_checkpoint(self._checkpoint, Path(path))
 
     def _behavior(self, name: Any) -> str:
-        if name is None and len(self._policies) == 1:
+        """The behaviour that `name` is, or that the agent of that name has."""
+        trained = self._casting.trained
+        if name is not None:
+            for behavior in (trained.get(str(name)), str(name), self._casting.trained_behavior(str(name))):
+                if behavior in self._policies:
+                    return behavior
+        # An agent that appears in mid-game can have any name.
+        if len(self._policies) == 1 and (name is None or trained):
             return next(iter(self._policies))
-        if name not in self._policies:
-            raise ConfigError(f"name is {name!r}. Give one of {', '.join(self._policies)}.")
-        return name
+        raise ConfigError(f"name is {name!r}. Give one of {', '.join({**self._policies, **trained})}.")
 
     def _codec(self, behavior: str) -> Codec:
         if behavior not in self._codecs:
@@ -111,7 +131,7 @@ class Agent:
         return self._codecs[behavior]
 
     @contextmanager
-    def _opened(self, env: Any, copies: int, seed: int, *, render: bool = False) -> Iterator[SpacesEnv]:
+    def _opened(self, env: Any, copies: int, seed: int, *, render: bool = False) -> Iterator[Adapter]:
         codecs = {behavior: self._codec(behavior) for behavior in self._policies}
         if env is None and self._env is None:
             raise ConfigError(
@@ -119,9 +139,14 @@ class Agent:
                 'Pass it: agent.evaluate(env), or --env "file.py:Name".'
             )
         source = self._env if env is None else env
-        with closing(open_env(source, copies=None, default_copies=copies, seed=seed, render=render)) as opened:
+        with closing(Recipe(source, None, copies, seed, render, self._casting).open()) as opened:
             for behavior, codec in opened.codecs.items():
-                codecs[self._behavior(behavior)].check_compatible(codec)
+                if behavior not in codecs:
+                    raise ConfigError(
+                        f"The environment needs a policy for {behavior!r}, but this agent has {', '.join(codecs)}. "
+                        "Use an environment with the agents that it was trained with."
+                    )
+                codecs[behavior].check_compatible(codec)
             yield opened
 
     def _make_actors(self, seed: int, deterministic: bool) -> dict[str, Actor]:
@@ -136,6 +161,13 @@ class Agent:
     def _collectors(self, seed: int, deterministic: bool) -> dict[str, Collector]:
         actors = self._make_actors(seed, deterministic)
         return {name: Collector(p.spec, actors[name], p.memory_size) for name, p in self._policies.items()}
+
+
+def _casting(checkpoint: Checkpoint) -> Casting:
+    """Gives agents the policies that they had in training. Teams and groups matter only there."""
+    rules = next(iter(checkpoint.behaviors.values())).settings.agents or {}
+    behaviors = {pattern: {"behavior": rule.behavior} for pattern, rule in rules.items() if rule.behavior}
+    return Casting(behaviors, trained=checkpoint.run.get("agents", {}))
 
 
 def _restore_policy(saved: SavedBehavior) -> Policy:

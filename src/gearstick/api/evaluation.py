@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gearstick.core import EnvError
-from gearstick.envs import SpacesEnv
+from gearstick.envs import Adapter
 from gearstick.training.collector import Collector, Episodes
 
 LONGEST_EPISODE = 200_000
@@ -14,7 +14,10 @@ LONGEST_EPISODE = 200_000
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`success_rate` is None unless the environment reports `info["is_success"]`."""
+    """`success_rate` is None unless the environment reports `info["is_success"]`.
+
+    With several agents, an episode is a whole game, and its return is the mean of theirs.
+    """
 
     mean_return: float
     std_return: float
@@ -22,7 +25,7 @@ class Evaluation:
     episodes: int
 
 
-def play(env: SpacesEnv, collectors: Mapping[str, Collector]) -> Iterator[list[Episodes]]:
+def play(env: Adapter, collectors: Mapping[str, Collector]) -> Iterator[list[Episodes]]:
     """For each tick, the episodes that ended. The caller decides when to stop."""
     while True:
         actions, ended = {}, []
@@ -36,27 +39,33 @@ def play(env: SpacesEnv, collectors: Mapping[str, Collector]) -> Iterator[list[E
         env.send(actions)
 
 
-def evaluate(env: SpacesEnv, collectors: Mapping[str, Collector], episodes: int) -> Evaluation:
+def evaluate(env: Adapter, collectors: Mapping[str, Collector], episodes: int) -> Evaluation:
     # Each copy owes a fixed share. Taking the first to finish would favour short episodes.
     owed = np.bincount(np.arange(episodes) % env.copies, minlength=env.copies)
-    returns, successes, last_ending = [], [], 0
+    # Over the agents that have ended in each copy's episode: how many, their returns, verdicts and successes.
+    sums = np.zeros((env.copies, 4))
+    results, last_ending = [], 0
     for tick, ended in enumerate(play(env, collectors)):
         for batch in ended:
-            copies = env.copy_of(batch.endings.agent_id)
-            counted = owed[copies] > 0
-            owed[copies[counted]] -= 1
-            returns.append(batch.returns[counted])
-            success = batch.endings.success
-            successes.append((np.full(len(copies), np.nan) if success is None else success)[counted])
-            last_ending = tick if counted.any() else last_ending
+            ones, success = np.ones(len(batch.returns)), batch.endings.success
+            success = ones * np.nan if success is None else success
+            terms = np.stack([ones, batch.returns, ~np.isnan(success), np.nan_to_num(success)], 1)
+            np.add.at(sums, env.copy_of(batch.endings.agent_id), terms)
+        finished = env.finished_copies()
+        if len(counted := finished[owed[finished] > 0]):
+            owed[counted] -= 1
+            results.append(sums[counted])
+            last_ending = tick
+        sums[finished] = 0
         if not owed.any():
             break
         if tick - last_ending > LONGEST_EPISODE:
             raise EnvError(
                 f"An episode has not ended after {LONGEST_EPISODE:,} steps, so it cannot be scored. "
-                "Wrap the environment in gymnasium.wrappers.TimeLimit."
+                "Give the environment a time limit, such as gymnasium.wrappers.TimeLimit."
             )
-    scores, outcomes = np.concatenate(returns), np.concatenate(successes)
+    agents, returns, verdicts, successes = np.concatenate(results).T
+    scores = returns / agents
     # Some environments mention success only when it happens.
-    rate = None if np.isnan(outcomes).all() else float(np.nan_to_num(outcomes).mean(dtype=np.float64))
+    rate = float(np.mean(successes / np.maximum(verdicts, 1))) if verdicts.any() else None
     return Evaluation(float(scores.mean()), float(scores.std()), rate, episodes)

@@ -6,27 +6,32 @@ from pathlib import Path
 
 from gearstick.api.evaluation import play
 from gearstick.core import ConfigError, write_atomically
-from gearstick.envs import SpacesEnv
+from gearstick.envs import Adapter
 from gearstick.training.collector import Collector
 
 MOST_FRAMES = 1000
 _WIDEST = 640
 
 
-def record_video(env: SpacesEnv, collectors: Mapping[str, Collector], episodes: int, path: Path) -> None:
+def record_video(env: Adapter, collectors: Mapping[str, Collector], episodes: int, path: Path) -> None:
     """Film the first `episodes` of copy 0, or as much of them as fits in `MOST_FRAMES`."""
     from PIL import Image
 
     if path.suffix.lower() != ".gif":
         raise ConfigError(f"A video is written as a GIF, but its name is {path.name!r}. End it in .gif.")
     frames: list[Image.Image] = []
-    for ended in play(env, collectors):
-        episodes -= sum(0 in env.copy_of(batch.endings.agent_id) for batch in ended)
-        if episodes <= 0 or len(frames) == MOST_FRAMES:
-            break
+
+    def shoot() -> None:
         frame = Image.fromarray(env.render())
         frame.thumbnail((_WIDEST, _WIDEST))
         frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
+
+    env.before_reset = shoot
+    for _ in play(env, collectors):
+        episodes -= 0 in env.finished_copies()
+        if episodes <= 0 or len(frames) >= MOST_FRAMES:
+            break
+        shoot()
     # Viewers slow down GIFs of more than 50 frames a second.
     milliseconds = max(round(1000 / env.render_fps), 20)
     frames[0].save(gif := io.BytesIO(), "GIF", save_all=True, append_images=frames[1:], duration=milliseconds, loop=0)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gearstick.core import file_name
 
-ENV_HELP = 'a registered id, "module:Name" or "file.py:Name"'
+ENV_HELP = 'a registered id, a PettingZoo module, "module:Name" or "file.py:Name"'
 
 
 def add_commands(commands: _SubParsersAction) -> None:
@@ -33,7 +33,8 @@ def _train(args: Namespace) -> int:
 
     overrides = read_overrides(args.config, args.set)
 
-    from gearstick.api.training import Options, run_training
+    from gearstick.api.plan import Options
+    from gearstick.api.training import run_training
 
     out = args.out or Path("runs", file_name(re.split(r"[:/\\]", args.env)[-1].removesuffix(".py")))
     options = Options(

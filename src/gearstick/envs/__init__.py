@@ -1,10 +1,23 @@
-"""Gymnasium's environments and spaces, seen as the `Env` protocol and its specs."""
+"""Gymnasium's and PettingZoo's environments and spaces, seen as the `Env` protocol and its specs."""
 
 from gearstick.envs.actions import ActionPart
-from gearstick.envs.adapter import BEHAVIOR, SpacesEnv
+from gearstick.envs.adapter import BEHAVIOR, Adapter, CodecEnv, SpacesEnv
+from gearstick.envs.casting import Casting
 from gearstick.envs.codec import Codec
 from gearstick.envs.observations import ObservationLeaf
-from gearstick.envs.opening import open_env
+from gearstick.envs.opening import Recipe, open_env
 from gearstick.envs.sources import reference
 
-__all__ = ["BEHAVIOR", "ActionPart", "Codec", "ObservationLeaf", "SpacesEnv", "open_env", "reference"]
+__all__ = [
+    "BEHAVIOR",
+    "ActionPart",
+    "Adapter",
+    "Casting",
+    "Codec",
+    "CodecEnv",
+    "ObservationLeaf",
+    "Recipe",
+    "SpacesEnv",
+    "open_env",
+    "reference",
+]

@@ -1,7 +1,7 @@
-"""What the adapters of Gymnasium's single and vector environments share."""
+"""What the adapters share: all of them, and those of Gymnasium's single and vector environments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -45,51 +45,67 @@ def step_error(result: Any) -> EnvError:
     )
 
 
-class SpacesEnv(ABC):
-    """An `Env` over `copies` Gymnasium environments. Each has one agent, whose id is the copy's number."""
+def read_rewards(rewards: Any, count: int) -> np.ndarray:
+    """(count,) float32. Raises `RowError`."""
+    with np.errstate(over="ignore"):
+        values = leaf_array(rewards, count, (), "The reward").astype(np.float32)
+    check_finite(values, "The reward")
+    return values
 
-    def __init__(self, codec: Codec, copies: int, seed: int) -> None:
-        self.codecs: Mapping[str, Codec] = {BEHAVIOR: codec}
-        self.copies = copies
-        self._codec, self._all = codec, np.arange(copies, dtype=np.int64)
-        self._bounds: Bounds | None = None  # of the deciding agents
-        self._steps = 0
-        self._report = Report(None, self._start(seed))
-        if self._bounds is not None:
-            codec.expect_bounds()
+
+def read_outcomes(terminated: Any, success: Any, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """As `Steps` has them. `success` is None, or holds None or NaN where it is unknown. Raises `RowError`."""
+    deaths = leaf_array(terminated, count, (), "terminated").astype(bool)
+    if success is None:
+        return deaths, None
+    if numeric(success) is None:
+        success = [np.nan if value is None else value for value in success]
+    known = leaf_array(success, count, (), f'info["{SUCCESS_KEY}"]').astype(np.float32)
+    return deaths, np.where(np.isnan(known), known, known != 0)
+
+
+class CodecEnv(ABC):
+    """An `Env` over `copies` environments that have Gymnasium's spaces, wherever they run."""
+
+    def __init__(self, codecs: Mapping[str, Codec], copies: int) -> None:
+        self.codecs, self.copies = codecs, copies
+        self.width = copies  # how many agents may decide at once
+        self.behavior_of: Mapping[str, str] = {}  # for PettingZoo's agents that are known ahead
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorSpec]:
+        return {name: codec.spec for name, codec in self.codecs.items()}
 
     @abstractmethod
-    def _start(self, seed: int | None) -> Steps:
-        """Begin an episode in every copy."""
+    def receive(self) -> Tick: ...
 
     @abstractmethod
-    def _step(self, actions: ActionTuple | None) -> Report:
-        """`actions` is None if nobody was deciding."""
+    def send(self, actions: Mapping[Stream, ActionTuple]) -> None: ...
 
     @abstractmethod
-    def _frame(self) -> Any:
-        """Whatever copy 0 renders."""
+    def reset(self) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
-    @property
-    def behaviors(self) -> Mapping[str, BehaviorSpec]:
-        return {BEHAVIOR: self._codec.spec}
 
+class Adapter(CodecEnv):
+    """Its copies run in this process, so they can be scored and filmed."""
+
+    render_fps = 30.0
+    before_reset: Callable[[], None] | None = None  # the last chance to see how an episode of copy 0 ended
+
+    @abstractmethod
     def copy_of(self, agent_id: np.ndarray) -> np.ndarray:
         """The number of the copy that each agent is in."""
-        return np.asarray(agent_id)
 
-    def receive(self) -> Tick:
-        return Tick({STREAM: self._report})
+    @abstractmethod
+    def finished_copies(self) -> np.ndarray:
+        """The copies in which this tick's endings leave no agent, so that the episode is over."""
 
-    def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
-        self._steps += 1
-        self._report = self._step(None if self._report.deciding is None else actions[STREAM])
-
-    def reset(self) -> None:
-        self._report = Report(None, self._start(None))
+    @abstractmethod
+    def _frame(self) -> Any:
+        """Whatever copy 0 renders."""
 
     def render(self) -> np.ndarray:
         """Copy 0 as (height, width, 3) uint8."""
@@ -110,15 +126,49 @@ class SpacesEnv(ABC):
         pixels = np.atleast_3d(frame if frame.dtype == np.uint8 else frame.clip(0, 255))[..., :3]
         return np.broadcast_to(pixels, (*frame.shape[:2], 3)).astype(np.uint8)
 
+
+class SpacesEnv(Adapter):
+    """Gymnasium's environments. Each copy has one agent, whose id is the copy's number."""
+
+    def __init__(self, codec: Codec, copies: int, seed: int) -> None:
+        super().__init__({BEHAVIOR: codec}, copies)
+        self._codec, self._all = codec, np.arange(copies, dtype=np.int64)
+        self._bounds: Bounds | None = None  # of the deciding agents
+        self._steps = 0
+        self._report = Report(None, self._start(seed))
+        if self._bounds is not None:
+            codec.expect_bounds()
+
+    @abstractmethod
+    def _start(self, seed: int | None) -> Steps:
+        """Begin an episode in every copy."""
+
+    @abstractmethod
+    def _step(self, actions: ActionTuple | None) -> Report:
+        """`actions` is None if nobody was deciding."""
+
+    def copy_of(self, agent_id: np.ndarray) -> np.ndarray:
+        return np.asarray(agent_id)
+
+    def finished_copies(self) -> np.ndarray:
+        return self._all[:0] if self._report.ended is None else self._report.ended.agent_id
+
+    def receive(self) -> Tick:
+        return Tick({STREAM: self._report})
+
+    def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
+        self._steps += 1
+        self._report = self._step(None if self._report.deciding is None else actions[STREAM])
+
+    def reset(self) -> None:
+        self._report = Report(None, self._start(None))
+
     def _rewards(self, rewards: Any) -> np.ndarray:
         """The rewards of all copies, checked."""
         try:
-            with np.errstate(over="ignore"):
-                values = leaf_array(rewards, self.copies, (), "The reward").astype(np.float32)
-            check_finite(values, "The reward")
+            return read_rewards(rewards, self.copies)
         except RowError as error:
             raise self._located(error, self._all) from None
-        return values
 
     def _deciding(self, copies: np.ndarray, obs: Any, reward: np.ndarray, masks: Any, bounds: Any) -> Steps:
         try:
@@ -137,15 +187,9 @@ class SpacesEnv(ABC):
         terminated: Any,
         success: Any,
     ) -> Steps:
-        """`success` is None, or holds None or NaN where it is unknown."""
         try:
             steps, _ = self._codec.encode_batch(copies, obs, reward, masks, bounds, final=True)
-            steps.terminated = leaf_array(terminated, len(copies), (), "terminated").astype(bool)
-            if success is not None:
-                if numeric(success) is None:
-                    success = [np.nan if value is None else value for value in success]
-                known = leaf_array(success, len(copies), (), f'info["{SUCCESS_KEY}"]').astype(np.float32)
-                steps.success = np.where(np.isnan(known), known, known != 0)
+            steps.terminated, steps.success = read_outcomes(terminated, success, len(copies))
         except RowError as error:
             raise self._located(error, copies) from None
         return steps

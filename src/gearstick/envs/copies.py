@@ -57,6 +57,8 @@ class Copies(SpacesEnv):
             if terminated or truncated:
                 endings.append(self._ending(len(rewards), obs, bool(terminated), info))
                 reward = snapshot(reward)
+                if self.before_reset and not rewards:
+                    self.before_reset()
                 obs, info = env.reset()
             observations.append(obs)
             rewards.append(reward)

@@ -2,18 +2,24 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
 from gearstick.core import ConfigError, EnvError, SpaceError
-from gearstick.envs.adapter import OLD_API, SpacesEnv
+from gearstick.envs.adapter import OLD_API, Adapter
+from gearstick.envs.casting import Casting
 from gearstick.envs.copies import Copies
+from gearstick.envs.games import agents_at_once, is_pettingzoo
+from gearstick.envs.multi_agent import MultiAgent
 from gearstick.envs.sources import resolve
 from gearstick.envs.spaces import check_supported, difference
 from gearstick.envs.vector import Vector
@@ -21,44 +27,85 @@ from gearstick.envs.vector import Vector
 _RENDER = {"render_mode": "rgb_array"}
 
 
-def open_env(source: Any, *, copies: int | None, default_copies: int, seed: int, render: bool = False) -> SpacesEnv:
-    """Make and reset the copies of `source`. An instance that the caller passed in is never closed.
+@dataclass(frozen=True)
+class Recipe:
+    """How to open an environment. `default_copies` applies where `copies` is None and the source can make more.
 
-    `default_copies` applies where `copies` is None and the source can make more. `render` asks copy 0 for frames.
+    Towards `default_copies`, a PettingZoo environment counts once for each agent that decides at the same time.
     """
-    if copies is not None and copies < 1:
-        raise ConfigError(f"envs is {copies}. Ask for at least 1 copy.")
-    if seed < 0:
-        raise ConfigError(f"seed is {seed}. Use 0 or more.")
-    source, count = resolve(source), copies or default_copies
-    with ExitStack() as on_failure:
-        make = _factory(source, count)
-        first = source if make is None else make(render)
-        _check_interface(first)
-        owned = [] if make is None else [first]
-        on_failure.callback(lambda: [env.close() for env in owned if hasattr(env, "close")])
-        if isinstance(first, VectorEnv):
-            if copies not in (None, first.num_envs):
+
+    source: Any
+    copies: int | None
+    default_copies: int
+    seed: int
+    render: bool = False  # ask copy 0 for frames
+    casting: Casting = field(default_factory=Casting)
+
+    def __post_init__(self) -> None:
+        if self.copies is not None and self.copies < 1:
+            raise ConfigError(f"envs is {self.copies}. Ask for at least 1 copy.")
+        if self.seed < 0:
+            raise ConfigError(f"seed is {self.seed}. Use 0 or more.")
+
+    def share(self, host: int, hosts: int, life: int = 0) -> "Recipe":
+        """The copies of one of several hosts, with seeds of their own. `life` counts that host's restarts."""
+        if self.copies is not None and self.copies < hosts:
+            raise ConfigError(f"envs is {self.copies}, too few for {hosts} workers. Ask for {hosts} or more.")
+        seed = int(np.random.SeedSequence([self.seed, host, life]).generate_state(1)[0]) if host or life else self.seed
+        copies = None if self.copies is None else len(range(host, self.copies, hosts))
+        return replace(self, copies=copies, default_copies=math.ceil(self.default_copies / hosts), seed=seed)
+
+    def open(self) -> Adapter:
+        """Make and reset the copies. An instance that the caller passed in is never closed."""
+        source, count = resolve(self.source), self.copies or self.default_copies
+        with ExitStack() as on_failure:
+            make = _factory(source, count)
+            first = source if make is None else make(self.render)
+            owned = [first] if make and hasattr(first, "close") else []
+            on_failure.callback(lambda: [env.close() for env in owned])
+            _check_interface(first)
+            adapter: Adapter
+            if is_pettingzoo(first):
+                count = self.copies or math.ceil(count / agents_at_once(first))
+                adapter = MultiAgent(self._multiply(first, make, count, owned), self.seed, self.casting, owned=owned)
+            elif self.casting.opposed or (self.casting.rules and not self.casting.trained):
                 raise ConfigError(
-                    f"envs is {copies}, but the vector environment has {first.num_envs} copies. "
-                    "Leave envs out, or build it with that many."
+                    f"{'self_play' if self.casting.opposed else 'The setting `agents`'} needs several agents, but a "
+                    "Gymnasium environment has one. Remove it, or write the game as a PettingZoo environment."
                 )
-            adapter: SpacesEnv = Vector(first, seed, owned=bool(owned))
-        else:
-            envs = [first]
-            while make and len(envs) < count:
-                envs.append(make(False))
-                if _innermost(envs[-1]) is _innermost(first):  # `lambda: env` stands for the instance.
-                    make, envs, owned = None, [first], []
-                else:
-                    owned.append(envs[-1])
-                    _check_same_spaces(first, envs[-1], len(envs) - 1)
-            while len(envs) < (copies or 1):
-                envs.append(_duplicate(first))
-                owned.append(envs[-1])
-            adapter = Copies(envs, seed, owned=[env for env in owned if hasattr(env, "close")])
-        on_failure.pop_all()
-    return adapter
+            elif isinstance(first, VectorEnv):
+                if self.copies not in (None, first.num_envs):
+                    raise ConfigError(
+                        f"envs is {self.copies}, but the vector environment has {first.num_envs} copies. "
+                        "Leave envs out, or build it with that many."
+                    )
+                adapter = Vector(first, self.seed, owned=bool(owned))
+            else:
+                envs = self._multiply(first, make, count, owned)
+                for number, other in enumerate(envs[1:], 1):
+                    _check_same_spaces(first, other, number)
+                adapter = Copies(envs, self.seed, owned=owned)
+            on_failure.pop_all()
+        adapter.render_fps = (getattr(first, "metadata", None) or {}).get("render_fps") or adapter.render_fps
+        return adapter
+
+    def _multiply(self, first: Any, make: Callable[[bool], Any] | None, count: int, owned: list[Any]) -> list[Any]:
+        """`first` and its fellows. Those that we must close are kept in `owned`."""
+        envs = [first]
+        while len(envs) < (count if make else self.copies or 1):
+            env = make(False) if make else _duplicate(first)
+            if make and _innermost(env) is _innermost(first):  # `lambda: env` stands for the instance.
+                make = None
+                owned.clear()
+                continue
+            envs.append(env)
+            if hasattr(env, "close"):
+                owned.append(env)
+        return envs
+
+
+def open_env(source: Any, *, copies: int | None, default_copies: int, seed: int, render: bool = False) -> Adapter:
+    return Recipe(source, copies, default_copies, seed, render).open()
 
 
 def _factory(source: Any, count: int) -> Callable[[bool], Any] | None:
@@ -117,7 +164,7 @@ def _accepts(function: Any, name: str) -> bool:
 
 def _call(factory: Any, count: int, render: bool) -> Any:
     parameters = _parameters(factory)
-    options: dict[str, Any] = dict(_RENDER) if render and "render_mode" in parameters else {}
+    options: dict[str, Any] = dict(_RENDER) if render and _accepts(factory, "render_mode") else {}
     if "num_envs" in parameters and "num_envs" not in getattr(factory, "keywords", ()):
         options["num_envs"] = count
     missing = [
@@ -131,7 +178,12 @@ def _call(factory: Any, count: int, render: bool) -> Any:
             f"{label} needs the arguments {', '.join(missing)}. Give them defaults, "
             "or pass a function of no arguments that makes the environment."
         )
-    env = factory(**options)
+    try:
+        env = factory(**options)
+    except TypeError as error:  # **kwargs may lead to a class that takes no render_mode.
+        if "render_mode" in parameters or "render_mode" not in str(error) or not options.pop("render_mode", None):
+            raise
+        env = factory(**options)
     if render and getattr(_innermost(env), "render_mode", "") is None:
         _innermost(env).render_mode = _RENDER["render_mode"]
     return env
@@ -147,9 +199,13 @@ def _check_interface(env: Any) -> None:
         raise EnvError(f"{label} is a gym.Env. {OLD_API}")
     if not (hasattr(env, "reset") and hasattr(env, "step")):
         raise EnvError(
-            f"Expected an environment, but got a {label}. Give a registered id, a Gymnasium Env or VectorEnv, "
-            "or a class or function that makes one."
+            f"Expected an environment, but got a {label}. Give a registered id, a Gymnasium or PettingZoo "
+            "environment, or a class or function that makes one."
         )
+    if is_pettingzoo(env):
+        if not _accepts(_innermost(env).reset, "seed"):
+            raise EnvError(f"{label}.reset takes no seed. Define it as reset(self, seed=None, options=None).")
+        return
     prefix = "single_" if isinstance(env, VectorEnv) else ""
     for attribute, name in ((f"{prefix}observation_space", "obs"), (f"{prefix}action_space", "action")):
         if getattr(env, attribute, None) is None:

@@ -6,9 +6,12 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import pkgutil
+import re
 import sys
 from collections.abc import Iterable
 from functools import reduce
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,18 +21,27 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from gearstick.core import EnvError
+from gearstick.envs.games import is_pettingzoo_class
+
+# Gymnasium's registry takes no PettingZoo environments.
+_TEAM_TASKS = {"gearstick/Heist-v0": "gearstick.tasks.heist:Heist"}
+# What a PettingZoo module calls its factories. The parallel form takes fewer calls for the same steps.
+_FACTORIES = ("parallel_env", "env", "raw_env")
 
 
 def resolve(source: Any) -> Any:
-    """An `EnvSpec`, a class, a factory or an instance. Anything but text is returned as it is."""
-    if not isinstance(source, str | Path):
-        return source
-    place, name = _split(str(source))
+    """An `EnvSpec`, a class, a factory or an instance."""
+    found = _find(_TEAM_TASKS.get(str(source), str(source))) if isinstance(source, str | Path) else source
+    return _only_env(found, source if isinstance(source, str) else found.__name__) if inspect.ismodule(found) else found
+
+
+def _find(text: str) -> Any:
+    place, name = _split(text)
     if not place:
         return _registered(name)
     module = _load_file(Path(place)) if _is_file(place) else _import(place)
     if not name:
-        return _only_env(module, place)
+        return module
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -45,7 +57,14 @@ def _split(text: str) -> tuple[str, str]:
     if _is_file(text):
         return text, ""
     place, _, name = text.rpartition(":")
-    return place, name
+    return (name, "") if not place and _is_module(name) else (place, name)
+
+
+def _is_module(name: str) -> bool:
+    """Whether a bare name is meant as a module rather than as an id."""
+    if _find_spec(name) or not all(part.isidentifier() for part in name.split(".")):
+        return False
+    return "." in name or name in sys.modules or bool(PathFinder.find_spec(name, [*sys.path, str(Path.cwd())]))
 
 
 def _is_file(place: str) -> bool:
@@ -66,13 +85,25 @@ def _find_spec(env_id: str) -> EnvSpec | None:
     return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
-def _registered(env_id: str) -> EnvSpec:
+def _registered(env_id: str) -> Any:
     if spec := _find_spec(env_id):
         return spec
-    namespaced = [known for known in gym.registry if known.partition("/")[2] == env_id]
-    fix = f"Did you mean {namespaced[0]!r}?" if namespaced else _nearest(env_id, gym.registry)
+    games = _pettingzoo_registry()
+    if game := games.get(re.sub(r"_v(?=\d+$)", "-v", env_id)):
+        return game.make
+    known = [*gym.registry, *_TEAM_TASKS, *games]
+    namespaced = [other for other in known if other.partition("/")[2] == env_id.replace("_v", "-v")]
+    fix = f"Did you mean {namespaced[0]!r}?" if namespaced else _nearest(env_id, known)
     fix = fix or 'Give a registered id, "package:Id-v0" to import its package first, or "file.py:Name".'
     raise EnvError(f"No environment is registered as {env_id!r}. {fix}")
+
+
+def _pettingzoo_registry() -> dict[str, Any]:
+    try:
+        from pettingzoo import aec_registry, parallel_registry
+    except ImportError:
+        return {}
+    return aec_registry | parallel_registry
 
 
 def _import(name: str) -> ModuleType:
@@ -85,9 +116,17 @@ def _import(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
+        if error.name == "pettingzoo":
+            raise EnvError(f'{name} needs PettingZoo. Install it: pip install "gearstick[pettingzoo]".') from None
         if not f"{name}.".startswith(f"{error.name}."):
+            if name.startswith("pettingzoo."):
+                raise EnvError(f'{name} needs {error.name}: pip install "pettingzoo[{name.split(".")[1]}]".') from None
             raise  # The user's module was found, and one of its own imports has failed.
-        raise EnvError(f"There is no module {name!r}. Install it, or run from the folder that holds it.") from None
+        package = str(error.name).rpartition(".")[0]
+        siblings = pkgutil.iter_modules(getattr(sys.modules.get(package), "__path__", []), f"{package}.")
+        fix = _nearest(name, (sibling.name for sibling in siblings))
+        fix = fix or "Install it, or run from the folder that holds it."
+        raise EnvError(f"There is no module {name!r}. {fix}") from None
 
 
 def _load_file(given: Path) -> ModuleType:
@@ -133,19 +172,22 @@ def _file_of(module: ModuleType | None) -> Path | None:
     return Path(file).resolve() if file and _is_file(file) else None
 
 
-def _only_env(module: ModuleType, place: str) -> type:
+def _only_env(module: ModuleType, place: str) -> Any:
+    for name in _FACTORIES:
+        if callable(factory := vars(module).get(name)):
+            return factory
     classes = {
         value
         for value in vars(module).values()
         if inspect.isclass(value)
         and value.__module__ == module.__name__
-        and issubclass(value, gym.Env | VectorEnv)
+        and (issubclass(value, gym.Env | VectorEnv) or is_pettingzoo_class(value))
         and not issubclass(value, gym.Wrapper | gym.vector.VectorWrapper)
     }
     if len(classes) == 1:
         return classes.pop()
     names = sorted(found.__name__ for found in classes)
-    defined = f"several environments: {', '.join(names)}" if names else "no subclass of gymnasium.Env"
+    defined = f"several environments: {', '.join(names)}" if names else "no Gymnasium or PettingZoo environment"
     raise EnvError(f'{place} defines {defined}. Name the one to use: "{place}:{names[0] if names else "Name"}".')
 
 
@@ -157,18 +199,27 @@ def reference(source: Any) -> str | None:
             return name
         where = str(Path(place).expanduser().resolve()) if _is_file(place) else _place_of(_import(place))
         return f"{where}:{name}" if where and name else where
+    if inspect.ismodule(source):
+        return _place_of(source)
     if isinstance(source, gym.Env | EnvSpec):
         spec = source.spec if isinstance(source, gym.Env) else source
         return spec.id if spec and _is_as_registered(spec) else None
     module, name = sys.modules.get(getattr(source, "__module__", "")), getattr(source, "__qualname__", "")
     # Lambdas, partials, bound methods and local classes cannot be found again by name.
     if module is None or getattr(module, name, None) is not source:
-        return None
+        return _pettingzoo_factory(source) if "<locals>" in name else None
     if module.__name__ == "__main__":
         file = _file_of(module)
         return f"{file}:{name}" if file and _is_safe_to_import(file, name) else None
     where = _place_of(module)
     return where and f"{where}:{name}"
+
+
+def _pettingzoo_factory(function: Any) -> str | None:
+    """PettingZoo makes `env` and `parallel_env` inside other functions, so they do not know their own names."""
+    modules = [module for name, module in list(sys.modules.items()) if name != "__main__" and inspect.ismodule(module)]
+    found = ((module, name) for module in modules for name in _FACTORIES if vars(module).get(name) is function)
+    return next((f"{_place_of(module)}:{name}" for module, name in found), None)
 
 
 def _place_of(module: ModuleType) -> str | None:

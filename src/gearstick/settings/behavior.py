@@ -25,6 +25,7 @@ class SelfPlaySettings(Block):
     swap_steps: Integer = setting(2000, "The opponent's steps before it is swapped.", ge=1)
     window: Integer = setting(10, "Snapshots kept as opponents.", ge=1)
     play_against_latest_model_ratio: Real = setting(0.5, "Chance that a swap picks the current policy.", ge=0, le=1)
+    reset_on_team_change: bool = setting(True, "Abandon every episode at a team change, rather than hand it over.")
     initial_elo: Real = setting(1200.0, "Rating at the start.")
 
     @model_validator(mode="after")
@@ -32,6 +33,12 @@ class SelfPlaySettings(Block):
         if "team_change" not in self.model_fields_set:
             self.team_change = 5 * self.save_steps
         return self
+
+
+class AgentSettings(Block):
+    behavior: Text | None = setting(None, "Its policy; by default agents with equal spaces share one.", min_length=1)
+    team: Integer | None = setting(None, "Its team; with self_play, by default that of its namesakes.", ge=0)
+    group: Integer | None = setting(None, "Its group in POCA and MADDPG; by default 1. 0 is none.", ge=0, lt=2**16)
 
 
 class BehaviorSettings(Block):
@@ -51,6 +58,9 @@ class BehaviorSettings(Block):
     init_path: Text | None = setting(None, "A checkpoint to take the first weights from.")
     threaded: bool = setting(False, "Learn in the background while the environments keep stepping.")
     self_play: SelfPlaySettings | None = setting(None, "Play against earlier copies; `{}` takes its defaults.")
+    agents: dict[str, AgentSettings] | None = setting(
+        None, "PettingZoo's agents, by name or by a pattern such as red_*. Later entries win."
+    )
     behavioral_cloning: BehavioralCloningSettings | None = setting(None, "Also imitate demonstrations.")
 
     @field_validator("trainer_type")
