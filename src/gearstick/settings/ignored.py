@@ -24,6 +24,8 @@ def drop_ignored_keys(document: Document) -> None:
     for path in [("default_settings",), *(("behaviors", name) for name in document.block("behaviors"))]:
         if document.block(*path).pop("framework", None):
             warn(document, (*path, "framework"), "ignored, because PyTorch is the only framework. Remove it")
+        if document.at(*path, "agents") is not None:
+            raise document.error((*path, "agents"), "Unity names its own behaviours, teams and groups. Remove this")
         _drop_unknown(document, (*path, "self_play"), SelfPlaySettings.model_fields)
         _drop_unknown(document, (*path, "behavioral_cloning"), BehavioralCloningSettings.model_fields)
         networks: dict[KeyPath, Collection[str]] = {(*path, "network_settings"): NetworkSettings.model_fields}

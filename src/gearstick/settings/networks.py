@@ -20,6 +20,7 @@ class EncoderSettings(Block):
     hidden_units: Integer = setting(128, "Width of each hidden layer and image embedding.", ge=1)
     num_layers: Integer = setting(2, "Hidden layers; 0 acts as 1.", ge=0)
     vis_encode_type: Annotated[ImageEncoder, ANY_CASE] = setting("simple", "The network that reads images.")
+    pad_images: bool = setting(False, "Pad images so that strided convolutions reach their last rows and columns.")
     memory: MemorySettings | None = setting(None, "Add an LSTM; `{}` takes its defaults.")
     goal_conditioning_type: Annotated[Literal["hyper", "none"], ANY_CASE] = setting(
         "hyper", "hyper generates the last hidden layer's weights from goal observations."

@@ -12,6 +12,7 @@ from gearstick.core import ConfigError
 from gearstick.settings.behavior import BehaviorSettings
 from gearstick.settings.document import Document, merge
 from gearstick.settings.fields import block_type, describe, null_means_default
+from gearstick.settings.flat_format import refuse_flat_format
 from gearstick.settings.hyperparameters import TRAINERS
 from gearstick.settings.networks import MemorySettings
 from gearstick.settings.problems import advise, explain
@@ -43,6 +44,7 @@ def read_overrides(source: Mapping[str, Any] | str | Path | None, assignments: S
         document = Document.of(source or {}, "settings")
     else:
         raise ConfigError(f"settings must be a dict or the path of a YAML file, but got {describe(source)}.")
+    refuse_flat_format(document)
     document = _only_behavior(document)
     for assignment in assignments:
         document = _read_assignment(assignment).over(document)

@@ -24,7 +24,7 @@ class EnvSettings(Block):
     restarts_rate_limit_n: Integer = setting(1, "Restarts of each player in one period; -1 is no limit.", ge=-1)
     restarts_rate_limit_period_s: Integer = setting(60, "That period, in seconds.", ge=0)
     editor_port: Integer = setting(5004, "The port in the Editor's project settings.", ge=1, le=_LAST_PORT)
-    listen_address: Text | None = setting(None, "Listen here instead of on loopback. Nobody is authenticated.")
+    listen_address: Text | None = setting(None, "Listen here as well as on loopback. Nobody is authenticated.")
     image_layout: Annotated[Literal["auto", "hwc", "chw"], ANY_CASE] = setting(
         "auto", "The order of the values in uncompressed images; auto goes by the package's version."
     )
