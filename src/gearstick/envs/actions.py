@@ -1,6 +1,6 @@
 """Actions of any space as the columns of an `ActionTuple`, and back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,9 @@ from gymnasium.spaces import Box, Dict, Discrete, OneOf, Space
 from gearstick.core import NO_OWNER, ActionLayout, ActionTuple, Branch, Dimension, SpaceError
 from gearstick.envs.batches import RowError, check_finite, leaf_array, part_of, split_arms
 from gearstick.envs.spaces import COMPOSITES, Namer, categories, open_bounds, shape_of, subspaces
+
+# Each choice is an output of the network and a column of every stored mask.
+MAX_CHOICES = 100_000
 
 
 class Bounds(NamedTuple):
@@ -44,13 +47,20 @@ class ActionPart:
     index: "ActionPart | None" = None
     start: np.ndarray | None = None
 
-    def leaves(self) -> Iterator["ActionPart"]:
+    def walk(self) -> Iterator["ActionPart"]:
+        """This part and everything in it, in the order of the columns."""
+        yield self
         if self.index:
             yield self.index
-        if not isinstance(self.space, COMPOSITES):
-            yield self
         for child in self.children.values():
-            yield from child.leaves()
+            yield from child.walk()
+
+    def leaves(self) -> Iterator["ActionPart"]:
+        return (part for part in self.walk() if not isinstance(part.space, COMPOSITES))
+
+    def assemble(self, values: Iterable[Any]) -> Any:
+        """One value for each child, as a dict for a Dict and otherwise a tuple."""
+        return dict(zip(self.children, values, strict=True)) if isinstance(self.space, Dict) else tuple(values)
 
 
 class ActionCodec:
@@ -78,6 +88,11 @@ class ActionCodec:
             self._add_dimensions(space, name, owner)
         elif not isinstance(space, COMPOSITES):
             sizes, start = categories(space)
+            if self._choices + sizes.sum(dtype=float) > MAX_CHOICES:
+                raise SpaceError(
+                    f"{name} is {space}, which makes more than {MAX_CHOICES:,} choices in all. "
+                    "Use an integer Box for an amount, or a MultiDiscrete for a combination."
+                )
             names = self._names.elements(name, shape_of(space))
             for label, size, first in zip(names, sizes.tolist(), start.tolist(), strict=True):
                 self._branches.append(Branch(label, size, owner, first))
@@ -105,6 +120,10 @@ class ActionCodec:
             continuous = np.minimum(np.maximum(continuous, bounds.low), bounds.high)
         return self._decode(self.root, actions.discrete, continuous, batched)
 
+    def value(self, discrete: np.ndarray, continuous: np.ndarray) -> Any:
+        """One row of columns as a value in the space, with no detour through float32."""
+        return self._decode(self.root, discrete[None], continuous[None], False)[0]
+
     def _decode(self, part: ActionPart, discrete: np.ndarray, continuous: np.ndarray, batched: bool) -> Any:
         space, count = part.space, len(discrete)
         if part.index:
@@ -119,8 +138,8 @@ class ActionCodec:
         if isinstance(space, COMPOSITES):
             columns = [self._decode(child, discrete, continuous, batched) for child in part.children.values()]
             if batched:
-                return _assemble(part, columns)
-            return [_assemble(part, row) for row in (zip(*columns, strict=True) if columns else [()] * count)]
+                return part.assemble(columns)
+            return [part.assemble(row) for row in (zip(*columns, strict=True) if columns else [()] * count)]
         if isinstance(space, Box):
             array = self._box_values(part, space, continuous[:, part.dimensions].reshape(count, *space.shape))
         else:
@@ -167,10 +186,6 @@ class ActionCodec:
             if wrong.any():
                 raise RowError(f"{part.name} is {array[wrong][0]}, outside {part.space}.", wrong.argmax())
             out.discrete[rows, part.branches] = choices
-
-
-def _assemble(part: ActionPart, values: Any) -> Any:
-    return dict(zip(part.children, values, strict=True)) if isinstance(part.space, Dict) else tuple(values)
 
 
 def _castable_range(dtype: np.dtype) -> tuple[float, float]:

@@ -57,7 +57,9 @@ def take(batch: Any, index: np.ndarray) -> Any:
         return {key: take(values, index) for key, values in batch.items()}
     if isinstance(batch, tuple):
         return tuple(take(values, index) for values in batch)
-    return [batch[i] for i in index] if isinstance(batch, list) else np.asarray(batch)[index]
+    if isinstance(batch, list):
+        return [batch[i] for i in index]
+    return np.asarray(batch)[index] if np.ndim(batch) else batch  # One number may stand for every agent.
 
 
 def to_rows(batch: Any, count: int) -> list[Any]:
@@ -69,7 +71,7 @@ def to_rows(batch: Any, count: int) -> list[Any]:
         return [{key: rows[i] for key, rows in parts.items()} for i in range(count)]
     if isinstance(batch, tuple):
         return list(zip(*(to_rows(values, count) for values in batch), strict=True))
-    return list(batch)
+    return list(batch) if isinstance(batch, list) or np.ndim(batch) else [batch] * count
 
 
 def to_columns(rows: Any) -> Any:

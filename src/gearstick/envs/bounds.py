@@ -39,6 +39,15 @@ class BoundsReader(ReportReader):
     def read(self, batch: Any, count: int, mask: np.ndarray | None, *, final: bool) -> Bounds:
         """Inside the Box, and values of its dtype. Only a part that can count needs a range that is not empty."""
         reported = self.parse(batch, count)
+        inside, empty = self.narrow(reported)
+        if not empty.any():
+            return inside
+        if not final:
+            self._refuse(empty & self.can_count(mask), reported)
+        return Bounds(np.where(empty, self._box.low, inside.low), np.where(empty, self._box.high, inside.high))
+
+    def narrow(self, reported: Bounds) -> tuple[Bounds, np.ndarray]:
+        """The values of each Box that `reported` allows, and where there are none."""
         low, high = np.maximum(reported.low, self._box.low), np.minimum(reported.high, self._box.high)
         empty = ~(reported.low <= reported.high) | (low == np.inf) | (high == -np.inf)
         for dtype, columns in self._columns.items():
@@ -51,11 +60,13 @@ class BoundsReader(ReportReader):
             else:
                 low[:, at], high[:, at] = np.ceil(low[:, at]), np.floor(high[:, at])
                 empty[:, at] |= low[:, at] > high[:, at]
-        if not empty.any():
-            return Bounds(low, high)
-        if not final:
-            self._refuse(empty, reported, mask)
-        return Bounds(np.where(empty, self._box.low, low), np.where(empty, self._box.high, high))
+        return Bounds(low, high), empty
+
+    def can_count(self, mask: np.ndarray | None) -> np.ndarray:
+        """(N, C), or one row for all: whether `mask` allows every arm above the value."""
+        if mask is None:
+            return np.ones((1, len(self._dimensions)), bool)
+        return self._masks.reachable(mask)[:, [part.owner for part in self._dimensions]]
 
     def for_policy(self, bounds: Bounds) -> Bounds:
         """In float32, inside both `bounds` and the layout's own."""
@@ -63,9 +74,7 @@ class BoundsReader(ReportReader):
         rounded = round_inward(bounds, np.dtype(np.float32))
         return Bounds(*(np.minimum(np.maximum(side, lowest), highest) for side in rounded))
 
-    def _refuse(self, empty: np.ndarray, reported: Bounds, mask: np.ndarray | None) -> None:
-        if mask is not None:
-            empty = empty & self._masks.reachable(mask)[:, [part.owner for part in self._dimensions]]
+    def _refuse(self, empty: np.ndarray, reported: Bounds) -> None:
         if empty.any():
             row, at = np.argwhere(empty)[0]
             low, high, part = reported.low[row, at], reported.high[row, at], self._dimensions[at]

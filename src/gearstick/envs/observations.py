@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space
 
 from gearstick.core import ObservationSpec, SpaceError
-from gearstick.envs.batches import RowError, check_finite, leaf_array, part_of, split_arms
+from gearstick.envs.batches import RowError, check_finite, leaf_array, part_of, split_arms, take
 from gearstick.envs.spaces import COMPOSITES, Namer, categories, shape_of, subspaces
 
 logger = logging.getLogger(__name__)
@@ -72,6 +73,19 @@ class ObservationCodec:
     def encode(self, batch: Any, count: int) -> tuple[np.ndarray, ...]:
         """(count, *spec.shape) for each leaf."""
         return tuple(self._encode(self._root, batch, count))
+
+    def take(self, batch: Any, index: np.ndarray) -> Any:
+        """The batch of the agents at `index`. Only the space tells a Tuple's columns from a OneOf's rows."""
+        return self._take(self._root, batch, index)
+
+    def _take(self, node: _Node, batch: Any, index: np.ndarray) -> Any:
+        if isinstance(node.space, OneOf):
+            return take(list(batch), index)
+        if not (node.children and isinstance(batch, Mapping | tuple)):
+            return take(batch, index)
+        # `encode` reads the parts by key, and reports any that are missing.
+        given = batch.items() if isinstance(batch, Mapping) else enumerate(batch)
+        return {key: self._take(node.children[key], values, index) for key, values in given if key in node.children}
 
     def _encode(self, node: _Node, batch: Any, count: int) -> list[np.ndarray]:
         leaves = self.leaves[node.leaves]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, OneOf, Space, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, OneOf, Sequence, Space, Text, Tuple
 
 from gearstick.core import SpaceError
 
@@ -25,14 +25,27 @@ def check_supported(space: Any, name: str, depth: int = 0) -> None:
     if type(space).__module__.startswith("gym."):
         raise SpaceError(f"{name} is a space of the old gym package. Build it from gymnasium.spaces.")
     if not isinstance(space, COMPOSITES + LEAVES):
-        raise SpaceError(
-            f"{name} is {space!r}, which is not supported. Use Box, Discrete, MultiDiscrete or MultiBinary, "
-            "nested in Dict, Tuple or OneOf."
-        )
+        raise SpaceError(f"{name} is {_brief(space)}, which is not supported. {_instead(space, name)}")
     if depth > MAX_DEPTH:
         raise SpaceError(f"{name} is nested more than {MAX_DEPTH} deep. Flatten the space.")
     for key, part in subspaces(space).items():
         check_supported(part, f"{name}.{key}", depth + 1)
+
+
+def _brief(space: Any) -> str:
+    return f"a {type(space).__name__} space" if isinstance(space, Space) else f"{space!r:.60}"
+
+
+def _instead(space: Any, name: str) -> str:
+    fix = "Use Box, Discrete, MultiDiscrete or MultiBinary, nested in Dict, Tuple or OneOf"
+    if isinstance(space, Sequence | Graph):
+        fix = "Pad it to a fixed size, in a Box or MultiDiscrete"
+    elif isinstance(space, Text):
+        fix = "Number the possible texts or tokens, in a Discrete or MultiDiscrete"
+    elif isinstance(space, dict | list | tuple):
+        fix = f"Wrap it in gymnasium.spaces.{'Dict' if isinstance(space, dict) else 'Tuple'}"
+    can_drop = isinstance(space, Space) and name.startswith("obs.") and name.count(".") == 1
+    return f"{fix}, or drop it with gymnasium.wrappers.FilterObservation." if can_drop else f"{fix}."
 
 
 class Namer:

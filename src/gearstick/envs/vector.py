@@ -48,8 +48,9 @@ class Vector(SpacesEnv):
             return Report(None, self._deciding(self._all, obs, earned, masks, bounds))
 
         same_step = self._mode is AutoresetMode.SAME_STEP
-        last = self._set_aside(info) if same_step else (obs, masks, bounds, _success(info))
-        last_obs, last_masks, last_bounds, success = (take(batch, ending) for batch in last)
+        last_obs, *last = self._set_aside(info) if same_step else (obs, masks, bounds, _success(info))
+        last_obs = self._codec.observations.take(last_obs, ending)
+        last_masks, last_bounds, success = (take(batch, ending) for batch in last)
         deaths = np.asarray(terminated)[ending]
         ended = self._ended(ending, last_obs, earned[ending], last_masks, last_bounds, deaths, success)
         earned[ending] = 0
@@ -57,7 +58,8 @@ class Vector(SpacesEnv):
             live = self._acting = self._all[~over]
             if not len(live):
                 return Report(ended, None)
-            obs, earned, masks, bounds = (take(batch, live) for batch in (obs, earned, masks, bounds))
+            obs = self._codec.observations.take(obs, live)
+            earned, masks, bounds = (take(batch, live) for batch in (earned, masks, bounds))
         elif not same_step:
             obs, info = self._env.reset(options={"reset_mask": over.copy()})
             masks = _merge(over, self._masks(column(info, MASK_KEY)), masks)
