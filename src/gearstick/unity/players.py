@@ -73,6 +73,12 @@ class UnityPlayers:
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return self._specs
 
+    @property
+    def package_version(self) -> str | None:
+        """Of com.unity.ml-agents, once a player has connected."""
+        versions = (worker.connection.package_version for worker in self._workers.values())
+        return next((version for version in versions if version is not None), None)
+
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         """Set environment parameters. Each player gets them with its next reply, and again if it is restarted."""
         frames = parameter_frames(parameters)
@@ -201,8 +207,7 @@ class UnityPlayers:
 
     def _check_restart(self, worker: _Worker, fault: UnityException) -> None:
         """Raise `fault` unless another try is allowed, and could help."""
-        has_worked = any(other.connection.package_version is not None for other in self._workers.values())
-        if worker.connection.player is None or not has_worked:
+        if worker.connection.player is None or self.package_version is None:  # the build has never worked
             raise fault
         options = self._options
         period = options.restarts_rate_limit_period_s
