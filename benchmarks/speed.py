@@ -44,8 +44,15 @@ WORK = {
         warm_up=500,
         steps=1500,
         ours={
-            "hyperparameters": {"batch_size": 256, "steps_per_update": 1, "buffer_init_steps": 256},
-            "network_settings": {"hidden_units": 256, "num_layers": 2},
+            "hyperparameters": {
+                "batch_size": 256,
+                "steps_per_update": 1,
+                "buffer_init_steps": 256,
+                "n_step": 1,
+                "policy_delay": 1,
+                "critic_layer_norm": False,
+            },
+            "network_settings": {"hidden_units": 256, "num_layers": 2, "activation": "relu"},
         },
         theirs={"batch_size": 256, "learning_starts": 256, "policy_kwargs": {"net_arch": [256, 256]}},
     ),

@@ -36,8 +36,6 @@ def test_a_tuple_casts_and_makes_the_missing_half_zero_wide():
     [
         lambda: gs.ActionSpec(-1, ()),
         lambda: gs.ActionSpec(0, (0,)),
-        lambda: gs.ActionTuple(np.zeros((2, 1)), np.zeros((3, 1))),
-        lambda: gs.ActionTuple(np.zeros(2)),
         lambda: gs.Action(torch.zeros(2, 1), torch.zeros(3, 1)),
         lambda: gs.Action.from_iter([]),
     ],

@@ -81,6 +81,13 @@ def test_an_image_encoder_takes_its_smallest_image_and_refuses_a_smaller(kind, s
             image_encoder(ObservationSpec((3, side - 1, 99), name="camera"), kind, 7)
 
 
+@pytest.mark.parametrize("kind", ["simple", "nature_cnn"])
+def test_with_padding_every_pixel_is_seen(kind):
+    image = torch.rand(1, 1, 43, 64, requires_grad=True)
+    image_encoder(ObservationSpec((1, 43, 64)), kind, 7, pad=True)(image).sum().backward()
+    assert image.grad.all()
+
+
 @pytest.mark.parametrize("conditioning", ["hyper", "none"])
 def test_a_body_reads_every_kind_of_sensor(conditioning):
     goal = ObservationSpec((2,), observation_type=ObservationType.GOAL_SIGNAL)

@@ -1,9 +1,9 @@
 """Actions at the environment's side: every action is continuous values plus discrete choices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,8 +19,9 @@ class ActionTuple:
     __slots__ = ("_continuous", "_discrete")
 
     def __init__(self, continuous: ArrayLike | None = None, discrete: ArrayLike | None = None) -> None:
-        self._continuous = self._discrete = np.empty((0, 0))
-        self._set(continuous, discrete)
+        # Shapes are checked where actions are sent, which can name the behaviour and the shape that it expects.
+        self._continuous = None if continuous is None else np.asarray(continuous, np.float32)
+        self._discrete = None if discrete is None else np.asarray(discrete, np.int32)
 
     @classmethod
     def create_continuous(cls, continuous: ArrayLike) -> Self:
@@ -32,45 +33,26 @@ class ActionTuple:
 
     @property
     def continuous(self) -> np.ndarray:
-        return self._continuous
+        return _zero_wide(self._discrete, np.float32) if self._continuous is None else self._continuous
 
     @property
     def discrete(self) -> np.ndarray:
-        return self._discrete
+        return _zero_wide(self._continuous, np.int32) if self._discrete is None else self._discrete
 
     def add_continuous(self, continuous: ArrayLike) -> None:
         """Set the continuous half."""
-        self._set(continuous, self._discrete if self._discrete.shape[1] else None)
+        self._continuous = np.asarray(continuous, np.float32)
 
     def add_discrete(self, discrete: ArrayLike) -> None:
         """Set the discrete half."""
-        self._set(self._continuous if self._continuous.shape[1] else None, discrete)
-
-    def _set(self, continuous: ArrayLike | None, discrete: ArrayLike | None) -> None:
-        values = _matrix(continuous, np.float32, "continuous")
-        choices = _matrix(discrete, np.int32, "discrete")
-        if values is None:
-            values = np.zeros((0 if choices is None else len(choices), 0), np.float32)
-        if choices is None:
-            choices = np.zeros((len(values), 0), np.int32)
-        if len(values) != len(choices):
-            raise SpaceError(
-                f"The continuous actions have shape {values.shape} and the discrete ones {choices.shape}. "
-                "Give both one row per agent."
-            )
-        self._continuous, self._discrete = values, choices
+        self._discrete = np.asarray(discrete, np.int32)
 
     def __repr__(self) -> str:
-        return f"ActionTuple(continuous={self._continuous!r}, discrete={self._discrete!r})"
+        return f"ActionTuple(continuous={self.continuous!r}, discrete={self.discrete!r})"
 
 
-def _matrix(values: ArrayLike | None, dtype: DTypeLike, half: str) -> np.ndarray | None:
-    if values is None:
-        return None
-    matrix = np.asarray(values, dtype)
-    if matrix.ndim != 2:
-        raise SpaceError(f"The {half} actions have shape {matrix.shape}. Give them as (agents, size).")
-    return matrix
+def _zero_wide(other_half: np.ndarray | None, dtype: DTypeLike) -> np.ndarray:
+    return np.zeros((0 if other_half is None or not other_half.ndim else len(other_half), 0), dtype)
 
 
 @dataclass(frozen=True)
@@ -85,6 +67,10 @@ class ActionSpec:
         object.__setattr__(self, "discrete_branches", tuple(int(size) for size in self.discrete_branches))
         if self.continuous_size < 0 or any(size < 1 for size in self.discrete_branches):
             raise SpaceError(f"{self} needs a continuous size of 0 or more, and branches of 1 or more.")
+
+    def __iter__(self) -> Iterator[Any]:
+        """Scripts written for ML-Agents unpack specs as tuples."""
+        return iter((self.continuous_size, self.discrete_branches))
 
     @classmethod
     def create_continuous(cls, continuous_size: int) -> Self:

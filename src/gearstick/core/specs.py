@@ -1,5 +1,6 @@
 """What the agents of one behaviour see and do."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from enum import Enum, IntFlag
 from typing import Any, Literal, Self
@@ -37,6 +38,10 @@ class ObservationSpec:
     dtype: Literal["float32", "uint8"] = "float32"
     categories: tuple[int, ...] = ()
 
+    def __iter__(self) -> Iterator[Any]:
+        """The fields that ML-Agents has, for scripts that unpack it."""
+        return iter((self.shape, self.dimension_property, self.observation_type, self.name))
+
 
 @dataclass(frozen=True)
 class BehaviorSpec:
@@ -54,6 +59,10 @@ class BehaviorSpec:
         object.__setattr__(self, "observation_specs", tuple(self.observation_specs))
         if self.layout == ActionLayout():
             object.__setattr__(self, "layout", ActionLayout.plain(self.action_spec))
+
+    def __iter__(self) -> Iterator[Any]:
+        """The fields that ML-Agents has, for scripts that unpack it."""
+        return iter((self.observation_specs, self.action_spec))
 
     def to_json(self) -> dict[str, Any]:
         return {

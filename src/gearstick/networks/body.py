@@ -23,7 +23,9 @@ class Encoder(nn.Module):
         fixed = [spec for spec in specs if len(spec.shape) != 2]
         sizes = [spec.shape[0] if len(spec.shape) == 1 else settings.hidden_units for spec in fixed]
         self.fixed = nn.ModuleList(
-            nn.Identity() if len(spec.shape) == 1 else image_encoder(spec, settings.vis_encode_type, size)
+            nn.Identity()
+            if len(spec.shape) == 1
+            else image_encoder(spec, settings.vis_encode_type, size, pad=settings.pad_images)
             for spec, size in zip(fixed, sizes, strict=True)
         )
         row_sizes = [spec.shape[1] for spec in specs if len(spec.shape) == 2]

@@ -1,5 +1,7 @@
 """The five image encoders."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -30,7 +32,7 @@ class Residual(nn.Module):
         return x + self.layers(x)
 
 
-def image_encoder(spec: ObservationSpec, kind: str, outputs: int) -> nn.Sequential:
+def image_encoder(spec: ObservationSpec, kind: str, outputs: int, *, pad: bool = False) -> nn.Sequential:
     """Maps (B, C, H, W) to (B, outputs)."""
     channels, height, width = spec.shape
     if min(height, width) < SMALLEST_SIDE[kind]:
@@ -51,10 +53,17 @@ def image_encoder(spec: ObservationSpec, kind: str, outputs: int) -> nn.Sequenti
             channels = filters
         layers.append(nn.SiLU())
     else:
+        padding = (_padding(height, kind), _padding(width, kind)) if pad else (0, 0)
         for filters, kernel, stride in _CONVOLUTIONS[kind]:
-            layers += [nn.Conv2d(channels, filters, kernel, stride), nn.LeakyReLU()]
-            channels = filters
+            layers += [nn.Conv2d(channels, filters, kernel, stride, padding), nn.LeakyReLU()]
+            channels, padding = filters, (0, 0)
     features = nn.Sequential(*layers, nn.Flatten())
     with torch.no_grad():
         size = features(torch.zeros(1, *spec.shape)).shape[1]
     return features.extend([dense(size, outputs, gain=1.41), nn.ReLU() if kind == "resnet" else nn.LeakyReLU()])
+
+
+def _padding(side: int, kind: str) -> int:
+    """Enough at each edge that the last stride does not stop short of the image's end."""
+    step = math.prod(stride for _, _, stride in _CONVOLUTIONS[kind])
+    return math.ceil((SMALLEST_SIDE[kind] - side) % step / 2)

@@ -28,7 +28,9 @@ from gearstick.training.statistics import Summary
 logger = logging.getLogger(__name__)
 
 CHECKPOINTS, BEST, MODEL, CURVE, SETTINGS = "checkpoints", "best", "model.onnx", "curve.png", "settings.yaml"
-_CONTENTS = (CHECKPOINTS, BEST, METRICS, MODEL, "model-*.onnx", CURVE, SETTINGS, "settings-*.yaml", EVENT_FILES)
+CONTINUATION = "gearstick"  # where `learn` goes on with a run of mlagents-learn
+_PATTERNS = ("model-*.onnx", "settings-*.yaml", "replay*.safetensors", EVENT_FILES)
+_CONTENTS = (CHECKPOINTS, BEST, METRICS, MODEL, CURVE, SETTINGS, *_PATTERNS)
 
 
 @contextmanager
@@ -53,6 +55,11 @@ def find_checkpoint(path: Path) -> Checkpoint:
         return load_checkpoint(path)
     if checkpoint := CheckpointSeries(path / CHECKPOINTS).latest():
         return checkpoint
+    # `learn` keeps a series for each behaviour. A folder of `train` runs looks alike, but is not one run.
+    folders = [*sorted(path.glob(f"*/{CHECKPOINTS}")), *sorted(path.glob(f"{CONTINUATION}/*/{CHECKPOINTS}"))]
+    latest = [CheckpointSeries(folder).latest() for folder in folders]
+    if found := [each for each in latest if each and "barracuda" in each.run]:
+        return Checkpoint({name: saved for each in found for name, saved in each.behaviors.items()}, found[-1].run)
     cause = "holds no checkpoint" if path.exists() else "does not exist"
     raise StorageError(f"{path} {cause}. Give the folder of a run, or one written by agent.save.")
 
