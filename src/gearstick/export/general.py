@@ -23,7 +23,7 @@ def export_policy(policy: Policy, codec: Codec, path: Path) -> None:
     """Write `path`, once the model has been seen to act as `policy` does."""
     with exporting(policy, path) as live:
         function, examples = partial(_act, live, codec), _examples(live, codec)
-        model = batched_model(function, examples).SerializeToString()
+        model = batched_model(function, examples)
         check_model(model, function, examples, sampled=set())
     write_atomically(path, model)
 

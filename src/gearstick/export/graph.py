@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from onnx import ModelProto
 
 from gearstick.runtime.model import BATCH, OPSET, build_model
 from gearstick.runtime.tracer import Function, trace
@@ -29,8 +28,12 @@ def batched_model(
     examples: Mapping[str, np.ndarray],
     opset: int = OPSET,
     lower: Callable[[Value], Value] = lambda value: value,
-) -> ModelProto:
-    """`lower` may replace each value. The function is traced on 2 rows and on 3: an axis that differs is the batch."""
+    operators: set[str] | None = None,
+) -> bytes:
+    """The function is traced on 2 rows and on 3: an axis that differs is the batch.
+
+    `lower` may replace each value, and `operators` limits what the model may hold.
+    """
     inputs, outputs = _traced(function, examples, 2, lower)
     _, others = _traced(function, examples, 3, lower)
     values, twins = ordered(outputs.values()), ordered(others.values())
@@ -47,7 +50,10 @@ def batched_model(
             shape = [size if size == other else BATCH for size, other in zip(value.shape, twin.shape, strict=True)]
             operands = [new[x] for x in value.inputs]
             new[value] = batch.fit(Value(value.op, operands, shape, value.dtype, **value.attributes))
-    return build_model(declared, {name: new[value] for name, value in outputs.items()}, opset)
+    outputs = {name: new[value] for name, value in outputs.items()}
+    if operators and (unknown := {x.op for x in ordered(outputs.values()) if x.inputs} - operators):
+        raise UntranslatableError(f"not every importer has {' or '.join(sorted(unknown))}")
+    return build_model(declared, outputs, opset)
 
 
 def _traced(

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from onnx import ModelProto
 
 from gearstick.runtime.operators.reductions import scan
 from gearstick.runtime.values import (
@@ -36,11 +35,6 @@ _GUMBEL = ("Log", "Neg", "Log", "Clip", "RandomUniform")  # minus Gumbel noise, 
 
 def lower(value: Value) -> Value:
     return _RULES[value.op](value, *value.inputs) if value.op in _RULES else value
-
-
-def check_operators(model: ModelProto) -> None:
-    if unknown := {node.op_type for node in model.graph.node} - OPERATORS:
-        raise UntranslatableError(f"Unity cannot import {', '.join(sorted(unknown))}")
 
 
 def _gemm(value: Value, a: Value, b: Value, bias: Value | None = None) -> Value:

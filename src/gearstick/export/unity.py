@@ -11,7 +11,7 @@ from torch import Tensor
 from gearstick.core import write_atomically
 from gearstick.export.checks import check_model, example_batch, exporting
 from gearstick.export.graph import batched_model
-from gearstick.export.importers import UNITY_OPSET, check_operators, lower
+from gearstick.export.importers import OPERATORS, UNITY_OPSET, lower
 from gearstick.networks import Policy
 
 MODEL_VERSION = 3
@@ -21,11 +21,9 @@ def export_for_unity(policy: Policy, path: Path, *, barracuda: bool) -> None:
     """Write `path`, once the model has been seen to act as `policy` does. `barracuda`: for a package before 3.0."""
     with exporting(policy, path) as live:
         function, examples = partial(_act, live, barracuda), _examples(live)
-        model = batched_model(function, examples, UNITY_OPSET, lower)
-        check_operators(model)
-        content = model.SerializeToString()
-        check_model(content, function, examples, sampled={"continuous_actions", "discrete_actions"})
-    write_atomically(path, content)
+        model = batched_model(function, examples, UNITY_OPSET, lower, OPERATORS)
+        check_model(model, function, examples, sampled={"continuous_actions", "discrete_actions"})
+    write_atomically(path, model)
 
 
 def _act(policy: Policy, barracuda: bool, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -38,7 +38,7 @@ class Program:
         self._bound = [value.array for value in inputs.values()]  # ONNX Runtime holds only their addresses
         self._session = None
         if outputs:
-            self._session = open_session(build_model(inputs, outputs).SerializeToString(), _threads(values))
+            self._session = open_session(build_model(inputs, outputs), _threads(values))
             self._binding = self._session.io_binding()
             for name, array in zip(inputs, self._bound, strict=True):
                 self._binding.bind_input(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
