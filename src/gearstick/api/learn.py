@@ -26,6 +26,7 @@ from gearstick.training.run_folder import locked
 from gearstick.unity import UnityCommunicatorStoppedException
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.players import UnityPlayers
+from gearstick.unity.sensors import version_numbers
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +68,11 @@ def player_options(settings: RunSettings, folder: ResultsFolder) -> PlayerOption
     return PlayerOptions(**dict(settings.env_settings), **dict(settings.engine_settings), log_folder=folder.logs)
 
 
+def _uses_barracuda(env: UnityPlayers) -> bool:
+    """Packages before 3.0 run models on Barracuda, which needs another graph for buffer sensors."""
+    return env.package_version is not None and version_numbers(env.package_version) < (3,)
+
+
 def _seeded(settings: RunSettings) -> RunSettings:
     settings = settings.model_copy(deep=True)
     if settings.env_settings.seed == -1:
@@ -94,7 +100,7 @@ class _Run:
             find_algorithm(behavior.trainer_type)  # imported now, while no player is kept waiting
 
     def observers(self, env: UnityPlayers) -> list[Observer]:
-        writer = ResultsWriter(self.folder, self._settings, self._status, lambda: env.barracuda)
+        writer = ResultsWriter(self.folder, self._settings, self._status, lambda: _uses_barracuda(env))
 
         def on_new_lesson(loop: Loop) -> None:
             env.set_parameters(lessons.values())

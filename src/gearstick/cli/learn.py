@@ -50,9 +50,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser = commands.add_parser("learn", help="train in Unity, in place of mlagents-learn", argument_default=SUPPRESS)
     parser.set_defaults(run=_learn)
     parser.add_argument("config", metavar="CONFIG.yaml", nargs="?", default=None, help="default: ML-Agents' PPO")
-    parser.add_argument(
-        "--env-args", dest="--env-args", nargs=REMAINDER, help="the rest of the line goes to the player"
-    )
+    parser.add_argument("--env-args", dest="--env-args", nargs=REMAINDER, help="all that follows is for the player")
     for title, flags in FLAGS.items():
         group = parser.add_argument_group(title)
         for flag, (value, text) in flags.items():

@@ -1,8 +1,8 @@
 """The settings of a whole run of `learn`. The keys and defaults are those of ML-Agents."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from gearstick.core import ConfigError
 from gearstick.settings.behavior import BehaviorSettings
@@ -79,6 +79,14 @@ class RunSettings(Block):
     checkpoint_settings: CheckpointSettings = block("Where the run is kept, and what it starts from.")
     torch_settings: TorchSettings = block("Where the networks compute.")
     debug: bool = setting(False, "Log more, and show the players' output.")
+
+    @model_serializer(mode="wrap")
+    def _list_active_signals(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A null signal says something only where it would otherwise be inherited."""
+        values = dump(self)
+        for behavior in values["behaviors"].values() if self.default_settings is None else ():
+            behavior["reward_signals"] = {name: each for name, each in behavior["reward_signals"].items() if each}
+        return values
 
     def behavior(self, name: str) -> BehaviorSettings:
         """The settings of a behaviour that Unity has reported."""

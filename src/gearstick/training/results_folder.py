@@ -76,7 +76,7 @@ class ResultsFolder:
 
 
 class ResultsWriter(Observer):
-    """Keeps the configuration, status, tables, checkpoints and models up to date. `status` is that of the resumed run."""
+    """Keeps all but the event files up to date. `status` is that of the resumed run, or empty."""
 
     def __init__(
         self,

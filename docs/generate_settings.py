@@ -1,0 +1,123 @@
+"""Writes settings.md from the settings model: `python docs/generate_settings.py`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import yaml
+from pydantic.fields import FieldInfo
+
+from gearstick.settings import TRAINERS, BehaviorSettings, RewardSignals, RunSettings
+from gearstick.settings.behavior import AgentSettings
+from gearstick.settings.fields import Block, block_type
+from gearstick.settings.networks import EncoderSettings, MemorySettings, NetworkSettings
+from gearstick.settings.parameters import SAMPLERS, CompletionCriteria, Lesson, SamplerSettings
+from gearstick.settings.reader import MAX_BYTES, MAX_DEPTH, MAX_VALUES
+from gearstick.settings.run_reader import flag_keys
+
+PAGE = Path(__file__).with_name("settings.md")
+
+INTRODUCTION = f"""\
+# Settings
+
+<!-- Written by generate_settings.py from the settings model. Change the model, then run that script. -->
+
+`train` and `learn` share one vocabulary, that of ML-Agents with some keys added. The defaults below are those of
+`learn`. `train` lays its own tuned defaults over them, and writes what it used to the run's `settings.yaml`.
+
+| Command | Takes | From, weakest first |
+|---|---|---|
+| `gearstick train`, `gs.train` | [one behaviour's settings](#a-behaviour) | tuned defaults, `--config FILE` or \
+`settings=`, `--set dotted.key=value` |
+| `gearstick learn` | [a run's settings](#a-run-of-learn) | defaults, `default_settings`, the rest of the file, flags |
+
+`gearstick check FILE.yaml` prints a file's resolved settings, or what is wrong and on which line.
+
+## Files
+
+- YAML in UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark, with any line endings.
+- Numbers may be written `0.0003`, `3e-4`, `5.0e5` or `1_000`, and counts also `200k` or `1.5M`. A comma is an error.
+- Choices such as `PPO` and `Linear`, and truth values, may be in any case.
+- Anchors and `<<` work. Of a repeated key the last counts, with a warning.
+- An unknown key is an error that names the nearest match. In `learn`, those that ML-Agents ignores get a warning.
+- Limits: {MAX_BYTES // 1024} KiB, {MAX_DEPTH} levels of nesting, and {MAX_VALUES:,} values once aliases are expanded.
+"""
+
+
+def default(field: FieldInfo) -> str:
+    if isinstance(field.json_schema_extra, dict):
+        return str(field.json_schema_extra["rule"])
+    if field.default_factory:
+        return ""
+    if field.is_required():
+        return "required"
+    return f"`{yaml.safe_dump([field.default], default_flow_style=True).strip()[1:-1]}`"
+
+
+def meaning(field: FieldInfo) -> str:
+    choices = getattr(field.annotation, "__args__", ())
+    if choices and all(isinstance(choice, str) for choice in choices):
+        return f"{field.description} One of {', '.join(f'`{choice}`' for choice in choices)}."
+    return field.description or ""
+
+
+def table(title: str, header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([title, "", lines[0], "|---" * len(header) + "|", *lines[1:], ""])
+
+
+def keys(title: str, kind: type[Block]) -> str:
+    rows = ([f"`{key}`", default(field), meaning(field)] for key, field in kind.model_fields.items())
+    return table(title, ["Key", "Default", "Meaning"], rows)
+
+
+def keys_of_several(title: str, noun: str, kinds: dict[str, type[Block]]) -> str:
+    """One row for each key, or more where its default or meaning depends on the kind."""
+    rows: dict[str, dict[tuple[str, str], list[str]]] = {}
+    for name, kind in kinds.items():
+        for key, field in kind.model_fields.items():
+            rows.setdefault(key, {}).setdefault((default(field), meaning(field)), []).append(name)
+    lines = (
+        [f"`{key}`", "all" if len(names) == len(kinds) else ", ".join(names), *form]
+        for key, forms in rows.items()
+        for form, names in forms.items()
+    )
+    return table(title, ["Key", noun, "Default", "Meaning"], lines)
+
+
+def keys_with_flags(heading: str) -> str:
+    flags = {key: flag for flag, key in flag_keys().items()}
+    fields = block_type(RunSettings.model_fields[heading]).model_fields
+    rows = ([f"`{key}`", f"`{flags[f'{heading}.{key}']}`", default(f), meaning(f)] for key, f in fields.items())
+    return table(f"### {heading}", ["Key", "Flag", "Default", "Meaning"], rows)
+
+
+def page() -> str:
+    signals = {name: block_type(field) for name, field in RewardSignals.model_fields.items()}
+    heads = ", ".join(f"`{key}`" for key in NetworkSettings.model_fields if key not in EncoderSettings.model_fields)
+    optional = ("self_play", "behavioral_cloning")
+    sections = [
+        INTRODUCTION,
+        keys("## A behaviour", BehaviorSettings),
+        keys_of_several("### hyperparameters", "Algorithms", TRAINERS),
+        keys("### network_settings", NetworkSettings),
+        keys("### network_settings.memory", MemorySettings),
+        keys("### reward_signals", RewardSignals),
+        keys_of_several("Each signal takes:", "Signals", signals),
+        f"A signal's `network_settings` does not inherit from the policy's, and has no {heads}.\n",
+        *(keys(f"### {key}", block_type(BehaviorSettings.model_fields[key])) for key in optional),
+        keys("### agents\n\nFor `train` only. Each name or pattern takes:", AgentSettings),
+        keys("## A run of learn", RunSettings),
+        *map(keys_with_flags, ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")),
+        keys(
+            "### environment_parameters\n\nA name maps to a number, a sampler or a curriculum. A sampler:",
+            SamplerSettings,
+        ),
+        keys_of_several("Its `sampler_parameters`:", "Samplers", SAMPLERS),
+        keys("`curriculum:` is a list of lessons, each with:", Lesson),
+        keys("A lesson's `completion_criteria`:", CompletionCriteria),
+    ]
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8", newline="\n")

@@ -1,0 +1,83 @@
+import pytest
+
+from gearstick.core import ConfigError
+from gearstick.settings import read_overrides, resolve_behavior
+
+TUNED = {"hyperparameters": {"batch_size": 256, "buffer_size": 1024, "beta": 0.1}}
+
+
+def resolve(source, *assignments, algorithm="ppo"):
+    return resolve_behavior(read_overrides(source, assignments), algorithm, TUNED if algorithm == "ppo" else {})
+
+
+def test_assignments_beat_the_file_which_beats_the_tuned_defaults(write):
+    path = write("hyperparameters: {batch_size: 32, num_epoch: 7}")
+    found = resolve(path, "hyperparameters.num_epoch=9", "network_settings.memory={}")
+    assert (found.hyperparameters.beta, found.hyperparameters.batch_size) == (0.1, 32)
+    assert (found.hyperparameters.num_epoch, found.network_settings.memory.memory_size) == (9, 128)
+
+
+@pytest.mark.parametrize(
+    ("given", "sizes"),
+    [
+        ({"hyperparameters": {"batch_size": 4096}}, (64, 4096, 4096)),
+        ({"hyperparameters": {"buffer_size": 16}}, (16, 16, 16)),
+        ({"network_settings": {"memory": {"sequence_length": 2000}}}, (2000, 2000, 2000)),
+    ],
+)
+def test_our_sizes_make_room_for_the_users(given, sizes):
+    found = resolve({"network_settings": {"memory": {}}} | given)
+    hyperparameters = found.hyperparameters
+    assert (found.network_settings.memory.sequence_length, hyperparameters.batch_size) == sizes[:2]
+    assert hyperparameters.buffer_size == sizes[2]
+
+
+def test_derived_defaults_follow_their_sources():
+    found = resolve(
+        {"max_steps": 1000, "keep_checkpoints": 3, "even_checkpoints": True, "self_play": {"save_steps": 7}},
+        "hyperparameters.steps_per_update=4",
+        algorithm="sac",
+    )
+    assert (found.checkpoint_interval, found.self_play.team_change) == (333, 35)
+    assert found.hyperparameters.reward_signal_steps_per_update == 4
+    assert found.network_settings.continuous_head == "tanh_gaussian"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "hyperparameters:\n  bach_size: 3",
+            "line 2: hyperparameters.bach_size: unknown key. Did you mean 'batch_size'",
+        ),
+        ("\nmax_steps: 9\nbatch_size: 3", "line 2: batch_size: unknown key. It belongs under hyperparameters"),
+        ("network_settings:\n  hiden_units: 3", "line 2: .*Did you mean 'hidden_units'"),
+        ("hyperparameters:\n  tau: 0.1", "line 2: .*setting of sac"),
+        ("hyperparameters:\n  learning_rate: 0,001", "line 2: .*expected a finite number"),
+        ("hyperparameters:\n  batch_size: 0", "line 2: .*greater than or equal to 1, but got"),
+        ("hyperparameters:\n  batch_size: 9\n  buffer_size: 8", r"line 2: .*larger than buffer_size \(8\)"),
+        ("network_settings:\n  normalize: maybe", "line 2: .*expected true or false"),
+        ("network_settings:\n  memory:\n    memory_size: 7", "line 3: .*multiple of 2"),
+        ("reward_signals:\n  gail: {}", "line 2: .*demo_path: this key is required"),
+        ("trainer_type: sac", "line 1: .*says sac, but the algorithm is ppo"),
+        ("behaviors: {A: {}, B: {}}", "takes one behaviour, but this lists A, B"),
+    ],
+)
+def test_a_mistake_is_told_with_its_line_and_its_fix(text, message, write):
+    with pytest.raises(ConfigError, match=message):
+        resolve(write(text))
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [("max_steps", "expected dotted.key=value"), ("hyperparameters.betta=1", "--set .*Did you mean 'beta'")],
+)
+def test_a_bad_assignment_is_quoted(assignment, message):
+    with pytest.raises(ConfigError, match=message):
+        resolve(None, assignment)
+
+
+def test_the_users_dict_is_left_as_it_was():
+    given = {"network_settings": {"memory": {}}}
+    resolve(given)
+    assert given == {"network_settings": {"memory": {}}}
