@@ -1,18 +1,31 @@
 """The pieces of a clipped policy-gradient update, apart from its critic."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
-from torch import Tensor
+from torch import Generator, Tensor
 
 from gearstick.experience import NO_ROW, Table, rollout_minibatches
 from gearstick.maths import Action, HybridDistribution, Score, clipped_policy_loss, masked_mean, scheduled
+from gearstick.networks import decision
 from gearstick.runtime import Step
 from gearstick.runtime.context import Batch, Metrics
 from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 # Rows evaluated in one call: enough to be quick, and few enough for images to fit in memory.
 _CHUNK = 1024
+
+# From row numbers of any shape to a batch.
+Gather = Callable[[np.ndarray], dict[str, np.ndarray]]
+
+
+def decide(
+    distribution: HybridDistribution, memory: Tensor, noise: Generator | None, hyperparameters: PPOHyperparameters
+) -> dict[str, Tensor]:
+    """A `decision`, sampled unless there is no `noise`, with the "log_prob" that later ratios start from."""
+    action = distribution.greedy() if noise is None else distribution.sample(noise)
+    log_prob = ratio_terms(distribution.score(action), hyperparameters)
+    return decision(distribution, action, memory) | {"log_prob": log_prob}
 
 
 def ratio_terms(score: Score, hyperparameters: PPOHyperparameters) -> Tensor:
@@ -58,11 +71,13 @@ def standardised(advantage: np.ndarray, closed: np.ndarray) -> np.ndarray:
 
 def over_all_rows(step: Step, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The outputs of a batched step for every row of `columns`."""
-    rows = len(next(iter(columns.values())))
-    chunks = [
-        step({name: column[first : first + _CHUNK] for name, column in columns.items()})
-        for first in range(0, rows, _CHUNK)
-    ]
+    count = len(next(iter(columns.values())))
+    return in_chunks(step, lambda rows: {name: x[rows[0] : rows[-1] + 1] for name, x in columns.items()}, count)
+
+
+def in_chunks(step: Step, gather: Gather, count: int) -> dict[str, np.ndarray]:
+    """The outputs of a batched step for the first `count` rows."""
+    chunks = [step(gather(np.arange(first, min(first + _CHUNK, count)))) for first in range(0, count, _CHUNK)]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
@@ -73,8 +88,9 @@ def run_epochs(
     scalars: Metrics,
     settings: BehaviorSettings,
     rng: np.random.Generator,
+    gather: Gather | None = None,
 ) -> Metrics:
-    """Call `learn` on each minibatch of `columns`, with "valid" and the `scalars`. Returns its mean outputs."""
+    """Call `learn` on each minibatch of `columns` and `gather`, with "valid" and `scalars`. Returns its mean outputs."""
     hyperparameters, memory = settings.hyperparameters, settings.network_settings.memory
     assert isinstance(hyperparameters, PPOHyperparameters)
     constants = {name: np.array(value, np.float32) for name, value in scalars.items()}
@@ -86,6 +102,7 @@ def run_epochs(
             name: column.take(rows[0] if memory and name == "memory" else rows, axis=0)
             for name, column in columns.items()
         }
+        batch |= gather(rows) if gather else {}
         outputs.append(learn(batch | constants | {"valid": (rows != NO_ROW).astype(np.float32)}))
     return {name: float(np.mean([output[name] for output in outputs])) for name in outputs[0]}
 

@@ -134,6 +134,7 @@ class PDQNHyperparameters(OffPolicyHyperparameters):
 class MADDPGHyperparameters(OffPolicyHyperparameters):
     exploration_noise: Real = setting(0.1, _NOISE, gt=0)
     gumbel_temperature: Real = setting(1.0, "Temperature of the relaxed choices that carry the gradient.", gt=0)
+    beta: Real = setting(0.1, "Weight of the entropy bonus on choices; it falls to a tenth at max_steps.", ge=0)
 
 
 TRAINERS: dict[str, type[Hyperparameters]] = {

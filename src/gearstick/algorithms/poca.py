@@ -1,0 +1,137 @@
+"""Multi-agent posthumous credit assignment (Cohen et al. 2022): PPO's actor under a critic of the whole group."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gearstick.algorithms import on_policy
+from gearstick.algorithms.off_policy import critic_inputs, taken
+from gearstick.core import BehaviorSpec
+from gearstick.experience import NO_ROW, Table
+from gearstick.maths import generalised_advantages, squared_error
+from gearstick.networks import Adam, Policy, ValueHead
+from gearstick.networks.groups import CounterfactualCritic
+from gearstick.rewards import Signals
+from gearstick.runtime.context import Batch, Context, Metrics
+from gearstick.settings import BehaviorSettings, PPOHyperparameters
+
+
+class POCA(nn.Module):
+    @staticmethod
+    def default_copies(steps: int) -> int:
+        from gearstick.algorithms.ppo import PPO
+
+        return max(PPO.default_copies(steps) // 2, 4)
+
+    @staticmethod
+    def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
+        from gearstick.algorithms.ppo import PPO
+
+        return PPO.tuned_defaults(spec, steps)
+
+    @staticmethod
+    def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
+        return Policy(spec, settings.network_settings)
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
+        super().__init__()
+        assert isinstance(settings.hyperparameters, PPOHyperparameters)
+        self.settings, self.hyperparameters = settings, settings.hyperparameters
+        self.table = Table(self.hyperparameters.buffer_size, mates=True)
+        self.policy = self.make_policy(spec, settings)
+        self.memory_size = self.policy.memory_size
+        self.signals = Signals(self.policy, settings, context)
+        action_size = spec.layout.choice_count + spec.action_spec.continuous_size
+        self.critic = CounterfactualCritic(
+            self.policy.inputs.specs, self.memory_size, action_size, settings.network_settings
+        )
+        self.value = ValueHead(
+            self.critic.size, len(self.signals.names), normalize=self.hyperparameters.normalize_returns
+        )
+        self.to(context.device)
+        self.optimiser = Adam(
+            [self.policy, nn.ModuleList([self.critic, self.value])], max_grad_norm=self.hyperparameters.max_grad_norm
+        )
+
+        self._member_columns = [*self.policy.inputs.columns, "discrete", "continuous"]
+        self._member_columns += ["memory"] if self.memory_size else []
+        self._rng = context.rng
+        self._noise = None if settings.network_settings.deterministic else context.generator()
+        self._act = context.step(self._decide, "act", batched=True)
+        self._evaluate = context.step(self._estimates, "evaluate", batched=True)
+        self._learn = context.step(self._gradient_step, "learn")
+
+    def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return self._act(batch)
+
+    def update(self, steps: int) -> Metrics | None:
+        table = self.table
+        if table.transitions < self.hyperparameters.buffer_size:
+            return None
+        closed = table["next"] != NO_ROW
+        estimates = on_policy.in_chunks(self._evaluate, self._groups_at, table.end)
+        states = on_policy.columns_of(table, self.policy.columns)
+        self.policy.inputs.observe(states)
+        returns = self.returns(estimates["value"])
+        self.value.observe(returns[closed])
+        columns = states | on_policy.columns_of(table, ("discrete", "continuous", "log_prob"))
+        columns |= {"advantage": on_policy.standardised((returns - estimates["baseline"]).mean(1), closed)}
+        columns |= {"target": self.value.targets(returns)}
+        scalars = on_policy.schedules(self.hyperparameters, steps / self.settings.max_steps)
+        losses = on_policy.run_epochs(self._learn, table, columns, scalars, self.settings, self._rng, self._groups_at)
+        means = {
+            f"{kind}/{signal}": float(mean)
+            for kind, estimate in estimates.items()
+            for signal, mean in zip(self.signals.names, estimate[closed].mean(0), strict=True)
+        }
+        return losses | scalars | means
+
+    def returns(self, values: np.ndarray) -> np.ndarray:
+        """The group's lambda-returns (rows, S), from its values (rows, S).
+
+        The return of a member that dies goes on along the rows of a mate that lives: posthumous credit.
+        """
+        table, rows = self.table, np.arange(self.table.end)
+        following, signals = table["next"], self.settings.reward_signals.active()
+        rewards, discounts = self.signals.rewards(table, rows), self.signals.discounts(table, rows)
+        if "extrinsic" in signals:
+            mates_reward = signals["extrinsic"].strength * table["mates_reward"][following]
+            rewards = rewards + mates_reward[:, None] * [name == "extrinsic" for name in signals]
+        heir = table["mates"].max(1, initial=NO_ROW)[following]
+        survived = (following != NO_ROW) & table["terminated"][following] & (heir != NO_ROW)
+        discounts = np.where(survived[:, None], [signal.gamma for signal in signals.values()], discounts)
+        traces = on_policy.traces(table, self.hyperparameters.lambd, self.settings.time_horizon)
+        return values + generalised_advantages(rewards, values, discounts, traces, np.where(survived, heir, following))
+
+    def _groups_at(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """What the critic reads: (..., G, *shape) columns of each agent and its mates."""
+        members = np.concatenate([rows[..., None], self.table.get("mates", rows)], -1)
+        # Padding repeats the agent's own row, which is sure to hold sane values.
+        columns = self.table.gather(self._member_columns, np.where(members == NO_ROW, rows[..., None], members))
+        return {f"members.{name}": x for name, x in columns.items()} | {"real": (members != NO_ROW).astype(np.float32)}
+
+    @torch.no_grad()
+    def _decide(self, batch: Batch) -> dict[str, Tensor]:
+        return on_policy.decide(*self.policy(batch), self._noise, self.hyperparameters)
+
+    def _critic(self, batch: Batch) -> Tensor:
+        members = {name: batch[f"members.{name}"] for name in self._member_columns}
+        actions = torch.cat(critic_inputs(self.policy, members, taken(members)), -1)
+        return self.critic(self.policy.inputs(members), members.get("memory"), actions, batch["real"])
+
+    @torch.no_grad()
+    def _estimates(self, batch: Batch) -> dict[str, Tensor]:
+        value, baseline = self.value.in_reward_units(self._critic(batch)).unbind()
+        return {"value": value, "baseline": baseline}
+
+    @torch.enable_grad()
+    def _gradient_step(self, batch: Batch) -> dict[str, Tensor]:
+        loss, metrics = on_policy.policy_loss(self.policy(batch)[0], batch, self.hyperparameters)
+        value_loss, baseline_loss = (
+            squared_error(estimate, batch["target"], batch["valid"])
+            for estimate in self.value(self._critic(batch)).unbind()
+        )
+        self.optimiser.minimise(loss + 0.5 * (value_loss + 0.5 * baseline_loss), batch["learning_rate"])
+        return metrics | {"value_loss": value_loss, "baseline_loss": baseline_loss}
