@@ -1,5 +1,8 @@
 """Checks on the arguments of public calls."""
 
+import math
+from typing import Any
+
 from gearstick.core import ConfigError
 from gearstick.settings import parse_count
 
@@ -12,4 +15,14 @@ def count(name: str, value: object, least: int = 1) -> int:
         number = None
     if number is None or number < least:
         raise ConfigError(f"{name} is {value!r}. Give a whole number, {least} or more.")
+    return number
+
+
+def seconds(name: str, value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not number > 0:
+        raise ConfigError(f"{name} is {value!r}. Give a number of seconds above 0.")
     return number

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from gearstick.algorithms import Context, find_algorithm
-from gearstick.api.arguments import count
+from gearstick.api.arguments import count, seconds
 from gearstick.core import ConfigError, StorageError
 from gearstick.envs import Casting, Codec, CodecEnv, Recipe, reference
+from gearstick.envs.workers import TIMEOUT, Workers
 from gearstick.settings import Overrides, resolve_behavior
 from gearstick.training.checkpoints import Checkpoint
 from gearstick.training.devices import find_device
@@ -40,7 +41,7 @@ class Options:
     progress: bool
     device: str
     compile: bool
-    worker_timeout: float | None = None
+    worker_timeout: float = TIMEOUT
 
 
 class Plan:
@@ -73,7 +74,9 @@ class Plan:
         )
 
     def open(self) -> CodecEnv:
-        self.env = self.recipe.open()
+        workers = count("workers", self._options.workers, least=0)
+        timeout = seconds("worker_timeout", self._options.worker_timeout)
+        self.env: CodecEnv = Workers(self.recipe, workers, timeout) if workers else self.recipe.open()
         return self.env
 
     def learners(self) -> dict[str, Learner]:

@@ -11,9 +11,9 @@ from typing import Any
 
 from gearstick.algorithms import Metrics
 from gearstick.api.agent import Agent
-from gearstick.api.arguments import count
 from gearstick.api.plan import DEFAULT_STEPS, Options, Plan  # noqa: F401
 from gearstick.core import ConfigError, GearstickError
+from gearstick.envs.workers import TIMEOUT
 from gearstick.settings import Overrides, read_overrides
 from gearstick.training.curves import plot_runs, read_curves
 from gearstick.training.interrupt import Interrupt
@@ -53,6 +53,7 @@ def train(
     progress: bool = True,
     device: str = "cpu",
     compile: bool = True,
+    worker_timeout: float = TIMEOUT,
 ) -> Agent:
     """Train an agent in `env` until it has taken `steps` agent steps in all.
 
@@ -71,11 +72,14 @@ def train(
         progress: Show progress on standard error.
         device: "cpu" or "cuda".
         compile: False runs every step in plain PyTorch.
+        worker_timeout: Seconds after which a worker that is still on one step is replaced.
 
     Ctrl-C saves and returns the agent as it stands. SIGTERM saves and exits.
     """
     overrides = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
-    options = Options(algorithm, steps, seed, envs, workers, out, resume, force, progress, device, compile)
+    options = Options(
+        algorithm, steps, seed, envs, workers, out, resume, force, progress, device, compile, worker_timeout
+    )
     return run_training(env, options, overrides, callback)[0]
 
 
@@ -85,8 +89,6 @@ def run_training(
     """The agent, and whether Ctrl-C cut its training short."""
     if options.resume and (options.out is None or options.force):
         raise ConfigError("resume goes on with the run in `out`. Give that folder, and leave out force.")
-    if count("workers", options.workers, least=0):
-        raise ConfigError("Worker processes are not available. Leave workers at 0.")
     folder = None if options.out is None else RunFolder(Path(options.out))
     with ExitStack() as stack:
         earlier = None

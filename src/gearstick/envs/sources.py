@@ -52,6 +52,11 @@ def _find(text: str) -> Any:
         raise EnvError(f"{place} defines no {name!r}. {fix}") from None
 
 
+def names_a_place(source: Any) -> bool:
+    """Whether `source` is text that names a file or a module, and so needs no registry."""
+    return isinstance(source, str | Path) and bool(_split(str(source))[0])
+
+
 def _split(text: str) -> tuple[str, str]:
     """(file or module, name). Only the last colon divides, since a Windows path has one of its own."""
     if _is_file(text):

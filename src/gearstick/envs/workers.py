@@ -1,0 +1,228 @@
+"""The copies of an environment in worker processes. A tick holds whichever workers have answered."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
+from multiprocessing.connection import wait
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from gearstick.core import ActionTuple, EnvError, GearstickError, Report, Steps, Stream, Tick
+from gearstick.core.processes import ProcessGroup
+from gearstick.envs.channel import Channel
+from gearstick.envs.codec import Codec
+from gearstick.envs.hosting import Description, HostedEnv, Parcel
+from gearstick.envs.opening import Recipe
+
+logger = logging.getLogger(__name__)
+
+TIMEOUT = 60.0  # seconds for one step of a worker's copies
+MOST_RESTARTS = 5  # of one worker, unless it works for `_STEADY_SECONDS` in between
+_STEADY_SECONDS = 60.0
+_LEAST_START_SECONDS = 120.0
+_CLOSING_SECONDS = 5.0
+# `receive` returns at least this often, so that Ctrl-C is heard while every worker is busy.
+_CHECK_SECONDS = 0.25
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+class _Worker:
+    """One life of one worker: a fresh interpreter on every system, so that it inherits no threads and no torch."""
+
+    def __init__(self, number: int, life: int, strikes: int) -> None:
+        self.number, self.life, self.strikes = number, life, strikes
+        self.ordered_at = monotonic()
+        self.ready_at: float | None = None
+        self.stale = False  # its answer will be to an order from before a reset
+        self.channel, far, arguments, options = Channel.create()
+        limits = {} if any(name in os.environ for name in _THREAD_LIMITS) else dict.fromkeys(_THREAD_LIMITS, "1")
+        paths = os.pathsep.join(str(path) or os.curdir for path in sys.path)
+        command = [sys.executable, "-P", "-m", "gearstick.envs.worker", *arguments]
+        with far:
+            self.group = ProcessGroup(command, env=os.environ | limits | {"PYTHONPATH": paths}, **options)
+
+    def order(self, message: Any) -> None:
+        self.ordered_at = monotonic()
+        with suppress(OSError):  # Its death shows when the answer is read.
+            self.channel.send(message)
+
+    def stop(self, seconds: float) -> str:
+        """Let it close its environments for that long, then kill it. Says how it ended."""
+        self.channel.close()
+        try:
+            code = self.group.process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return "stopped answering"
+        finally:
+            self.group.kill()
+        return f"exited with code {code}" if code >= 0 else f"was killed ({signal.strsignal(-code)})"
+
+
+class Workers(HostedEnv):
+    """A worker that dies, or takes more than `timeout` seconds over a step, is replaced."""
+
+    def __init__(self, recipe: Recipe, count: int, timeout: float = TIMEOUT) -> None:
+        self._recipe, self._count, self._timeout = replace(recipe, source=None), count, timeout
+        self._recipe.share(0, count)  # Too few copies are refused before anything starts.
+        self._parcel = Parcel.of(recipe.source)
+        self._workers: list[_Worker] = []
+        self._busy: dict[Any, _Worker] = {}  # by their pipes
+        self._answered: dict[_Worker, Tick] = {}
+        self._descriptions: dict[int, Description] = {}
+        self._lost: list[int] = []
+        self._checked_at = monotonic()
+        self._running = False
+        try:
+            for number in range(count):
+                self._workers.append(self._launch(number, 0, 0))
+            for worker in self._workers:
+                self._assign(worker)
+            while self._busy:
+                self._listen()
+            super().__init__([self._descriptions[number] for number in range(count)])
+        except BaseException:
+            self.close()
+            raise
+        self._running = True
+
+    def receive(self) -> Tick:
+        if not self._answered:
+            self._listen()
+        streams: dict[Stream, list[Report]] = defaultdict(list)
+        for tick in self._answered.values():
+            for stream, report in tick.reports.items():
+                streams[stream].append(report)
+        reports = {
+            stream: Report(*(_joined(half, self.codecs[stream.behavior]) for half in zip(*parts, strict=True)))
+            for stream, parts in sorted(streams.items())
+        }
+        lost, self._lost = self._lost, []
+        return Tick(reports, lost)
+
+    def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
+        taken = dict.fromkeys(actions, 0)
+        for worker, tick in self._answered.items():
+            own = {}
+            for stream, (_, deciding) in tick.reports.items():
+                if deciding:
+                    rows = slice(taken[stream], taken[stream] + len(deciding))
+                    own[stream] = ActionTuple(actions[stream].continuous[rows], actions[stream].discrete[rows])
+                    taken[stream] = rows.stop
+            self._order(worker, own)
+        self._answered.clear()
+
+    def reset(self) -> None:
+        for worker in self._busy.values():
+            worker.stale = True
+        for worker in self._answered:
+            self._order(worker, None)
+        self._answered.clear()
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.channel.close()
+        deadline = monotonic() + _CLOSING_SECONDS
+        while self._workers:
+            self._workers.pop().stop(max(deadline - monotonic(), 0))
+
+    def _launch(self, number: int, life: int, strikes: int) -> _Worker:
+        try:
+            return _Worker(number, life, strikes)
+        except OSError as error:
+            raise EnvError(f"Cannot start worker {number}: {error.strerror or error}. Ask for fewer.") from error
+
+    def _assign(self, worker: _Worker) -> None:
+        self._order(worker, (worker.number, self._parcel, self._recipe.share(worker.number, self._count, worker.life)))
+
+    def _order(self, worker: _Worker, message: Any) -> None:
+        self._busy[worker.channel.pipe] = worker
+        worker.order(message)
+
+    def _listen(self) -> None:
+        """Read the answers that are there, or else the next to come."""
+        began = monotonic()
+        for pipe in wait(self._busy, _CHECK_SECONDS):
+            self._read(self._busy.pop(pipe))
+        if began - self._checked_at < _CHECK_SECONDS:
+            return
+        self._checked_at = began
+        for pipe, worker in list(self._busy.items()):
+            limit = self._timeout if worker.ready_at else max(self._timeout, _LEAST_START_SECONDS)
+            # A process that the environment has forked can hold a dead worker's pipe open.
+            if worker.group.process.poll() is not None and not pipe.poll():  # type: ignore[attr-defined]
+                self._replace(self._busy.pop(pipe), worker.stop(0))
+            elif began - worker.ordered_at > limit:
+                worker.stop(0)
+                self._replace(self._busy.pop(pipe), f"gave no answer for {limit:g} seconds (see --worker-timeout)")
+
+    def _read(self, worker: _Worker) -> None:
+        try:
+            answer = worker.channel.receive_shared()
+        except (EOFError, OSError):
+            self._replace(worker, worker.stop(1))
+            return
+        if isinstance(answer, GearstickError):
+            raise answer
+        description, tick = answer
+        if description:
+            worker.ready_at, self._descriptions[worker.number] = monotonic(), description
+            if self._running:
+                self.admit(worker.number, description)
+        if worker.stale:
+            worker.stale = False
+            self._order(worker, None)
+        else:
+            self._answered[worker] = tick
+
+    def _replace(self, worker: _Worker, fate: str) -> None:
+        advice = "Run it with no workers to find the cause."
+        if not self._running:
+            raise EnvError(f"Worker {worker.number} {fate} while it opened the environment. {advice}")
+        steady = worker.ready_at is not None and worker.ordered_at - worker.ready_at >= _STEADY_SECONDS
+        strikes = 1 if steady else worker.strikes + 1
+        if strikes > MOST_RESTARTS:
+            raise EnvError(f"Worker {worker.number} {fate}, after {MOST_RESTARTS} restarts in a row. {advice}")
+        logger.warning("Worker %d %s. A new one takes its place.", worker.number, fate)
+        self._lost.append(worker.number)
+        self._workers.remove(worker)
+        self._workers.append(self._launch(worker.number, worker.life + 1, strikes))
+        self._assign(self._workers[-1])
+
+
+def _joined(halves: Sequence[Steps | None], codec: Codec) -> Steps | None:
+    """One batch, copied out of shared memory. What only some workers report is filled in for the others."""
+    parts = [steps for steps in halves if steps]
+    if not parts:
+        return None
+    columns: dict[str, Any] = {"obs": tuple(map(np.concatenate, zip(*(steps.obs for steps in parts), strict=True)))}
+    for name in _COLUMNS:
+        values = [getattr(steps, name) for steps in parts]
+        given = [value for value in values if value is not None]
+        if 0 < len(given) < len(parts):
+            filler, like = _unreported(name, codec), given[0]
+            values = [
+                np.full((len(steps), *like.shape[1:]), filler, like.dtype) if value is None else value
+                for steps, value in zip(parts, values, strict=True)
+            ]
+        if given:
+            columns[name] = np.concatenate(values)
+    codec.masked |= "mask" in columns
+    codec.bounded |= "low" in columns
+    return Steps(**columns)
+
+
+_COLUMNS = [field.name for field in fields(Steps) if field.name != "obs"]
+
+
+def _unreported(column: str, codec: Codec) -> Any:
+    if column in ("low", "high"):
+        return [getattr(part, column) for part in codec.spec.layout.dimensions]
+    return {"mask": True, "success": np.nan}.get(column, 0)
