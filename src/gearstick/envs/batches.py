@@ -62,6 +62,15 @@ def take(batch: Any, index: np.ndarray) -> Any:
     return np.asarray(batch)[index] if np.ndim(batch) else batch  # One number may stand for every agent.
 
 
+def check_count(batch: Any, count: int, name: str) -> None:
+    """Refuse a batch that `take` would misread."""
+    if isinstance(batch, Mapping | tuple):
+        for values in batch.values() if isinstance(batch, Mapping) else batch:
+            check_count(values, count, name)
+    elif (isinstance(batch, list) or np.ndim(batch)) and len(batch) != count:
+        raise RowError(f"The {name} {describe(batch)}, but there are {count} copies.")
+
+
 def to_rows(batch: Any, count: int) -> list[Any]:
     if batch is None:
         return [None] * count

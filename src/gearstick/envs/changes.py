@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space, Tuple
 
 from gearstick.core import SpaceError
 from gearstick.envs.actions import MAX_CHOICES, ActionCodec, ActionPart
+from gearstick.envs.masks import first_legal
 from gearstick.envs.spaces import categories, open_bounds, shape_of
 
 _NOT_IN_FORCE = -1
@@ -152,7 +153,7 @@ class Arms(Change):
     def restore(self, value: Any, limits: Limits) -> Any:
         """The other options get the first legal choices, and the legal values nearest to zero."""
         arm, parameters = value
-        discrete = np.array([legal.argmax() for legal in np.split(limits.mask, self._starts[1:])])
+        discrete = first_legal(limits.mask, self._sizes)
         discrete[0] = arm
         choice, *rest = self._codec.value(discrete, limits.clip(np.zeros(len(self.dimensions))))
         options = list(rest[0] if self._nested else rest)

@@ -1,5 +1,6 @@
 """Masks in any of the forms that environments use, as one flat bool array."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,11 @@ class MaskReader(ReportReader):
         if part.children or part in self._rows:
             forms.append(f"one mask for each of the parts {list(self._rows.get(part, part).children)}")
         return ", or ".join(forms)
+
+
+def first_legal(mask: np.ndarray, sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    """(..., choices) to (..., D): the first legal choice of each branch, or its first if there is none."""
+    return np.stack([legal.argmax(-1) for legal in np.split(mask, np.cumsum(sizes)[:-1], axis=-1)], -1)
 
 
 def _as_rows(leaf: ActionPart) -> ActionPart:

@@ -9,11 +9,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps
 from gearstick.envs.adapter import SUCCESS_KEY, SpacesEnv, check_reset, copy_seeds, step_error
-from gearstick.envs.batches import column, is_rows, take, to_rows
-from gearstick.envs.bounds import BOUNDS_KEY
+from gearstick.envs.batches import RowError, check_count, column, is_rows, take, to_rows
+from gearstick.envs.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.envs.codec import Codec
 from gearstick.envs.copies import MASK_METHOD, mask_method
-from gearstick.envs.masks import MASK_KEY
+from gearstick.envs.masks import MASK_KEY, MaskReader, first_legal
 
 
 class Vector(SpacesEnv):
@@ -21,7 +21,7 @@ class Vector(SpacesEnv):
 
     def __init__(self, env: VectorEnv, seed: int, *, owned: bool) -> None:
         self._env, self._owned = env, owned
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode = _autoreset_mode(env)
         codec = Codec(env.single_observation_space, env.single_action_space)
         self._method = None if codec.observes_mask else _vector_mask_method(env)
         # A wrapper has no such method, so its own `step` is never bypassed.
@@ -47,6 +47,11 @@ class Vector(SpacesEnv):
         if not len(ending):
             return Report(None, self._deciding(self._all, obs, earned, masks, bounds))
 
+        try:
+            check_count(masks, self.copies, MaskReader.subject)
+            check_count(bounds, self.copies, BoundsReader.subject)
+        except RowError as error:
+            raise self._located(error, self._all) from None
         same_step = self._mode is AutoresetMode.SAME_STEP
         last_obs, *last = self._set_aside(info) if same_step else (obs, masks, bounds, _success(info))
         last_obs = self._codec.observations.take(last_obs, ending)
@@ -55,6 +60,7 @@ class Vector(SpacesEnv):
         ended = self._ended(ending, last_obs, earned[ending], last_masks, last_bounds, deaths, success)
         earned[ending] = 0
         if self._mode is AutoresetMode.NEXT_STEP:
+            self._prepare_idle_actions(ended)
             live = self._acting = self._all[~over]
             if not len(live):
                 return Report(ended, None)
@@ -66,10 +72,17 @@ class Vector(SpacesEnv):
             bounds = _merge(over, column(info, BOUNDS_KEY), bounds)
         return Report(ended, self._deciding(self._acting, obs, earned, masks, bounds))
 
+    def _prepare_idle_actions(self, ended: Steps) -> None:
+        """A copy that is resetting ignores its action, but must be sent one, and may check that it is legal."""
+        if ended.mask is not None:
+            sizes = self._codec.spec.action_spec.discrete_branches
+            self._actions.discrete[ended.agent_id] = first_legal(ended.mask, sizes)
+        if ended.low is not None:
+            self._actions.continuous[ended.agent_id] = np.clip(0, ended.low, ended.high)
+
     def _act(self, actions: ActionTuple | None) -> Any:
         bounds = self._bounds if actions is not None else None
         if len(self._acting) < self.copies:
-            # The copies that are resetting ignore their action, but must be sent one.
             if actions is not None:
                 self._actions.discrete[self._acting] = actions.discrete
                 self._actions.continuous[self._acting] = actions.continuous
@@ -112,6 +125,14 @@ class Vector(SpacesEnv):
         if self._owned:
             self._owned = False
             self._env.close()
+
+
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        raise EnvError(f'metadata["autoreset_mode"] is {mode!r}. Use a gymnasium.vector.AutoresetMode.') from None
 
 
 def _vector_mask_method(env: VectorEnv) -> Callable[[], Any] | None:
