@@ -43,9 +43,11 @@ def require(condition, problem):
 
 
 def dial(port, host="127.0.0.1"):
-    """A function from a request's bytes to the reply's."""
-    channel = grpc.insecure_channel(f"{host}:{port}", [("grpc.enable_http_proxy", 0)])
-    return channel.unary_unary("/communicator_objects.UnityToExternalProto/Exchange")
+    """The channel, and a function from a request's bytes to the reply's."""
+    channel = grpc.insecure_channel(
+        f"{host}:{port}", [("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)]
+    )
+    return channel, channel.unary_unary("/communicator_objects.UnityToExternalProto/Exchange")
 
 
 def frame(channel, payload):
@@ -127,7 +129,7 @@ class World:
 class Game:
     def __init__(self, options):
         self.options, self.world = options, World()
-        self.call = dial(options.mlagents_port)
+        self.channel, self.call = dial(options.mlagents_port)
         self.announced = set()
         self.seed = None
         self.agent_steps = self.resets = 0

@@ -41,6 +41,11 @@ class _Batch(Mapping[int, Step]):
     def agent_id_to_index(self) -> dict[int, int]:
         return {agent: row for row, agent in enumerate(self)}
 
+    def _row(self, agent_id: int) -> int:
+        if agent_id not in self.agent_id_to_index:
+            raise KeyError(f"Agent {agent_id} is not in these {type(self).__name__}.")
+        return self.agent_id_to_index[agent_id]
+
     def __len__(self) -> int:
         return len(self.agent_id)
 
@@ -68,7 +73,7 @@ class DecisionSteps(_Batch[DecisionStep]):
         self.group_id, self.group_reward = group_id, group_reward
 
     def __getitem__(self, agent_id: int) -> DecisionStep:
-        row = self.agent_id_to_index[agent_id]
+        row = self._row(agent_id)
         mask = None if self.action_mask is None else [branch[row] for branch in self.action_mask]
         obs = [sensor[row] for sensor in self.obs]
         return DecisionStep(obs, self.reward[row], agent_id, mask, self.group_id[row], self.group_reward[row])
@@ -95,7 +100,7 @@ class TerminalSteps(_Batch[TerminalStep]):
         self.group_id, self.group_reward = group_id, group_reward
 
     def __getitem__(self, agent_id: int) -> TerminalStep:
-        row = self.agent_id_to_index[agent_id]
+        row = self._row(agent_id)
         obs = [sensor[row] for sensor in self.obs]
         return TerminalStep(
             obs, self.reward[row], self.interrupted[row], agent_id, self.group_id[row], self.group_reward[row]
