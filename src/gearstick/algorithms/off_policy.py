@@ -1,20 +1,22 @@
 """The pieces of an update from replay that SAC, TD3, P-DQN and MADDPG share."""
 
 import copy
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import torch
 from torch import Generator, Tensor, nn
 
 from gearstick.algorithms.defaults import network_defaults, run_defaults
-from gearstick.core import BehaviorSpec, ConfigError
+from gearstick.core import NO_OWNER, BehaviorSpec, ConfigError
 from gearstick.experience.replay import row_bytes
 from gearstick.maths import Action, HybridDistribution, masked_mean, squared_error
 from gearstick.maths.families import gumbel_noise
 from gearstick.networks import Policy, flat_parameters
-from gearstick.runtime.context import Batch
+from gearstick.networks.critics import critic_inputs, taken  # noqa: F401
+from gearstick.runtime import Step
+from gearstick.runtime.context import Batch, Context
 from gearstick.settings import BehaviorSettings, NetworkSettings
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -63,6 +65,19 @@ def deterministic_actor(settings: BehaviorSettings, noise: float) -> NetworkSett
     return settings.network_settings.model_copy(update={"action_range": 1.0, "initial_std": noise})
 
 
+def delayed_cycle(gradient_step: Callable[..., dict[str, Tensor]], delay: int, context: Context) -> list[Step]:
+    """`delay` steps, of which only the last calls `gradient_step(batch, with_actor=True)`."""
+    critics_only = context.step(partial(gradient_step, with_actor=False), "critic")
+    return [critics_only] * (delay - 1) + [context.step(partial(gradient_step, with_actor=True), "learn")]
+
+
+def one_pass_serves(policy: Policy, *, all_values: bool = False) -> bool:
+    """Whether there is one branch, and a critic sees the same continuous values with each of its choices."""
+    layout = policy.spec.layout
+    shared = all_values or all(dimension.owner == NO_OWNER for dimension in layout.dimensions)
+    return len(layout.branches) == 1 and shared and not (layout.dimensions and policy.continuous.output_by_choice)
+
+
 def target_copy(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False)
 
@@ -76,25 +91,6 @@ def move_towards(target: nn.Module, network: nn.Module, tau: float) -> None:
 def with_parameters(*networks: nn.Module) -> list[nn.Module]:
     """Those that an optimiser has something to do for. Plain vectors need no encoder."""
     return [network for network in networks if any(parameter.numel() for parameter in network.parameters())]
-
-
-def critic_inputs(policy: Policy, batch: Batch, action: Action, *, all_values: bool = False) -> tuple[Tensor, Tensor]:
-    """The one-hot choices (..., N) and the values (..., C) of an `action` that is taken within the batch's bounds.
-
-    Parts that are not in force are 0, unless `all_values`. Values lie within ±1, or on a log scale if unbounded.
-    """
-    structure, raw = policy.structure, action.continuous_action
-    bounds = structure.bounds(batch.get("low"), batch.get("high"))
-    one_hot = structure.one_hot(action.discrete_action)
-    chosen = one_hot * structure.spread(structure.branches_in_force(one_hot))
-    values = policy.continuous.family.to_unit(raw, None)
-    if (open_ended := bounds.open_ended) is not None:
-        values = torch.where(open_ended, raw, values)
-    return chosen, values if all_values else values * structure.dimensions_in_force(chosen, bounds)
-
-
-def taken(batch: Batch) -> Action:
-    return Action(batch["discrete"], batch["continuous"])
 
 
 def lowest(estimates: Sequence[Tensor]) -> Tensor:

@@ -5,11 +5,12 @@ A batch has M transitions: the policy's columns and the action, "valid" (M), the
 (T, B) that start from "memory", and "next.index" (M) says where in them each transition ends.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from gearstick.experience.replay import look_ahead, n_step_sums, replay_table, sample_transitions
@@ -98,7 +99,7 @@ class Replay(nn.Module):
         self,
         steps: int,
         cycle: Sequence[Step],
-        scalars: Metrics | None = None,
+        scalars: Mapping[str, ArrayLike] | None = None,
         more: Callable[[Draw], Arrays] | None = None,
     ) -> Metrics | None:
         """Take the gradient steps that are due, calling those of `cycle` in turn. Returns their mean outputs.
@@ -111,7 +112,7 @@ class Replay(nn.Module):
         self._observe_new_rows()
         h = self._hyperparameters
         rate = scheduled(h.learning_rate_schedule, h.learning_rate, 1e-10, steps / self._settings.max_steps)
-        constants = {name: np.array(x, np.float32) for name, x in ({"learning_rate": rate} | (scalars or {})).items()}
+        constants = {name: np.array(x, np.float32) for name, x in {"learning_rate": rate, **(scalars or {})}.items()}
         outputs: dict[str, list[np.ndarray]] = {}
         taken = int(self.gradient_steps)
         for first in range(0, due, _BATCHES_PER_DRAW):
@@ -203,7 +204,7 @@ class Replay(nn.Module):
 
 def following(batch: Batch) -> Batch:
     """The columns of the states that a batch bootstraps from."""
-    return _with_prefix(batch, "next.")
+    return with_prefix(batch, "next.")
 
 
 def encode_now(policy: Policy, encode: Encode, batch: Batch) -> Tensor:
@@ -223,8 +224,11 @@ def encode_next(policy: Policy, encode: Encode, batch: Batch) -> Tensor:
 
 def _encode_window(policy: Policy, encode: Encode, batch: Batch) -> Tensor:
     # A compiled step works this out once, however often it is asked for.
-    return encode(policy.inputs(_with_prefix(batch, "window.")), batch["memory"])[0].flatten(0, 1)
+    return encode(policy.inputs(with_prefix(batch, "window.")), batch["memory"])[0].flatten(0, 1)
 
 
-def _with_prefix(batch: Batch, prefix: str) -> Batch:
+def with_prefix(batch: Batch, prefix: str) -> Batch:
     return {name.removeprefix(prefix): column for name, column in batch.items() if name.startswith(prefix)}
+
+
+_with_prefix = with_prefix

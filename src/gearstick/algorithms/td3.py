@@ -15,7 +15,7 @@ from gearstick.algorithms.replaying import Replay, encode_next, encode_now, foll
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.maths import Action, masked_mean
 from gearstick.networks import Adam, Policy, decision
-from gearstick.networks.critics import Critics, StateEncoder
+from gearstick.networks.critics import Critics, StateEncoder, critic_inputs, taken
 from gearstick.rewards import Signals
 from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings
@@ -54,17 +54,15 @@ class TD3(nn.Module):
         self.table = self.replay.table
         self.to(context.device)
         self.actor_optimiser = Adam([self.policy], max_grad_norm=h.max_grad_norm)
-        self.critic_optimiser = Adam(
-            off_policy.with_parameters(self.encoder, self.critics), max_grad_norm=h.max_grad_norm
-        )
+        critic = off_policy.with_parameters(self.encoder, self.critics)
+        self.critic_optimiser = Adam(critic, max_grad_norm=h.max_grad_norm)
         self._move_targets(1.0)
 
         self._noise = None if settings.network_settings.deterministic else context.generator()
         self._target_noise = context.generator()
         self._act = context.step(partial(self._decide, warming_up=False), "act", batched=True)
         self._warm_up = context.step(partial(self._decide, warming_up=True), "warm-up", batched=True)
-        critics_only = context.step(self._critic_step, "critic")
-        self._cycle = [critics_only] * (h.policy_delay - 1) + [context.step(self._whole_step, "learn")]
+        self._cycle = off_policy.delayed_cycle(self._gradient_step, h.policy_delay, context)
 
     def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return self._act(batch) if self.replay.gradient_steps else self._warm_up(batch)
@@ -84,37 +82,38 @@ class TD3(nn.Module):
         return decision(distribution, Action(None, value), memory)
 
     @torch.enable_grad()
-    def _critic_step(self, batch: Batch) -> dict[str, Tensor]:
-        h, policy = self.hyperparameters, self.policy
-        with torch.no_grad():
-            hidden = encode_next(policy, self.target_policy.encode, batch)
-            later = self.target_policy.distribution(hidden, following(batch))
-            value = off_policy.within_bounds(later, later.greedy().continuous_action)
-            if h.target_noise:
-                noise = torch.randn(value.shape, generator=self._target_noise, device=value.device)
-                value = value + (h.target_noise * noise).clamp(-h.target_noise_clip, h.target_noise_clip)
-            action = off_policy.critic_inputs(policy, following(batch), Action(None, value))
-            next_value = off_policy.lowest(self.target_critics(encode_next(policy, self.encoder, batch), *action))
-        action = off_policy.critic_inputs(policy, batch, off_policy.taken(batch))
-        estimates = self.critics(encode_now(policy, self.encoder, batch), *action)
-        loss, metrics = off_policy.critic_loss(estimates, next_value, batch)
+    def _gradient_step(self, batch: Batch, *, with_actor: bool) -> dict[str, Tensor]:
+        state = encode_now(self.policy, self.encoder, batch)
+        estimates = self.critics(state, *critic_inputs(self.policy, batch, taken(batch)))
+        loss, metrics = off_policy.critic_loss(estimates, self._next_value(batch), batch)
+        if with_actor:
+            metrics |= self._improve_actor(state.detach(), batch)
         self.critic_optimiser.minimise(loss, batch["learning_rate"])
+        if with_actor:
+            self._move_targets(self.hyperparameters.tau)
         return metrics
 
-    @torch.enable_grad()
-    def _whole_step(self, batch: Batch) -> dict[str, Tensor]:
+    @torch.no_grad()
+    def _next_value(self, batch: Batch) -> Tensor:
+        h, policy, later = self.hyperparameters, self.policy, following(batch)
+        distribution = self.target_policy.distribution(encode_next(policy, self.target_policy.encode, batch), later)
+        value = off_policy.within_bounds(distribution, distribution.greedy().continuous_action)
+        if h.target_noise:
+            noise = torch.randn(value.shape, generator=self._target_noise, device=value.device)
+            value = value + (h.target_noise * noise).clamp(-h.target_noise_clip, h.target_noise_clip)
+        action = critic_inputs(policy, later, Action(None, value))
+        return off_policy.lowest(self.target_critics(encode_next(policy, self.encoder, batch), *action))
+
+    def _improve_actor(self, state: Tensor, batch: Batch) -> dict[str, Tensor]:
         policy = self.policy
         distribution = policy.distribution(encode_now(policy, policy.encode, batch), batch)
         mean = distribution.greedy().continuous_action
         value = off_policy.within_bounds(distribution, mean)
-        state = encode_now(policy, self.encoder, batch).detach()
-        worth = self.critics.networks[0](state, *off_policy.critic_inputs(policy, batch, Action(None, value))).mean(-1)
+        worth = self.critics.networks[0](state, *critic_inputs(policy, batch, Action(None, value))).mean(-1)
         (slope,) = torch.autograd.grad(worth.sum(), value)
         loss = off_policy.bounded_ascent_loss(distribution, mean, slope, batch["valid"])
         self.actor_optimiser.minimise(loss, batch["learning_rate"])
-        metrics = self._critic_step(batch)
-        self._move_targets(self.hyperparameters.tau)
-        return metrics | {"policy_loss": -masked_mean(worth, batch["valid"])}
+        return {"policy_loss": -masked_mean(worth, batch["valid"])}
 
     def _move_targets(self, tau: float) -> None:
         off_policy.move_towards(self.target_policy, self.policy, tau)

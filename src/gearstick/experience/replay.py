@@ -1,4 +1,4 @@
-"""Replay is the experience table as a ring. These functions size it, and draw from it at a cost that ignores its size."""
+"""Replay is the experience table as a ring. These functions size it and draw from it."""
 
 import math
 from contextlib import suppress
@@ -51,7 +51,7 @@ def sample_transitions(table: Table, count: int, rng: np.random.Generator, *, st
 
 
 def look_ahead(table: Table, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """The path (steps + 1, ...) from each row, which stays put at the end of its chain, and (steps, ...) if it moved."""
+    """The path (steps + 1, ...) from each row, which stays put where its chain ends, and whether each step moved."""
     path = follow(table, rows, steps + 1)
     moved = path[1:] != NO_ROW
     # Row numbers rise along a chain, so the running maximum repeats the last one.

@@ -6,9 +6,30 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from gearstick.maths import Action
 from gearstick.networks.body import Body, Encoder
 from gearstick.networks.layers import ACTIVATIONS, dense, standardise
 from gearstick.networks.policy import Policy
+from gearstick.runtime.context import Batch
+
+
+def critic_inputs(policy: Policy, batch: Batch, action: Action, *, all_values: bool = False) -> tuple[Tensor, Tensor]:
+    """The one-hot choices (..., N) and the values (..., C) of an `action` that is taken within the batch's bounds.
+
+    Parts that are not in force are 0, unless `all_values`. Values lie within ±1, or on a log scale if unbounded.
+    """
+    structure, raw = policy.structure, action.continuous_action
+    bounds = structure.bounds(batch.get("low"), batch.get("high"))
+    one_hot = structure.one_hot(action.discrete_action)
+    chosen = one_hot * structure.spread(structure.branches_in_force(one_hot))
+    values = policy.continuous.family.to_unit(raw, None)
+    if (open_ended := bounds.open_ended) is not None:
+        values = torch.where(open_ended, raw, values)
+    return chosen, values if all_values else values * structure.dimensions_in_force(chosen, bounds)
+
+
+def taken(batch: Batch) -> Action:
+    return Action(batch["discrete"], batch["continuous"])
 
 
 class StateEncoder(nn.Module):
@@ -82,6 +103,7 @@ class Critics(nn.Module):
         self.networks = nn.ModuleList(
             QNetwork(state_size, policy, signals, layer_norm=layer_norm) for _ in range(count)
         )
+        self.reads_choices = self.networks[0].reads_choices
 
     def forward(self, state: Tensor, chosen: Tensor, values: Tensor) -> list[Tensor]:
         return [network(state, chosen, values) for network in self.networks]
