@@ -11,6 +11,7 @@ from gearstick.envs.adapter import OLD_API, SUCCESS_KEY, SpacesEnv, check_reset,
 from gearstick.envs.batches import column, describe, snapshot
 from gearstick.envs.bounds import BOUNDS_KEY
 from gearstick.envs.codec import Codec
+from gearstick.envs.hidden import warn_of_hidden_limits
 from gearstick.envs.masks import MASK_KEY
 
 MASK_METHOD = "action_masks"
@@ -33,6 +34,7 @@ class Copies(SpacesEnv):
         codec = Codec(envs[0].observation_space, envs[0].action_space)
         self._methods = [None if codec.observes_mask else mask_method(env) for env in envs]
         super().__init__(codec, len(envs), seed)
+        warn_of_hidden_limits(envs[0], codec)
 
     def _start(self, seed: int | None) -> Steps:
         seeds = [None] * self.copies if seed is None else copy_seeds(seed, self.copies)
