@@ -17,19 +17,23 @@ _MOST_LISTED = 24
 
 
 def add_commands(commands: _SubParsersAction) -> None:
-    parser = commands.add_parser("check", help="show what we make of an environment or a config, or what is wrong")
+    parser = commands.add_parser("check", help="show what we make of an environment or a file, or what is wrong")
     parser.set_defaults(run=_check)
-    parser.add_argument("target", metavar="ENV | CONFIG.yaml", help=f"ENV is {ENV_HELP}")
+    parser.add_argument("target", metavar="ENV | CONFIG.yaml | FILE.demo", help=f"ENV is {ENV_HELP}")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def _check(args: Namespace) -> None:
     import yaml
 
+    from gearstick.demos import is_recording
+
     path = Path(args.target)
     with redirect_stdout(sys.stderr):
-        is_config = path.suffix.lower() in (".yaml", ".yml", ".json")
-        findings = _check_config(path) if is_config else _check_env(args.target)
+        if path.suffix.lower() in (".yaml", ".yml", ".json"):
+            findings = _check_config(path)
+        else:
+            findings = _check_recording(args.target) if is_recording(args.target) else _check_env(args.target)
     print(json.dumps(findings) if args.json else yaml.safe_dump(findings, sort_keys=False, width=120).rstrip())
 
 
@@ -43,13 +47,36 @@ def _check_config(path: Path) -> dict[str, Any]:
         from gearstick.algorithms import find_algorithm
         from gearstick.api.training import DEFAULT_STEPS
         from gearstick.core import ActionSpec, BehaviorSpec
+        from gearstick.rewards.defaults import signal_defaults
+        from gearstick.settings.document import merge
 
         # One behaviour block, for `train`. The few defaults that depend on the spaces are those of a small one.
         overrides = read_overrides(path)
         name, spec = overrides.get("trainer_type", "ppo"), BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, ()))
         defaults = find_algorithm(name).tuned_defaults(spec, overrides.get("max_steps", DEFAULT_STEPS))
+        defaults = merge(defaults, signal_defaults(overrides, defaults, defaults["max_steps"]))
         return resolve_behavior(overrides, name, defaults).model_dump(mode="json")
     return read_run_settings(path, {}).model_dump(mode="json")
+
+
+def _check_recording(source: str) -> dict[str, Any]:
+    from gearstick.demos import load_recordings
+
+    recordings = load_recordings(source)
+    first, spec = recordings[0], recordings[0].spec
+    return {
+        "records": sum(map(len, recordings)),
+        "episodes_ended": sum(int(each.ended.sum()) for each in recordings),
+        "reward_sum": float(f"{sum(each.reward.sum(dtype=float) for each in recordings):.7g}"),
+        "continuous_size": spec.action_spec.continuous_size,
+        "discrete_branches": list(spec.action_spec.discrete_branches),
+        "observations": [_observation(each) for each in spec.observation_specs],
+        "action_mask": any(each.mask is not None for each in recordings),
+        "action_bounds": any(each.low is not None for each in recordings),
+        "behavior": first.behavior,
+        "env": first.env,
+        "files": len(recordings),
+    }
 
 
 def _check_env(source: str) -> dict[str, Any]:
@@ -95,6 +122,8 @@ def _observation(spec: ObservationSpec) -> str:
         return f"discrete, as {sum(spec.categories)} one-hot inputs"
     if len(spec.shape) == 3:
         return "image, {} channels of {} x {}".format(*spec.shape)
+    if len(spec.shape) == 2:
+        return "list of up to {} entities of {}".format(*spec.shape)
     return f"vector of {math.prod(spec.shape)}"
 
 

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from gearstick.core import ActionTuple, ObservationSpec, Steps, StorageError
+from gearstick.core import ObservationSpec, Steps, StorageError
 from gearstick.demos.schema import BRAIN_OFFSET, CHANNELS_FIRST, NOTES_VERSION, SUFFIX, messages
 from gearstick.envs import Codec
 from gearstick.unity.messages import varint
@@ -55,14 +55,10 @@ class DemoWriter:
             if steps.terminated is not None:
                 self._finish(agent, truncated=not steps.terminated[row])
 
-    def add_actions(self, agent_id: np.ndarray, actions: ActionTuple) -> None:
+    def add_actions(self, agent_id: np.ndarray, discrete: np.ndarray, continuous: np.ndarray) -> None:
         """What these agents chose in their latest states, in the environment's units."""
-        for row, agent in enumerate(agent_id.tolist()):
-            continuous, discrete = actions.continuous[row].tolist(), actions.discrete[row].tolist()
-            self._last_actions[agent] = {"continuous": continuous, "discrete": discrete}
-
-    def drop_unfinished(self) -> None:
-        self._open_episodes.clear()
+        for agent, choices, values in zip(agent_id.tolist(), discrete.tolist(), continuous.tolist(), strict=True):
+            self._last_actions[agent] = {"continuous": values, "discrete": choices}
 
     def close(self) -> None:
         """Episodes that are still under way are kept, as if they had run out of time."""

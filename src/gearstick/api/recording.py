@@ -1,0 +1,168 @@
+"""`record`: an agent, a function or a person plays, and a .demo file is written."""
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from gearstick.api.agent import Agent
+from gearstick.api.arguments import count
+from gearstick.api.evaluation import LONGEST_EPISODE
+from gearstick.core import ActionTuple, ConfigError, Report, SpaceError, Steps, StorageError
+from gearstick.demos import DemoWriter
+from gearstick.demos.recording import forbidden_choices
+from gearstick.envs import BEHAVIOR, Adapter, Codec, open_env, reference
+from gearstick.envs.sources import resolve
+from gearstick.training.collector import Collector
+
+logger = logging.getLogger(__name__)
+
+Answer = Callable[[Report], ActionTuple | None]
+
+
+def record(
+    env: Any,
+    player: Agent | Callable[..., Any],
+    path: str | PathLike[str],
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    deterministic: bool = True,
+    name: Any = None,
+    force: bool = False,
+) -> int:
+    """Write what `player` does in `env` to the .demo file `path`. Returns how many episodes it holds.
+
+    Args:
+        env: As for `train`. None is the environment in which an agent was trained.
+        player: An agent, or a function from `(obs, info)` or `(obs)` to an action, which may ask a person for it.
+            Its `reset` method, if it has one, is called before each episode.
+        deterministic: An agent takes its likeliest action.
+        name: The behaviour to record, if the agent has several. Each of its agents' episodes goes into the file.
+        force: Replace a file that is already there.
+
+    Ctrl-C ends the recording, and keeps what has been played.
+    """
+    path, episodes, seed = Path(path), count("episodes", episodes), count("seed", seed, least=0)
+    if path.exists() and not force:
+        raise StorageError(f"{path} already exists. Replace it (--force), or choose another name.")
+    with ExitStack() as stack:
+        answers: dict[str, Answer]
+        if isinstance(player, Agent):
+            behavior, source = player._behavior(name), player._env if env is None else env
+            opened = stack.enter_context(player._opened(env, 1, seed))
+            answers = {key: partial(_act, each) for key, each in player._collectors(seed, deterministic).items()}
+        elif callable(player):
+            behavior, source, watched = BEHAVIOR, env, _Watched(_single_env(env, stack))
+            opened = stack.enter_context(closing(open_env(watched, copies=None, default_copies=1, seed=seed)))
+            answers = {behavior: _Function(player, watched, opened.codecs[behavior])}
+        else:
+            raise ConfigError(f"player is {player!r:.60}. Give an agent, or a function from (obs, info) to an action.")
+        writer = DemoWriter(path, behavior, opened.codecs[behavior], reference(source))
+        with closing(writer):
+            try:
+                _play(opened, answers, behavior, writer, episodes)
+            except KeyboardInterrupt:
+                logger.warning("Stopped early. What was played is kept.")
+    return writer.episodes
+
+
+def _play(env: Adapter, answers: Mapping[str, Answer], behavior: str, writer: DemoWriter, episodes: int) -> None:
+    """Only copy 0 is recorded: among several, short episodes would finish first."""
+    ticks = 0
+    while ticks <= LONGEST_EPISODE:
+        reports = env.receive().reports
+        ours = {stream: report for stream, report in reports.items() if stream.behavior == behavior}
+        for report in ours.values():
+            if report.ended:
+                writer.add_states(report.ended.select(env.copy_of(report.ended.agent_id) == 0))
+        ticks += 1
+        if 0 in env.finished_copies():
+            episodes, ticks = episodes - 1, 0
+            if not episodes:
+                return
+        actions = {}
+        for stream, report in reports.items():
+            deciding = report.deciding if stream in ours else None
+            if deciding:
+                first = env.copy_of(deciding.agent_id) == 0
+                writer.add_states(deciding.select(first))
+            if (action := answers[stream.behavior](report)) is not None:
+                actions[stream] = action
+                if deciding:
+                    writer.add_actions(deciding.agent_id[first], action.discrete[first], action.continuous[first])
+        env.send(actions)
+    logger.warning("An episode has not ended after %s steps, so the recording stops there.", f"{LONGEST_EPISODE:,}")
+
+
+def _act(collector: Collector, report: Report) -> ActionTuple | None:
+    return collector.step(report)[0]
+
+
+class _Watched(gym.Wrapper):
+    """Keeps the latest observation and info as the environment gave them."""
+
+    def reset(self, **options: Any) -> Any:  # type: ignore[override]
+        result = self.env.reset(**options)
+        self.latest, self.is_new = result, True
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.latest, self.is_new = result, False
+        return result
+
+
+class _Function:
+    """Answers for a user's function, with its action checked and clipped as the environment will get it."""
+
+    def __init__(self, function: Callable[..., Any], env: _Watched, codec: Codec) -> None:
+        self._function, self._env, self._codec = function, env, codec
+        self._steps = 0
+        try:
+            inspect.signature(function).bind(None, None)
+            self._takes_info = True
+        except (TypeError, ValueError):
+            self._takes_info = False
+
+    def __call__(self, report: Report) -> ActionTuple | None:
+        if self._env.is_new and callable(reset := getattr(self._function, "reset", None)):
+            reset()
+        obs, *_, info = self._env.latest
+        value = self._function(obs, info) if self._takes_info else self._function(obs)
+        assert report.deciding is not None
+        self._steps += 1
+        try:
+            return self._legal(self._codec.encode_actions([value]), report.deciding)
+        except SpaceError as error:
+            cause = str(error).removeprefix("Action 0: ")
+            raise SpaceError(f"At step {self._steps:,} the player chose {value!r:.80}: {cause}") from None
+
+    def _legal(self, action: ActionTuple, steps: Steps) -> ActionTuple:
+        layout = self._codec.spec.layout
+        if steps.mask is not None and (forbidden := forbidden_choices(layout, action.discrete, steps.mask)[0]).any():
+            raise SpaceError(f"the mask rules out that {layout.branches[forbidden.argmax()].name}. Obey the mask.")
+        low = [part.low for part in layout.dimensions] if steps.low is None else steps.low
+        high = [part.high for part in layout.dimensions] if steps.high is None else steps.high
+        return ActionTuple(np.clip(action.continuous, low, high), action.discrete)
+
+
+def _single_env(source: Any, stack: ExitStack) -> gym.Env:
+    env = found = resolve(source)
+    if isinstance(found, EnvSpec):
+        env = gym.make(found, disable_env_checker=True)
+    elif inspect.isclass(found) or (callable(found) and not hasattr(found, "step")):
+        env = found()
+    if env is not found and hasattr(env, "close"):
+        stack.callback(env.close)
+    if not isinstance(env, gym.Env):
+        raise ConfigError(f"A function is recorded in one gymnasium.Env, but env is {env!r:.60}. Pass one of those.")
+    return env

@@ -1,0 +1,25 @@
+"""Random network distillation (Burda et al. 2019): a bonus for reaching observations that have seldom been seen."""
+
+from torch import Tensor
+
+from gearstick.maths import masked_mean
+from gearstick.networks import Policy
+from gearstick.rewards.model import Novelty, part
+from gearstick.runtime.context import Batch, Context
+from gearstick.settings import RNDSettings
+
+
+class RND(Novelty):
+    def __init__(self, policy: Policy, settings: RNDSettings, context: Context) -> None:
+        super().__init__(policy, settings, context)
+        self.later = self.inputs.columns
+        self.target, self.predictor = self.new_encoder().requires_grad_(False), self.new_encoder()
+        self.optimise(self.predictor)
+
+    def score(self, batch: Batch) -> Tensor:
+        features = self.inputs(part(batch, "next."))
+        return (self.predictor(features) - self.target(features)).square().sum(-1)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        loss = masked_mean(self.score(batch), batch["valid"])
+        return loss, {"rnd_loss": loss}
