@@ -45,7 +45,7 @@ def _check_config(path: Path) -> dict[str, Any]:
     keys = read_document(path).values.keys()
     if keys & BehaviorSettings.model_fields.keys() and not keys & RunSettings.model_fields.keys():
         from gearstick.algorithms import find_algorithm
-        from gearstick.api.training import DEFAULT_STEPS
+        from gearstick.api.plan import DEFAULT_STEPS
         from gearstick.core import ActionSpec, BehaviorSpec
         from gearstick.rewards.defaults import signal_defaults
         from gearstick.settings.document import merge
@@ -85,7 +85,7 @@ def _check_env(source: str) -> dict[str, Any]:
 
     from gearstick.algorithms import Context, find_algorithm
     from gearstick.api.evaluation import play
-    from gearstick.api.training import DEFAULT_STEPS
+    from gearstick.api.plan import DEFAULT_STEPS
     from gearstick.envs import open_env
     from gearstick.settings import read_overrides, resolve_behavior
     from gearstick.training.learner import Learner
@@ -114,7 +114,8 @@ def _check_env(source: str) -> dict[str, Any]:
     mean_return = float(f"{sum(returns) / len(returns):.4g}") if returns else None
     trial = {"steps": _TRIAL_TICKS, "episodes_ended": len(returns), "mean_return": mean_return}
     described = next(iter(behaviors.values())) if len(behaviors) == 1 else {"behaviors": behaviors}
-    return described | {"untrained_play": trial}
+    agents = {"agents": dict(env.behavior_of)} if env.behavior_of else {}
+    return described | agents | {"untrained_play": trial}
 
 
 def _observation(spec: ObservationSpec) -> str:

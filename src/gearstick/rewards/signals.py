@@ -64,7 +64,7 @@ class Signals(nn.Module):
         return np.stack(columns, -1, dtype=np.float32)
 
     def discounts(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        """(..., S), for the steps that leave `rows`: gamma, or 0 where the episode terminates and the signal with it."""
+        """(..., S), for the steps that leave `rows`: gamma, or 0 where the signal ends with the episode."""
         return (~table.get("terminated", table.get("next", rows))[..., None] | self._outlives_endings) * self._gamma
 
     def learn(self, table: Table, steps: int) -> Metrics:
