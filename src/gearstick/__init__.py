@@ -8,7 +8,7 @@ from gearstick.core import VERSION, ActionSpec, ActionTuple, GearstickError
 
 if TYPE_CHECKING:
     from gearstick import unity, wrappers  # noqa: F401
-    from gearstick.api import Agent, Evaluation, TrainingReport, load, train
+    from gearstick.api import Agent, Evaluation, TrainingReport, clone, load, record, train
     from gearstick.maths import Action
 
 __version__ = VERSION
@@ -20,7 +20,9 @@ __all__ = [
     "Evaluation",
     "GearstickError",
     "TrainingReport",
+    "clone",
     "load",
+    "record",
     "train",
 ]
 

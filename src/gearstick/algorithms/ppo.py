@@ -1,47 +1,23 @@
 """Proximal policy optimisation (Schulman et al. 2017), for any action space."""
 
-import math
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gearstick.algorithms import on_policy
-from gearstick.algorithms.defaults import network_defaults, run_defaults
+from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Table
 from gearstick.maths import generalised_advantages, squared_error
-from gearstick.networks import Adam, Body, Policy, ValueHead, decision
+from gearstick.networks import Adam, Body, Policy, ValueHead
 from gearstick.rewards import Signals
 from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 
 class PPO(nn.Module):
-    @staticmethod
-    def default_copies(steps: int) -> int:
-        return _power_of_two(math.sqrt(steps) / 16, 4, 128)
-
-    @staticmethod
-    def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
-        buffer_size = _power_of_two(2.5 * math.sqrt(steps), 64, 8192)
-        return run_defaults(steps) | {
-            "hyperparameters": {
-                "buffer_size": buffer_size,
-                "batch_size": buffer_size // 4,
-                "num_epoch": 6,
-                "learning_rate": 3e-3,
-                "beta": 0.1,
-                "beta_continuous_scale": 0.2,
-                "epsilon_schedule": "constant",
-                "lambd": 0.9,
-                "ratio": "joint",
-                "max_grad_norm": 0.5,
-                "normalize_returns": True,
-            },
-            "network_settings": network_defaults(spec) | {"hidden_units": 64, "activation": "tanh", "action_range": 2},
-        }
+    default_copies = staticmethod(on_policy_copies)
+    tuned_defaults = staticmethod(on_policy_defaults)
 
     @staticmethod
     def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
@@ -106,10 +82,7 @@ class PPO(nn.Module):
         if self.critic is not None and self.memory_size:
             # The critic's memory moves along now, so that later any window can start from a stored state.
             memory = torch.cat([memory, self._critic(features, batch)[1]], -1)
-        distribution = self.policy.distribution(hidden, batch)
-        action = distribution.greedy() if self._noise is None else distribution.sample(self._noise)
-        log_prob = on_policy.ratio_terms(distribution.score(action), self.hyperparameters)
-        return decision(distribution, action, memory) | {"log_prob": log_prob}
+        return on_policy.decide(self.policy.distribution(hidden, batch), memory, self._noise, self.hyperparameters)
 
     def _critic(self, features: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
         if self.critic is None:
@@ -129,7 +102,3 @@ class PPO(nn.Module):
         value_loss = squared_error(value, batch["target"], batch["valid"])
         self.optimiser.minimise(loss + 0.5 * value_loss, batch["learning_rate"])
         return metrics | {"value_loss": value_loss}
-
-
-def _power_of_two(near: float, least: int, most: int) -> int:
-    return min(max(2 ** round(math.log2(near)), least), most)

@@ -132,7 +132,8 @@ class RunWriter(Observer):
         self._events = self._events or EventFile(self._folder.path, min(self._first_steps.values()))
         prefix = f"{learner.name}/" if len(loop.learners) > 1 else ""
         self._events.scalars(summary.steps, {prefix + tag: x for tag, x in (speed | summary.scalars).items()})
-        returns = [each.statistics.settled_return for each in loop.learners.values()]
+        # Under self-play returns stay level however good the players get.
+        returns = [each.statistics.settled_return if each.elo is None else each.elo for each in loop.learners.values()]
         if None not in returns:
             score = sum(filter(None, returns)) / len(returns)
             # A tie goes to the later policy, which explores less.
