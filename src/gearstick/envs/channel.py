@@ -3,100 +3,142 @@
 The memory has no name in any file system, so it is freed with the last process that maps it, however that ends.
 """
 
+import math
 import mmap
 import os
 import pickle
+import select
 import subprocess
 import sys
 import tempfile
 import uuid
+from collections.abc import Collection, Hashable, Mapping
 from multiprocessing import Pipe, connection
-from typing import Any, Self
+from typing import Any, NamedTuple
+
+import numpy as np
 
 _ALIGNMENT = 64
 
+# Labelled batches, each of named columns with equally many rows.
+Batches = Mapping[Any, Mapping[str, np.ndarray]]
+
+
+class _Column(NamedTuple):
+    shape: tuple[int, ...]  # with as many rows as there is room for
+    dtype: str
+
 
 class Channel:
-    """One end. Arrays that `receive_shared` returns stay valid until the other end's next `send_shared`."""
+    """One end. Each kind of batch has its own place in the memory, so a message need only count its rows."""
 
     def __init__(self, pipe: Any, memory: str) -> None:
         self.pipe = pipe
         self._memory = memory  # a descriptor, or on Windows the tag of a mapping
-        self._view = memoryview(bytearray())
+        self._layout: dict[Hashable, dict[str, _Column]] = {}
+        self._views: dict[Hashable, dict[str, np.ndarray]] = {}
 
     def send(self, message: Any) -> None:
-        self.pipe.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        self.pipe.send_bytes(pickle.dumps(message))
 
     def receive(self) -> Any:
         return pickle.loads(self.pipe.recv_bytes())
 
-    def send_shared(self, message: Any) -> None:
-        buffers: list[pickle.PickleBuffer] = []
-        outline = pickle.dumps(message, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
-        arrays, spans, end = [buffer.raw() for buffer in buffers], [], 0
-        for array in arrays:
-            start = -(-end // _ALIGNMENT) * _ALIGNMENT
-            spans.append((start, end := start + len(array)))
-        if end > len(self._view):
-            self._map(max(2 * end, mmap.PAGESIZE), grow=True)
-        for array, (start, end) in zip(arrays, spans, strict=True):
-            self._view[start:end] = array
-        self.send((outline, spans, len(self._view)))
+    def send_batches(self, note: Any, batches: Batches) -> None:
+        """A column must keep its dtype and the shape of its rows."""
+        counts = {(label, *columns): len(next(iter(columns.values()))) for label, columns in batches.items()}
+        grown = False
+        for (kind, rows), columns in zip(counts.items(), batches.values(), strict=True):
+            if kind not in self._layout or rows > next(iter(self._layout[kind].values())).shape[0]:
+                self._layout[kind] = {n: _Column((2 * rows, *x.shape[1:]), x.dtype.str) for n, x in columns.items()}
+                grown = True
+        if grown:
+            self._lay_out(grow=True)
+        for (kind, rows), columns in zip(counts.items(), batches.values(), strict=True):
+            for name, view in self._views[kind].items():
+                view[:rows] = columns[name]
+        self.send((note, counts, self._layout if grown else None))
 
-    def receive_shared(self) -> Any:
-        outline, spans, size = self.receive()
-        if size != len(self._view):
-            self._map(size, grow=False)
-        return pickle.loads(outline, buffers=[self._view[start:end] for start, end in spans])
+    def receive_batches(self) -> tuple[Any, Batches]:
+        """The arrays are valid until the other end sends again."""
+        note, counts, layout = self.receive()
+        if layout:
+            self._layout = layout
+            self._lay_out(grow=False)
+        views = self._views
+        return note, {kind[0]: {n: view[:rows] for n, view in views[kind].items()} for kind, rows in counts.items()}
 
-    if sys.platform == "win32":
-
-        @classmethod
-        def create(cls) -> tuple[Self, Any, list[str], dict[str, Any]]:
-            """Our end; the far pipe, to close once the child has it; arguments for `inherit`; options for `Popen`."""
-            (near, far), memory = Pipe(), f"gearstick-{uuid.uuid4().hex}"
-            os.set_handle_inheritable(far.fileno(), True)
-            startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [far.fileno()]})
-            return cls(near, memory), far, [str(far.fileno()), memory], {"startupinfo": startup}
-
-        @classmethod
-        def inherit(cls, pipe: str, memory: str) -> Self:
-            os.set_handle_inheritable(int(pipe), False)
-            return cls(connection.PipeConnection(int(pipe)), memory)
-
-        def _map(self, size: int, *, grow: bool) -> None:
-            self._view = memoryview(mmap.mmap(-1, size, tagname=f"{self._memory}-{size}"))
-
-        def close(self) -> None:
+    def close(self) -> None:
+        if not self.pipe.closed:
             self.pipe.close()
-            self._view = memoryview(bytearray())
-
-    else:
-
-        @classmethod
-        def create(cls) -> tuple[Self, Any, list[str], dict[str, Any]]:
-            """Our end; the far pipe, to close once the child has it; arguments for `inherit`; options for `Popen`."""
-            if hasattr(os, "memfd_create"):
-                memory = os.memfd_create("gearstick")
-            else:
-                with tempfile.TemporaryFile() as file:
-                    memory = os.dup(file.fileno())
-            near, far = Pipe()
-            return cls(near, str(memory)), far, [str(far.fileno()), str(memory)], {"pass_fds": (far.fileno(), memory)}
-
-        @classmethod
-        def inherit(cls, pipe: str, memory: str) -> Self:
-            for descriptor in (pipe, memory):  # or a simulator that the environment starts would keep them open
-                os.set_inheritable(int(descriptor), False)
-            return cls(connection.Connection(int(pipe)), memory)
-
-        def _map(self, size: int, *, grow: bool) -> None:
-            if grow:
-                os.ftruncate(int(self._memory), size)
-            self._view = memoryview(mmap.mmap(int(self._memory), size))
-
-        def close(self) -> None:
-            if not self.pipe.closed:
-                self.pipe.close()
+            self._views = {}
+            if sys.platform != "win32":
                 os.close(int(self._memory))
-                self._view = memoryview(bytearray())
+
+    def _lay_out(self, *, grow: bool) -> None:
+        offsets, size = {}, 0
+        for kind, columns in self._layout.items():
+            for name, (shape, dtype) in columns.items():
+                offsets[kind, name] = size
+                size += (math.prod(shape) * np.dtype(dtype).itemsize // _ALIGNMENT + 1) * _ALIGNMENT
+        block = _map(self._memory, size, grow)
+        self._views = {
+            kind: {name: np.ndarray(*column, block, offsets[kind, name]) for name, column in columns.items()}
+            for kind, columns in self._layout.items()
+        }
+
+
+class FarEnd(NamedTuple):
+    """What a child needs. Close `pipe` once it has started."""
+
+    pipe: Any
+    arguments: list[str]  # for `inherit`
+    options: dict[str, Any]  # for `Popen`
+
+
+if sys.platform == "win32":
+
+    def create() -> tuple[Channel, FarEnd]:
+        (near, far), memory = Pipe(), f"gearstick-{uuid.uuid4().hex}"
+        os.set_handle_inheritable(far.fileno(), True)
+        startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [far.fileno()]})
+        return Channel(near, memory), FarEnd(far, [str(far.fileno()), memory], {"startupinfo": startup})
+
+    def inherit(pipe: str, memory: str) -> Channel:
+        os.set_handle_inheritable(int(pipe), False)
+        return Channel(connection.PipeConnection(int(pipe)), memory)
+
+    def readable(pipes: Collection[Any], seconds: float) -> list[Any]:
+        return connection.wait(pipes, seconds)
+
+    def _map(memory: str, size: int, grow: bool) -> mmap.mmap:
+        return mmap.mmap(-1, size, tagname=f"{memory}-{size}")
+
+else:
+
+    def create() -> tuple[Channel, FarEnd]:
+        if hasattr(os, "memfd_create"):
+            memory = os.memfd_create("gearstick")
+        else:
+            with tempfile.TemporaryFile() as file:
+                memory = os.dup(file.fileno())
+        near, far = Pipe()
+        descriptors = (far.fileno(), memory)
+        return Channel(near, str(memory)), FarEnd(far, list(map(str, descriptors)), {"pass_fds": descriptors})
+
+    def inherit(pipe: str, memory: str) -> Channel:
+        for descriptor in (pipe, memory):  # or a simulator that the environment starts would keep them open
+            os.set_inheritable(int(descriptor), False)
+        return Channel(connection.Connection(int(pipe)), memory)
+
+    def readable(pipes: Collection[Any], seconds: float) -> list[Any]:
+        """As `connection.wait`, which spends longer on each pipe than a worker's answer takes to read."""
+        poll, by_descriptor = select.poll(), {pipe.fileno(): pipe for pipe in pipes}
+        for descriptor in by_descriptor:
+            poll.register(descriptor, select.POLLIN)
+        return [by_descriptor[descriptor] for descriptor, _ in poll.poll(seconds * 1000)]
+
+    def _map(memory: str, size: int, grow: bool) -> mmap.mmap:
+        if grow:
+            os.ftruncate(int(memory), size)
+        return mmap.mmap(int(memory), size)

@@ -172,15 +172,13 @@ class HostedEnv(CodecEnv):
 
 
 def on_host(tick: Tick, host: int) -> Tick:
-    """`tick`, with ids that no other host has."""
-    reports = dict(tick.reports)
-    for stream, report in reports.items():
-        halves = [steps and replace(steps, agent_id=pack_ids(host, steps.agent_id)) for steps in report]
-        for steps in halves:
-            if steps and steps.group_id is not None:
+    """`tick`, changed to have ids that no other host has."""
+    for report in tick.reports.values():
+        for steps in filter(None, report):
+            steps.agent_id = pack_ids(host, steps.agent_id)
+            if steps.group_id is not None:
                 steps.group_id = np.where(steps.group_id != 0, pack_ids(host, steps.group_id), 0)
-        reports[stream] = type(report)(*halves)
-    return Tick(reports, stats=tick.stats)
+    return tick
 
 
 def portable_error(error: BaseException, host: int) -> GearstickError:

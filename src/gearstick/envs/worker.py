@@ -5,8 +5,9 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
-from gearstick.envs.channel import Channel
+from gearstick.envs.channel import Channel, inherit
 from gearstick.envs.hosting import Description, on_host, portable_error
+from gearstick.envs.packing import pack_tick, unpack_actions
 
 
 class _TrainerGone(BaseException):
@@ -20,14 +21,15 @@ def serve(channel: Channel) -> None:
         with closing(parcel.open(recipe)) as env:
             description: Description | None = Description.of(env)
             while True:
-                _talk(channel.send_shared, (description, on_host(env.receive(), number)))
+                tick = on_host(env.receive(), number)
+                _talk(channel.send_batches, description, pack_tick(tick))
                 description = None
                 if (actions := _talk(channel.receive)) is None:
                     env.reset()
                 else:
-                    env.send(actions)
+                    env.send(unpack_actions(actions, tick))
     except Exception as error:
-        _talk(channel.send_shared, portable_error(error, number))
+        _talk(channel.send_batches, portable_error(error, number), {})
 
 
 def _talk(call: Callable[..., Any], *arguments: Any) -> Any:
@@ -38,6 +40,6 @@ def _talk(call: Callable[..., Any], *arguments: Any) -> Any:
 
 
 if __name__ == "__main__":
-    link = Channel.inherit(sys.argv.pop(1), sys.argv.pop(1))
+    link = inherit(sys.argv.pop(1), sys.argv.pop(1))
     with suppress(_TrainerGone):
         serve(link)

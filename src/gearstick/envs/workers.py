@@ -5,22 +5,18 @@ import os
 import signal
 import subprocess
 import sys
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields, replace
-from multiprocessing.connection import wait
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-import numpy as np
-
-from gearstick.core import ActionTuple, EnvError, GearstickError, Report, Steps, Stream, Tick
+from gearstick.core import ActionTuple, EnvError, GearstickError, Stream, Tick
 from gearstick.core.processes import ProcessGroup
-from gearstick.envs.channel import Channel
-from gearstick.envs.codec import Codec
+from gearstick.envs.channel import Batches, create, readable
 from gearstick.envs.hosting import Description, HostedEnv, Parcel
 from gearstick.envs.opening import Recipe
+from gearstick.envs.packing import join_ticks, split_actions
 
 logger = logging.getLogger(__name__)
 
@@ -42,12 +38,12 @@ class _Worker:
         self.ordered_at = monotonic()
         self.ready_at: float | None = None
         self.stale = False  # its answer will be to an order from before a reset
-        self.channel, far, arguments, options = Channel.create()
+        self.channel, far = create()
         limits = {} if any(name in os.environ for name in _THREAD_LIMITS) else dict.fromkeys(_THREAD_LIMITS, "1")
         paths = os.pathsep.join(str(path) or os.curdir for path in sys.path)
-        command = [sys.executable, "-P", "-m", "gearstick.envs.worker", *arguments]
-        with far:
-            self.group = ProcessGroup(command, env=os.environ | limits | {"PYTHONPATH": paths}, **options)
+        command = [sys.executable, "-P", "-m", "gearstick.envs.worker", *far.arguments]
+        with far.pipe:
+            self.group = ProcessGroup(command, env=os.environ | limits | {"PYTHONPATH": paths}, **far.options)
 
     def order(self, message: Any) -> None:
         self.ordered_at = monotonic()
@@ -75,7 +71,7 @@ class Workers(HostedEnv):
         self._parcel = Parcel.of(recipe.source)
         self._workers: list[_Worker] = []
         self._busy: dict[Any, _Worker] = {}  # by their pipes
-        self._answered: dict[_Worker, Tick] = {}
+        self._answered: dict[_Worker, Batches] = {}
         self._descriptions: dict[int, Description] = {}
         self._lost: list[int] = []
         self._checked_at = monotonic()
@@ -96,26 +92,11 @@ class Workers(HostedEnv):
     def receive(self) -> Tick:
         if not self._answered:
             self._listen()
-        streams: dict[Stream, list[Report]] = defaultdict(list)
-        for tick in self._answered.values():
-            for stream, report in tick.reports.items():
-                streams[stream].append(report)
-        reports = {
-            stream: Report(*(_joined(half, self.codecs[stream.behavior]) for half in zip(*parts, strict=True)))
-            for stream, parts in sorted(streams.items())
-        }
         lost, self._lost = self._lost, []
-        return Tick(reports, lost)
+        return Tick(join_ticks(self._answered.values(), self.codecs), lost)
 
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
-        taken = dict.fromkeys(actions, 0)
-        for worker, tick in self._answered.items():
-            own = {}
-            for stream, (_, deciding) in tick.reports.items():
-                if deciding:
-                    rows = slice(taken[stream], taken[stream] + len(deciding))
-                    own[stream] = ActionTuple(actions[stream].continuous[rows], actions[stream].discrete[rows])
-                    taken[stream] = rows.stop
+        for worker, own in zip(self._answered, split_actions(actions, self._answered.values()), strict=True):
             self._order(worker, own)
         self._answered.clear()
 
@@ -149,7 +130,7 @@ class Workers(HostedEnv):
     def _listen(self) -> None:
         """Read the answers that are there, or else the next to come."""
         began = monotonic()
-        for pipe in wait(self._busy, _CHECK_SECONDS):
+        for pipe in readable(self._busy, _CHECK_SECONDS):
             self._read(self._busy.pop(pipe))
         if began - self._checked_at < _CHECK_SECONDS:
             return
@@ -157,7 +138,7 @@ class Workers(HostedEnv):
         for pipe, worker in list(self._busy.items()):
             limit = self._timeout if worker.ready_at else max(self._timeout, _LEAST_START_SECONDS)
             # A process that the environment has forked can hold a dead worker's pipe open.
-            if worker.group.process.poll() is not None and not pipe.poll():  # type: ignore[attr-defined]
+            if worker.group.process.poll() is not None and not pipe.poll():
                 self._replace(self._busy.pop(pipe), worker.stop(0))
             elif began - worker.ordered_at > limit:
                 worker.stop(0)
@@ -165,22 +146,21 @@ class Workers(HostedEnv):
 
     def _read(self, worker: _Worker) -> None:
         try:
-            answer = worker.channel.receive_shared()
+            note, batches = worker.channel.receive_batches()
         except (EOFError, OSError):
             self._replace(worker, worker.stop(1))
             return
-        if isinstance(answer, GearstickError):
-            raise answer
-        description, tick = answer
-        if description:
-            worker.ready_at, self._descriptions[worker.number] = monotonic(), description
+        if isinstance(note, GearstickError):
+            raise note
+        if note:
+            worker.ready_at, self._descriptions[worker.number] = monotonic(), note
             if self._running:
-                self.admit(worker.number, description)
+                self.admit(worker.number, note)
         if worker.stale:
             worker.stale = False
             self._order(worker, None)
         else:
-            self._answered[worker] = tick
+            self._answered[worker] = batches
 
     def _replace(self, worker: _Worker, fate: str) -> None:
         advice = "Run it with no workers to find the cause."
@@ -195,34 +175,3 @@ class Workers(HostedEnv):
         self._workers.remove(worker)
         self._workers.append(self._launch(worker.number, worker.life + 1, strikes))
         self._assign(self._workers[-1])
-
-
-def _joined(halves: Sequence[Steps | None], codec: Codec) -> Steps | None:
-    """One batch, copied out of shared memory. What only some workers report is filled in for the others."""
-    parts = [steps for steps in halves if steps]
-    if not parts:
-        return None
-    columns: dict[str, Any] = {"obs": tuple(map(np.concatenate, zip(*(steps.obs for steps in parts), strict=True)))}
-    for name in _COLUMNS:
-        values = [getattr(steps, name) for steps in parts]
-        given = [value for value in values if value is not None]
-        if 0 < len(given) < len(parts):
-            filler, like = _unreported(name, codec), given[0]
-            values = [
-                np.full((len(steps), *like.shape[1:]), filler, like.dtype) if value is None else value
-                for steps, value in zip(parts, values, strict=True)
-            ]
-        if given:
-            columns[name] = np.concatenate(values)
-    codec.masked |= "mask" in columns
-    codec.bounded |= "low" in columns
-    return Steps(**columns)
-
-
-_COLUMNS = [field.name for field in fields(Steps) if field.name != "obs"]
-
-
-def _unreported(column: str, codec: Codec) -> Any:
-    if column in ("low", "high"):
-        return [getattr(part, column) for part in codec.spec.layout.dimensions]
-    return {"mask": True, "success": np.nan}.get(column, 0)

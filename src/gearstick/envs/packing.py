@@ -1,0 +1,88 @@
+"""Ticks and actions in the form that crosses a `Channel`. Pickling arrays would cost more than a quick step."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+
+import numpy as np
+
+from gearstick.core import ActionTuple, Report, Steps, Stream, Tick
+from gearstick.envs.channel import Batches
+from gearstick.envs.codec import Codec
+
+_COLUMNS = [field.name for field in fields(Steps) if field.name != "obs"]
+_DECIDING = Report._fields.index("deciding")
+
+# For each stream with deciding agents, in the order of their tick: the continuous and the discrete half.
+PackedActions = list[tuple[bytes, bytes]]
+
+
+def pack_tick(tick: Tick) -> Batches:
+    return {
+        (*stream, half): {name: column for name in _COLUMNS if (column := getattr(steps, name)) is not None}
+        | {f"obs.{i}": column for i, column in enumerate(steps.obs)}
+        for stream, report in tick.reports.items()
+        for half, steps in enumerate(report)
+        if steps
+    }
+
+
+def join_ticks(ticks: Iterable[Batches], codecs: Mapping[str, Codec]) -> dict[Stream, Report]:
+    """The reports of several workers as one, copied out of shared memory."""
+    parts = defaultdict(list)
+    for batches in ticks:
+        for label, columns in batches.items():
+            parts[label].append(columns)
+    joined = {label: _joined(batches, codecs[label[0]]) for label, batches in parts.items()}
+    streams = sorted({label[:2] for label in joined})
+    return {Stream(*stream): Report(joined.get((*stream, 0)), joined.get((*stream, 1))) for stream in streams}
+
+
+def split_actions(actions: Mapping[Stream, ActionTuple], ticks: Iterable[Batches]) -> list[PackedActions]:
+    """The answer to `join_ticks(ticks)`, worker by worker."""
+    taken, answers = dict.fromkeys(actions, 0), []
+    for batches in ticks:
+        own = []
+        for label, columns in batches.items():
+            if label[2] == _DECIDING:
+                stream = label[:2]
+                rows = slice(taken[stream], taken[stream] + len(columns["agent_id"]))
+                own.append((actions[stream].continuous[rows].tobytes(), actions[stream].discrete[rows].tobytes()))
+                taken[stream] = rows.stop
+        answers.append(own)
+    return answers
+
+
+def unpack_actions(packed: PackedActions, tick: Tick) -> dict[Stream, ActionTuple]:
+    counts = {stream: len(report.deciding) for stream, report in tick.reports.items() if report.deciding}
+    return {
+        stream: ActionTuple(
+            np.frombuffer(bytearray(continuous), np.float32).reshape(rows, -1),
+            np.frombuffer(bytearray(discrete), np.int32).reshape(rows, -1),
+        )
+        for (stream, rows), (continuous, discrete) in zip(counts.items(), packed, strict=True)
+    }
+
+
+def _joined(parts: Sequence[Mapping[str, np.ndarray]], codec: Codec) -> Steps:
+    examples = {name: column for part in parts for name, column in part.items()}
+    columns = {
+        name: np.concatenate([part[name] if name in part else _unreported(name, like, part, codec) for part in parts])
+        for name, like in examples.items()
+    }
+    codec.masked |= "mask" in columns
+    codec.bounded |= "low" in columns
+    obs = tuple(columns.pop(f"obs.{i}") for i in range(len(codec.spec.observation_specs)))
+    return Steps(obs=obs, **columns)
+
+
+def _unreported(name: str, like: np.ndarray, part: Mapping[str, np.ndarray], codec: Codec) -> np.ndarray:
+    """What stands in for a column that only other workers have given."""
+    dimensions = codec.spec.layout.dimensions
+    fillers = {
+        "mask": True,
+        "success": np.nan,
+        "low": [d.low for d in dimensions],
+        "high": [d.high for d in dimensions],
+    }
+    return np.full((len(part["agent_id"]), *like.shape[1:]), fillers.get(name, 0), like.dtype)
