@@ -26,7 +26,7 @@ seeds = st.integers(0, 2**16)
 def examples(count):
     return settings(
         max_examples=count,
-        phases=[Phase.generate],
+        phases=[Phase.generate, Phase.shrink],
         derandomize=True,
         database=None,
         deadline=None,
@@ -71,12 +71,12 @@ def parts(space):
     return dict(enumerate(space.spaces)) if isinstance(space, Tuple | OneOf) else {}
 
 
-def same(a, b):
+def same(a, b, rtol=1e-6):
     if isinstance(a, dict):
-        return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
+        return a.keys() == b.keys() and all(same(a[key], b[key], rtol) for key in a)
     if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(same, a, b))
-    return np.shape(a) == np.shape(b) and np.allclose(np.asarray(a, float), np.asarray(b, float), rtol=1e-6, atol=0)
+        return len(a) == len(b) and all(same(*pair, rtol) for pair in zip(a, b, strict=True))
+    return np.shape(a) == np.shape(b) and np.allclose(np.asarray(a, float), np.asarray(b, float), rtol, atol=0)
 
 
 class Rules:

@@ -151,6 +151,15 @@ def test_a_range_may_be_empty_at_the_end_or_under_an_illegal_arm():
     assert encode(SKILLS, masks=[[1, 0, 1]], bounds=[{1: (1, 0)}]).high.item() == 10
 
 
+def test_leaving_out_the_info_of_a_restricted_environment_is_warned_of(caplog):
+    codec = Codec(POINT, ORDER)
+    for info in (None, {"action_mask": [1, 0, 0]}, {}):
+        codec.encode([0], info)
+    assert not caplog.messages
+    codec.encode([0])
+    assert "agent.act(obs, info)" in caplog.text
+
+
 def test_a_mask_or_bounds_seen_once_are_remembered_for_the_export():
     codec = Codec(POINT, ORDER)
     assert (codec.masked, codec.bounded) == (False, False)

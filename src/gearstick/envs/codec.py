@@ -1,5 +1,6 @@
 """The translation between a pair of Gymnasium spaces and what training sees."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -22,6 +23,8 @@ from gearstick.envs.spaces import (
     subspaces,
 )
 
+logger = logging.getLogger(__name__)
+
 
 class Codec:
     """`observations.leaves` and `actions.leaves` say where each leaf of the spaces goes.
@@ -42,6 +45,8 @@ class Codec:
         self._mask_space = subspaces(observation_space).get(MASK_KEY) if layout.branches else None
         self.masked = self.observes_mask = self._mask_space is not None
         self.bounded = False
+        self.mask_by_method = False  # set by an adapter that has to call `action_masks()`
+        self._warned = False
         self.to_json()  # A key that cannot be stored is refused now, not at the first checkpoint.
 
     def expect_bounds(self) -> None:
@@ -50,7 +55,16 @@ class Codec:
     def encode(self, obs: Any, info: Mapping[str, Any] | None = None) -> Steps:
         """One observation, with the mask and bounds that it and `info` hold."""
         masks, bounds = _entry(info, MASK_KEY), _entry(info, BOUNDS_KEY)
+        if masks is None and self.mask_by_method:
+            self._warn('Pass its mask: agent.act(obs, {**info, "action_mask": env.action_masks()}).')
+        elif info is None and (self.bounded or (self.masked and not self.observes_mask)):
+            self._warn("Pass its info: agent.act(obs, info).")
         return self.encode_batch(np.zeros(1, np.int64), [obs], np.zeros(1, np.float32), masks, bounds)[0]
+
+    def _warn(self, fix: str) -> None:
+        if not self._warned:
+            self._warned = True
+            logger.warning("The environment restricts its actions, so this one may be illegal. %s", fix)
 
     def encode_batch(
         self,
@@ -137,6 +151,7 @@ class Codec:
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
             "masked": self.masked,
+            "mask_by_method": self.mask_by_method,
             "bounded": self.bounded,
             "observes_bounds": self.spec.bounded,
         }
@@ -145,6 +160,7 @@ class Codec:
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         codec = cls(space_from_json(data["observation_space"]), space_from_json(data["action_space"]))
         codec.masked, codec.bounded = data["masked"], data["bounded"]
+        codec.mask_by_method = data.get("mask_by_method", False)
         if data["observes_bounds"]:
             codec.expect_bounds()
         return codec

@@ -24,6 +24,7 @@ class Vector(SpacesEnv):
         self._mode = _autoreset_mode(env)
         codec = Codec(env.single_observation_space, env.single_action_space)
         self._method = None if codec.observes_mask else _vector_mask_method(env)
+        codec.mask_by_method = self._method is not None
         # A wrapper has no such method, so its own `step` is never bypassed.
         self._step_arrays = getattr(type(env), "step_arrays", None)
         self._actions = codec.spec.action_spec.empty_action(env.num_envs)
