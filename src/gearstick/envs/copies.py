@@ -33,6 +33,7 @@ class Copies(SpacesEnv):
         self._envs, self._owned = envs, list(owned)
         codec = Codec(envs[0].observation_space, envs[0].action_space)
         self._methods = [None if codec.observes_mask else mask_method(env) for env in envs]
+        codec.mask_by_method = any(self._methods)
         super().__init__(codec, len(envs), seed)
         warn_of_hidden_limits(envs[0], codec)
 

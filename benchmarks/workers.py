@@ -1,0 +1,138 @@
+"""Steady steps per second with worker processes, for an environment that waits and for one that computes.
+
+The last row needs Stable-Baselines3, in this interpreter or in the one given by --peer.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+import gearstick as gs
+
+WARM_UP_SECONDS, SECONDS = 3, 8
+BUFFER, BATCH, EPOCHS = 1024, 256, 6
+SETTINGS = {"hyperparameters": {"buffer_size": BUFFER, "batch_size": BATCH, "num_epoch": EPOCHS}}
+
+
+class Simulator(gymnasium.Env):
+    """Each step sleeps for `wait` seconds, or spends `compute` seconds of processor time."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (16,))
+    action_space = gymnasium.spaces.Discrete(4)
+
+    def __init__(self, wait=0.0, compute=0.0):
+        self.wait, self.compute = wait, compute
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.np_random.random(16, np.float32), {}
+
+    def step(self, action):
+        if self.wait:
+            time.sleep(self.wait)
+        until = time.thread_time() + self.compute
+        while self.compute and time.thread_time() < until:
+            sum(range(500))
+        self.age += 1
+        return self.np_random.random(16, np.float32), float(action == 0), False, self.age == 200, {}
+
+
+def slow_in_one_process(folder):
+    """Ten times slower in the first process that makes one."""
+    own, first = Path(folder, str(os.getpid())), Path(folder, "first")
+    with suppress(FileExistsError):
+        first.mkdir()
+        own.touch()
+    return Simulator(wait=0.05 if own.exists() else 0.005)
+
+
+class Clock:
+    """Called at the same point of each update cycle. Returns False once it has the rate."""
+
+    def __init__(self):
+        self.first = self.start = self.rate = None
+
+    def __call__(self, steps):
+        now = time.perf_counter()
+        self.first = self.first or now
+        if self.start is None and now - self.first >= WARM_UP_SECONDS:
+            self.start = (now, steps)
+        elif self.start and now - self.start[0] >= SECONDS:
+            self.rate = self.rate or (steps - self.start[1]) / (now - self.start[0])
+        return self.rate is None
+
+
+def ours(make, workers):
+    clock = Clock()
+    gs.train(make, steps=200_000, workers=workers, settings=SETTINGS, callback=lambda r: clock(r.steps), progress=False)
+    return clock.rate
+
+
+def ours_with_a_slow_worker():
+    with tempfile.TemporaryDirectory() as folder:
+        return ours(partial(slow_in_one_process, folder), 16)
+
+
+def stable_baselines(make, workers):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.vec_env import SubprocVecEnv
+
+    clock = Clock()
+
+    class Timed(BaseCallback):
+        def _on_step(self):
+            return bool(self.num_timesteps % BUFFER) or clock(self.num_timesteps)
+
+    env = SubprocVecEnv([make] * workers)
+    PPO("MlpPolicy", env, n_steps=BUFFER // workers, batch_size=BATCH, n_epochs=EPOCHS).learn(200_000, Timed())
+    env.close()
+    return clock.rate
+
+
+WAITING, COMPUTING = partial(Simulator, wait=0.005), partial(Simulator, compute=0.001)
+CASES = {
+    "waiting": partial(ours, WAITING, 0),
+    "waiting-16": partial(ours, WAITING, 16),
+    "waiting-16-one-slow": ours_with_a_slow_worker,
+    "computing": partial(ours, COMPUTING, 0),
+    "computing-2": partial(ours, COMPUTING, 2),
+    "computing-2-peer": partial(stable_baselines, COMPUTING, 2),
+}
+RATIOS = {
+    "Waits 5 ms: 16 workers against none": ("waiting-16", "waiting"),
+    "The same with one worker ten times slower, against that": ("waiting-16-one-slow", "waiting-16"),
+    "Computes for 1 ms: 2 workers against none": ("computing-2", "computing"),
+    "The same against Stable-Baselines3's SubprocVecEnv": ("computing-2", "computing-2-peer"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", metavar="PYTHON", default=sys.executable)
+    parser.add_argument("--case", choices=CASES, help="print the rate of this one alone")
+    args = parser.parse_args()
+    if args.case:
+        print(CASES[args.case]())
+        return
+    rates = {}
+    for case in CASES:
+        python = args.peer if case.endswith("peer") else sys.executable
+        rates[case] = float(subprocess.check_output([python, "-m", "benchmarks.workers", "--case", case]).split()[-1])
+        print(f"{case}: {rates[case]:,.0f} steps/s", flush=True)
+    for title, (case, baseline) in RATIOS.items():
+        print(f"{title}: {rates[case] / rates[baseline]:.2f}×")
+
+
+if __name__ == "__main__":
+    main()
