@@ -1,6 +1,7 @@
 """The pieces of an update from replay that SAC, TD3, P-DQN and MADDPG share."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -14,7 +15,6 @@ from gearstick.experience.replay import row_bytes
 from gearstick.maths import Action, HybridDistribution, masked_mean, squared_error
 from gearstick.maths.families import gumbel_noise
 from gearstick.networks import Policy, flat_parameters
-from gearstick.networks.critics import critic_inputs, taken  # noqa: F401
 from gearstick.runtime import Step
 from gearstick.runtime.context import Batch, Context
 from gearstick.settings import BehaviorSettings, NetworkSettings
@@ -36,7 +36,7 @@ def replay_defaults(spec: BehaviorSpec, steps: int, **hyperparameters: Any) -> d
         "buffer_size": max(min(_DEFAULT_REPLAY_BYTES // row_bytes(spec), 1_000_000), 128),
         "buffer_init_steps": min(steps // 20, 2000),
         "batch_size": 128,
-        "steps_per_update": 2,
+        "steps_per_update": min(max(round(math.sqrt(steps) / 50), 1), 8),
         "learning_rate": 3e-3,
         "learning_rate_schedule": "linear",
         "tau": 0.02,

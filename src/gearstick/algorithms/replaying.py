@@ -229,6 +229,3 @@ def _encode_window(policy: Policy, encode: Encode, batch: Batch) -> Tensor:
 
 def with_prefix(batch: Batch, prefix: str) -> Batch:
     return {name.removeprefix(prefix): column for name, column in batch.items() if name.startswith(prefix)}
-
-
-_with_prefix = with_prefix

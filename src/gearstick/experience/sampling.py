@@ -38,6 +38,9 @@ def rollout_minibatches(
         pool, width = np.flatnonzero(table["next"] != NO_ROW), batch_size
     else:
         pool, width = rollout_windows(table, sequence_length), max(batch_size // sequence_length, 1)
+        # Beyond the longest window all is padding. A power of two, so that few graphs are compiled.
+        longest = int((pool != NO_ROW).any(1).sum())
+        pool = pool[: 1 << (longest - 1).bit_length()]
     if (missing := width - pool.shape[-1]) > 0:
         pool = np.concatenate([pool, np.full((*pool.shape[:-1], missing), NO_ROW)], axis=-1)
     for _ in range(epochs):

@@ -69,30 +69,28 @@ class QNetwork(nn.Module):
         self.from_action = nn.Parameter(dense(action_size, widths[0]).weight.T.detach().contiguous())
         self.layers = nn.ModuleList(dense(inputs, outputs) for inputs, outputs in pairwise(widths))
         self.activation = ACTIVATIONS[settings.activation]()
-        self.common = dense(widths[-1], signals, gain=0.1)
-        self.by_choice = dense(widths[-1], signals * layout.choice_count, gain=0.01)
+        self.output = dense(widths[-1], (1 + layout.choice_count) * signals, gain=0.03)
 
     def forward(self, state: Tensor, chosen: Tensor, values: Tensor) -> Tensor:
         """state: (M, size). chosen: (..., M, N) one-hot. values: (..., M, C). Returns (..., M, S)."""
-        hidden = self._hidden(state, torch.cat([values, chosen], -1) if self.reads_choices else values)
-        return self.common(hidden) + (self._by_choice(hidden) * chosen[..., None, :]).sum(-1)
+        outputs = self._outputs(state, torch.cat([values, chosen], -1) if self.reads_choices else values)
+        terms = torch.cat([chosen.new_ones(*chosen.shape[:-1], 1), chosen], -1)
+        return (outputs * terms[..., None, :]).sum(-1)
 
     def of_each_choice(self, state: Tensor, values: Tensor) -> Tensor:
         """(N, M, S) in one pass, for a single branch whose choices all go with the same `values` (M, C)."""
-        hidden = self._hidden(state, values)
-        return self.common(hidden) + self._by_choice(hidden).movedim(-1, 0)
+        outputs = self._outputs(state, values).movedim(-1, 0)
+        return outputs[:1] + outputs[1:]
 
-    def _hidden(self, state: Tensor, action: Tensor) -> Tensor:
-        x = self._activate(self.from_state(state) + action @ self.from_action)
+    def _outputs(self, state: Tensor, action: Tensor) -> Tensor:
+        """(..., M, S, 1 + N)"""
+        x = self._activate((self.from_state(state) + action @ self.from_action).flatten(0, -2))
         for layer in self.layers:
             x = self._activate(layer(x))
-        return x
+        return self.output(x).reshape(*action.shape[:-1], self.signals, -1)
 
     def _activate(self, x: Tensor) -> Tensor:
         return self.activation(standardise(x) if self.layer_norm else x)
-
-    def _by_choice(self, hidden: Tensor) -> Tensor:
-        return self.by_choice(hidden).unflatten(-1, (self.signals, self.by_choice.out_features // self.signals))
 
 
 class Critics(nn.Module):
