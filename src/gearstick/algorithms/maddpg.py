@@ -11,13 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.replaying import Arrays, Draw, Replay, encode_next, encode_now, following
-from gearstick.algorithms.replaying import _with_prefix as with_prefix
+from gearstick.algorithms.replaying import Arrays, Draw, Replay, encode_next, encode_now, following, with_prefix
 from gearstick.core import BehaviorSpec
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.maths.families import gumbel_noise
 from gearstick.networks import Adam, Policy, decision
-from gearstick.networks.critics import Critics, StateEncoder
+from gearstick.networks.critics import Critics, StateEncoder, critic_inputs, taken
 from gearstick.networks.groups import MatesView
 from gearstick.rewards import Signals
 from gearstick.runtime.context import Batch, Context, Metrics
@@ -70,7 +69,8 @@ class MADDPG(nn.Module):
         self.encoder = StateEncoder(self.policy)
         size = self.encoder.size + settings.network_settings.hidden_units
         self.critics = Critics(1, size, self.policy, len(self.signals.names), layer_norm=h.critic_layer_norm)
-        self.target_policy, self.target_critics = map(off_policy.target_copy, (self.policy, self.critics))
+        self.target_policy = off_policy.target_copy(self.policy)
+        self.target_critics = off_policy.target_copy(self.critics)
         self.memory_size = 2 * self.policy.memory_size
         self.replay = Replay(self.policy, self.signals, self.memory_size, settings, context)
         self.table = self.replay.table
@@ -106,7 +106,7 @@ class MADDPG(nn.Module):
 
     def _gather_mates(self, draw: Draw) -> Arrays:
         """Columns (M × G, ...) named "<now or next><index>/<column>", with "real" (M, G)."""
-        batch = {}
+        batch: Arrays = {}
         for index, (column, other, _) in enumerate(self._mates):
             table = other.table
             if not (table.end and column in self.table.columns and self.table.columns[column].shape[1]):
@@ -152,11 +152,11 @@ class MADDPG(nn.Module):
             features = other.policy.inputs(mates)
             hidden, _ = other.target_policy.encode(features, mates["memory"])
             action = self._target_action(other.target_policy.distribution(hidden, mates))
-            actions = torch.cat(off_policy.critic_inputs(other.policy, mates, action), -1)
+            actions = torch.cat(critic_inputs(other.policy, mates, action), -1)
             seen = seen + watcher.target_view(state, features, actions, mates["real"])
         hidden = encode_next(policy, self.target_policy.encode, batch)
         action = self._target_action(self.target_policy.distribution(hidden, later))
-        inputs = off_policy.critic_inputs(policy, later, action, all_values=True)
+        inputs = critic_inputs(policy, later, action, all_values=True)
         return off_policy.lowest(self.target_critics(torch.cat([state, seen], -1), *inputs))
 
     def _actor_loss(self, batch: Batch, situation: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -168,7 +168,7 @@ class MADDPG(nn.Module):
         mean = distribution.family.greedy(distribution.parameters(discrete))
         action = Action(discrete, off_policy.within_bounds(distribution, mean))
         # The critic sees the values of every arm, so that it can tell what another choice would have been worth.
-        chosen, values = off_policy.critic_inputs(policy, batch, action, all_values=True)
+        chosen, values = critic_inputs(policy, batch, action, all_values=True)
         chosen = chosen.detach().requires_grad_()
         worth = self.critics.networks[0](situation, chosen, values).mean(-1)
         choice_slope, value_slope = torch.autograd.grad(
@@ -188,21 +188,21 @@ class MADDPG(nn.Module):
         state, present = encode_now(policy, self.encoder, batch), self._present(batch, "now")
         views = []
         for (_, other, watcher), mates in present:
-            actions = torch.cat(off_policy.critic_inputs(other.policy, mates, off_policy.taken(mates)), -1)
+            actions = torch.cat(critic_inputs(other.policy, mates, taken(mates)), -1)
             views.append(watcher.view(state.detach(), other.policy.inputs(mates), actions, mates["real"]))
         # A leaf, so that the critic's gradient can be handed on to each watcher's optimiser.
         nobody = state.new_zeros((len(state), self.settings.network_settings.hidden_units))
         seen = sum(views, nobody).detach().requires_grad_()
         situation = torch.cat([state, seen], -1)
         actor_loss, metrics = self._actor_loss(batch, situation.detach())
-        taken = off_policy.critic_inputs(policy, batch, off_policy.taken(batch), all_values=True)
-        loss, critic_metrics = off_policy.critic_loss(self.critics(situation, *taken), self._next_value(batch), batch)
+        played = critic_inputs(policy, batch, taken(batch), all_values=True)
+        loss, critic_metrics = off_policy.critic_loss(self.critics(situation, *played), self._next_value(batch), batch)
         (slope,) = torch.autograd.grad(loss, seen, retain_graph=True)
         self.actor_optimiser.minimise(actor_loss, rate)
         self.critic_optimiser.minimise(loss, rate)
-        for (mates, _), view in zip(present, views, strict=True):
-            mates.watcher.optimiser.minimise((view * slope).sum(), rate)
-            off_policy.move_towards(mates.watcher.target_view, mates.watcher.view, self.hyperparameters.tau)
+        for ((_, _, watcher), _), view in zip(present, views, strict=True):
+            watcher.optimiser.minimise((view * slope).sum(), rate)
+            off_policy.move_towards(watcher.target_view, watcher.view, self.hyperparameters.tau)
         self._move_targets(self.hyperparameters.tau)
         return metrics | critic_metrics
 

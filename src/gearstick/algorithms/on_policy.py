@@ -90,7 +90,7 @@ def run_epochs(
     rng: np.random.Generator,
     gather: Gather | None = None,
 ) -> Metrics:
-    """Call `learn` on each minibatch of `columns` and `gather`, with "valid" and `scalars`. Returns its mean outputs."""
+    """Call `learn` on each minibatch of `columns` and `gather`, with "valid" and `scalars`. Gives its mean outputs."""
     hyperparameters, memory = settings.hyperparameters, settings.network_settings.memory
     assert isinstance(hyperparameters, PPOHyperparameters)
     constants = {name: np.array(value, np.float32) for name, value in scalars.items()}

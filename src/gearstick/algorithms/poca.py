@@ -1,17 +1,16 @@
 """Multi-agent posthumous credit assignment (Cohen et al. 2022): PPO's actor under a critic of the whole group."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gearstick.algorithms import on_policy
-from gearstick.algorithms.off_policy import critic_inputs, taken
+from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Table
 from gearstick.maths import generalised_advantages, squared_error
 from gearstick.networks import Adam, Policy, ValueHead
+from gearstick.networks.critics import critic_inputs, taken
 from gearstick.networks.groups import CounterfactualCritic
 from gearstick.rewards import Signals
 from gearstick.runtime.context import Batch, Context, Metrics
@@ -19,17 +18,8 @@ from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 
 class POCA(nn.Module):
-    @staticmethod
-    def default_copies(steps: int) -> int:
-        from gearstick.algorithms.ppo import PPO
-
-        return max(PPO.default_copies(steps) // 2, 4)
-
-    @staticmethod
-    def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
-        from gearstick.algorithms.ppo import PPO
-
-        return PPO.tuned_defaults(spec, steps)
+    default_copies = staticmethod(on_policy_copies)
+    tuned_defaults = staticmethod(on_policy_defaults)
 
     @staticmethod
     def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
@@ -114,7 +104,8 @@ class POCA(nn.Module):
 
     @torch.no_grad()
     def _decide(self, batch: Batch) -> dict[str, Tensor]:
-        return on_policy.decide(*self.policy(batch), self._noise, self.hyperparameters)
+        distribution, memory = self.policy(batch)
+        return on_policy.decide(distribution, memory, self._noise, self.hyperparameters)
 
     def _critic(self, batch: Batch) -> Tensor:
         members = {name: batch[f"members.{name}"] for name in self._member_columns}

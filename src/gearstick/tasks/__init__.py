@@ -17,6 +17,3 @@ for _name, _kwargs in _TASKS.items():
         vector_entry_point="gearstick.tasks.views:TaskVectorEnv",
         kwargs=_kwargs,
     )
-
-# These need PettingZoo, so they are named here and imported only when asked for.
-TEAM_TASKS = {"gearstick/Heist-v0": "gearstick.tasks.heist:Heist"}

@@ -27,12 +27,13 @@ class League:
         self.teams: dict[int, list[Learner]] = {}  # who has been seen to play for each
         self.learning_team: int | None = None
         self._turn = 0
+        self._joined_at: dict[Learner, int] = {}
         self._waited = 0  # opponents' steps while the learning team has not been seen
         self._results = np.zeros((2, 2))  # [opponents, learners] × [points, games]
         self._warned: set[str] = set()
 
     def join(self, learner: Learner, side: SelfPlay) -> None:
-        self.sides[learner] = side
+        self.sides[learner], self._joined_at[learner] = side, learner.steps
         # Behaviours may have been saved at different times.
         if side.learning_team is not None and (self.learning_team is None or side.turn > self._turn):
             self.learning_team, self._turn = side.learning_team, side.turn
@@ -79,22 +80,22 @@ class League:
             if self.learning_team not in self.teams:
                 self._waited += side.opponent_steps
                 side.opponent_steps = 0
+            if len(self.teams) == 1 and learner.steps > self._joined_at[learner] + side.settings.swap_steps:
+                self._warn("self_play has no effect, as every agent is on one team. Give opponents another team id.")
             side.advance(learner.steps)
         return self._turn_is_over() and self._change_team()
 
     def _turn_is_over(self) -> bool:
         if self.learning_team not in self.teams:  # The team of a resumed run may no longer exist.
             return self._waited > max(side.settings.team_change for side in self.sides.values())
-        playing = {learner: self.sides[learner] for learner in self.teams[self.learning_team] if learner.learning}
+        playing = {learner: self.sides[learner] for learner in self.teams[self.learning_team] if _goes_on(learner)}
         return not playing or any(
             learner.steps - side.turn_began >= side.settings.team_change for learner, side in playing.items()
         )
 
     def _change_team(self) -> bool:
-        order = sorted(team for team, learners in self.teams.items() if any(each.learning for each in learners))
+        order = sorted(team for team, learners in self.teams.items() if any(map(_goes_on, learners)))
         if not order or order == [self.learning_team]:
-            if len(self.teams) == 1 and any(len(side.pool) > 1 for side in self.sides.values()):
-                self._warn("self_play has no effect, as every agent is on one team. Give opponents another team id.")
             return False
         assert self.learning_team is not None
         self.learning_team = next((team for team in order if team > self.learning_team), order[0])
@@ -126,3 +127,7 @@ class League:
         if message not in self._warned:
             self._warned.add(message)
             logger.warning(message)
+
+
+def _goes_on(learner: Learner) -> bool:
+    return learner.learning and not learner.finished
