@@ -15,7 +15,9 @@ from gearstick.api.arguments import count, seconds
 from gearstick.core import ConfigError, StorageError
 from gearstick.envs import Casting, Codec, CodecEnv, Recipe, reference
 from gearstick.envs.workers import TIMEOUT, Workers
+from gearstick.rewards.defaults import signal_defaults
 from gearstick.settings import Overrides, resolve_behavior
+from gearstick.settings.document import merge
 from gearstick.training.checkpoints import Checkpoint
 from gearstick.training.devices import find_device
 from gearstick.training.learner import Learner
@@ -95,6 +97,7 @@ class Plan:
         defaults = saved.settings.model_dump(mode="json") if saved else self._kind.tuned_defaults(codec.spec, steps)
         if self.recipe.casting.opposed and not defaults.get("self_play"):
             defaults["self_play"] = self_play_defaults(steps)
+        defaults = merge(defaults, signal_defaults(self._overrides, defaults, steps))
         settings = resolve_behavior(self._overrides.with_value("max_steps", steps, "steps"), self._algorithm, defaults)
         context = Context(self._seeds.spawn(1)[0], self._device, compile=self._options.compile)
         if saved:

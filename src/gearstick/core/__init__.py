@@ -1,7 +1,7 @@
 """The types that every other package shares. NumPy only."""
 
 from gearstick.core.actions import NO_OWNER, ActionLayout, ActionSpec, ActionTuple, Branch, Dimension
-from gearstick.core.env import WORKER_SHIFT, Env, Report, Stat, Steps, Stream, Tick, pack_ids
+from gearstick.core.env import WORKER_SHIFT, Decision, Env, Report, Stat, Steps, Stream, Tick, pack_ids
 from gearstick.core.errors import ConfigError, EnvError, GearstickError, SpaceError, StorageError
 from gearstick.core.files import file_name, write_atomically
 from gearstick.core.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
@@ -18,6 +18,7 @@ __all__ = [
     "BehaviorSpec",
     "Branch",
     "ConfigError",
+    "Decision",
     "Dimension",
     "DimensionProperty",
     "Env",

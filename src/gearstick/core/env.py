@@ -1,7 +1,7 @@
 """The one view of an environment that training has: agents report when they like, in batches."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -63,6 +63,13 @@ class Stat(NamedTuple):
     aggregation: Literal["mean", "latest", "sum", "histogram"] = "mean"
 
 
+class Decision(NamedTuple):
+    """What a copy of the policy has already answered. An opponent's or an outdated one is not `usable` to learn from."""
+
+    outputs: dict[str, np.ndarray]
+    usable: bool
+
+
 @dataclass(slots=True)
 class Tick:
     """Everything that has arrived since the last actions were sent."""
@@ -71,6 +78,8 @@ class Tick:
     # Workers that were restarted before these reports: their earlier agents are gone, with no ending.
     lost_workers: Sequence[int] = ()
     stats: Sequence[Stat] = ()
+    # Only in a tick that was played elsewhere, and is being replayed.
+    decisions: Mapping[Stream, Decision] = field(default_factory=dict)
 
 
 class Env(Protocol):
