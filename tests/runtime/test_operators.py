@@ -101,6 +101,15 @@ CASES = {
     "convolution": lambda x, y: F.max_pool2d(
         F.conv2d(x.view(1, 1, 4, 6), y[:3].view(2, 1, 3, 3), y[3, :2], padding=1), 3, 2
     ).detach(),
+    **{
+        f"convolution's gradients {form}": lambda x, y, form=form: F.conv2d(
+            torch.stack([x, y, x * y, -y]).view(2, 2, 4, 6), y.view(3, 2, 2, 2), x[0, :3], **form
+        )
+        for form in ({}, {"stride": 3}, {"stride": (1, 2), "padding": 1}, {"dilation": 2, "stride": 2})
+    },
+    "stack, then unbind": lambda x, y: torch.stack([x, y], 1).unflatten(-1, (2, 3)).unbind(1)[1] * x.view(4, 2, 3),
+    "axes of length 1": lambda x, y: (x[:, None, :, None].softmax(2) * y[:, :1, None, None]).sum(2).amax(-1) + y[:, 0],
+    "broadcast, then reshaped": lambda x, y: x[:, None, :1].expand(4, 1, 6).reshape(4, 6, 1) * y[0, :, None],
 }
 
 
@@ -118,7 +127,7 @@ def test_values_and_gradients_equal_pytorchs(case):
     compiled, eager = (Step(function, compile=flag, device=CPU, name=case) for flag in (True, False))
     rng = np.random.default_rng(0)
     for _ in range(3):
-        shapes = {"x": (4, 6), "y": (4, 6), "weights": 100}
+        shapes = {"x": (4, 6), "y": (4, 6), "weights": 200}
         inputs = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
         actual, expected = compiled(inputs), eager(inputs)
         for name in expected:

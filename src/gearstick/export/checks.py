@@ -55,7 +55,7 @@ def example_batch(policy: Policy) -> dict[str, np.ndarray]:
 def check_model(model: bytes, function: Function, examples: Mapping[str, np.ndarray], sampled: set[str]) -> None:
     """Refuse a model that does not compute `function`. Its `sampled` outputs need only be finite."""
     expected = function({name: torch.from_numpy(array) for name, array in examples.items()})
-    session = open_session(model, optimise=False)
+    session = open_session(model)
     try:
         outputs = session.run(list(expected), dict(examples))
     except Exception as error:  # ONNX Runtime's errors share no narrower base

@@ -10,6 +10,7 @@ import torch
 
 from gearstick.runtime.model import build_model
 from gearstick.runtime.tracer import Trace
+from gearstick.runtime.tuning import tuned
 from gearstick.runtime.values import UntranslatableError, Value, contents, ordered
 
 _PRODUCTS_PER_THREAD = 20_000_000  # multiplications, about a millisecond; waking a thread for less loses time
@@ -20,21 +21,24 @@ class Program:
     """Its input buffers and random numbers start as the traced call had them."""
 
     def __init__(self, record: Trace) -> None:
-        computed = [value for value in record.outputs.values() if not value.is_constant]
-        computed += [value for _, value in record.updates]
+        results = tuned(record.outputs | dict(enumerate(value for _, value in record.updates)))
+        updates = [(state, results.pop(i)) for i, (state, _) in enumerate(record.updates)]
+        computed = [value for value in results.values() if not value.is_constant]
+        computed += [value for _, value in updates]
         outputs = {f"output_{i}": value for i, value in enumerate(dict.fromkeys(computed))}
         values = ordered(computed)
         inputs = {f"input_{i}": value for i, value in enumerate(values) if value.op == "Input"}
         buffers = {value: np.empty(value.shape, value.dtype) for value in outputs.values()}
+        buffers |= {value: state for state, value in updates if _may_overwrite(state, value, values, computed)}
 
         self._inputs = [(name, value.array) for name, value in record.inputs.items() if value in values]
         self._draws = [
             (getattr(torch.from_numpy(value.array), method), generator) for value, method, generator in record.draws
         ]
         self._outputs = [
-            (name, buffers[value] if value in buffers else contents(value)) for name, value in record.outputs.items()
+            (name, buffers[value] if value in buffers else contents(value)) for name, value in results.items()
         ]
-        self._updates = [(state, buffers[value]) for state, value in record.updates]
+        self._updates = [(state, buffers[value]) for state, value in updates if buffers[value] is not state]
         self._bound = [value.array for value in inputs.values()]  # ONNX Runtime holds only their addresses
         self._session = None
         if outputs:
@@ -64,10 +68,10 @@ class Program:
         return {name: buffer[:rows].copy() for name, buffer in self._outputs}
 
 
-def open_session(model: bytes, threads: int = 1, *, optimise: bool = True) -> ort.InferenceSession:
+def open_session(model: bytes, threads: int = 1) -> ort.InferenceSession:
     options = ort.SessionOptions()
-    if not optimise:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Its optimiser gains nothing on live weights, doubles the time to load, and would reorder what reads them.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors are raised as well
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -77,6 +81,24 @@ def open_session(model: bytes, threads: int = 1, *, optimise: bool = True) -> or
         return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise UntranslatableError(f"ONNX Runtime refuses it ({error})") from error
+
+
+def _may_overwrite(state: np.ndarray, update: Value, values: list[Value], results: list[Value]) -> bool:
+    """Whether `update` can be computed straight into `state`: it has to depend on all that read the old values."""
+    if update.op not in ("Add", "Sub"):
+        return False
+    old = {x for x in values if x.op == "Input" and np.may_share_memory(x.array, state)}
+    readers = set()
+    for value in values:
+        if not old.isdisjoint(value.inputs):
+            readers.add(value)
+            if value.op == "Reshape":  # which shares its input's memory
+                old.add(value)
+    same_elements = all(
+        x.op == "Input" and (x.array.ctypes.data, x.shape) == (state.ctypes.data, state.shape)
+        for x in old.intersection(update.inputs)
+    )
+    return same_elements and old.isdisjoint(results) and readers.issubset(ordered([update]))
 
 
 def _threads(values: list[Value]) -> int:

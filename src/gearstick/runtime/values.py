@@ -7,13 +7,14 @@ elementwise operators can look through it and it is computed only where somethin
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 Operand: TypeAlias = "Value | float"
+Key = TypeVar("Key")
 _serials = itertools.count()
 
 
@@ -128,6 +129,10 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
         return reshape(x.inputs[0], shape)
     if x.op == "Expand" and x.compact.size == 1:
         return expand(reshape(x.compact, ()), shape)
+    if x.op == "Expand" and [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
+        padded = (1,) * (x.rank - x.compact.rank) + x.compact.shape
+        sizes = (size for size, full in zip(padded, x.shape, strict=True) if full != 1)
+        return expand(reshape(x.compact, [1 if full == 1 else next(sizes) for full in shape]), shape)
     return Value("Reshape", [x], shape, x.dtype)
 
 
@@ -169,9 +174,10 @@ def narrow(x: Value, axis: int, start: int, stop: int) -> Value:
                 return narrow(part, axis, start, stop)
             start, stop = start - part.shape[axis], stop - part.shape[axis]
         start, stop = start + x.shape[axis], stop + x.shape[axis]
-    if x.op == "Reshape" and x.inputs[0].rank == axis + 1 and x.inputs[0].shape[:axis] == x.shape[:axis]:
-        inner = math.prod(x.shape[axis + 1 :])
-        return reshape(narrow(x.inputs[0], axis, start * inner, stop * inner), shape)
+    if x.op == "Reshape" and (source := x.inputs[0]).rank > axis and source.shape[:axis] == x.shape[:axis]:
+        stride, remainder = divmod(source.shape[axis], x.shape[axis])
+        if not remainder:
+            return reshape(narrow(source, axis, start * stride, stop * stride), shape)
     return Value("Slice", [x], shape, x.dtype, starts=(start,), ends=(stop,), axes=(axis,))
 
 
@@ -286,7 +292,7 @@ def ordered(results: Iterable[Value]) -> list[Value]:
     return sorted(seen, key=lambda value: value.serial)
 
 
-def rewrite(results: Mapping[str, Value], replace: Callable[[Value], Value]) -> dict[str, Value]:
+def rewrite(results: Mapping[Key, Value], replace: Callable[[Value], Value]) -> dict[Key, Value]:
     """The same expressions with `replace` applied to every value, inputs first."""
     new: dict[Value, Value] = {}
     for old in ordered(results.values()):

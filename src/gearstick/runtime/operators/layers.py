@@ -13,12 +13,14 @@ from gearstick.runtime.values import (
     constant,
     contents,
     leaf,
+    narrow,
     reduce,
     reshape,
     unary,
 )
 
 _MEAN = 1  # ATen's code for a loss's reduction: none, mean, sum
+_LARGEST_CONVOLUTION = 32_000_000  # multiplications; beyond this PyTorch's kernels gain more than its overhead loses
 
 
 def _gemm(a: Value, b: Value, bias: Value | None = None) -> Value:
@@ -101,6 +103,37 @@ def _convolution(
     return Value("Conv", inputs, (x.shape[0], weight.shape[0], *shape), x.dtype, group=groups, **attributes)
 
 
+def _convolution_backward(
+    grad: Value,
+    x: Value,
+    weight: Value,
+    bias_shape: Sequence[int] | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+    wanted: Sequence[bool],
+) -> tuple[Value, Value, Value]:
+    if transposed or groups != 1 or grad.size * math.prod(weight.shape[1:]) > _LARGEST_CONVOLUTION:
+        _slower()
+    kernel = weight.shape[2:]
+    _, attributes = _windows(x, kernel, stride, padding, dilation)
+    # What lies beyond the last window has no gradient.
+    covered = zip(x.shape[2:], grad.shape[2:], kernel, stride, padding, dilation, strict=True)
+    rest = tuple(size + 2 * pad - (n - 1) * step - gap * (width - 1) - 1 for size, n, width, step, pad, gap in covered)
+    by_input = Value("ConvTranspose", [grad, weight], x.shape, x.dtype, output_padding=rest, **attributes)
+    # With images and channels exchanged, the weights' gradient is a convolution of the input with `grad`.
+    shape, attributes = _windows(x, grad.shape[2:], dilation, padding, stride)
+    operands = [swap(x, 0, 1), swap(grad, 0, 1)]
+    by_weight = Value("Conv", operands, (x.shape[1], weight.shape[0], *shape), x.dtype, **attributes)
+    for axis, width in enumerate(kernel, start=2):
+        by_weight = narrow(by_weight, axis, 0, width)
+    by_bias = reduce("ReduceSum", reshape(operands[1], (weight.shape[0], grad.size // weight.shape[0])), 1)
+    return by_input, swap(by_weight, 0, 1), by_bias
+
+
 def _max_pool(
     x: Value,
     kernel: Sequence[int],
@@ -118,7 +151,7 @@ def _max_pool(
 
 
 def _slower(*args: Any) -> NoReturn:
-    raise UntranslatableError("convolutions train faster there")
+    raise UntranslatableError("large convolutions and pooling train faster there")
 
 
 def _loss(terms: Value, reduction: int = _MEAN) -> Value:
@@ -150,7 +183,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
     "convolution": _convolution,
-    "convolution_backward": _slower,
+    "convolution_backward": _convolution_backward,
     "max_pool2d_with_indices": _max_pool,
     "max_pool2d_with_indices_backward": _slower,
     "mse_loss": lambda x, target, reduction=_MEAN: _loss(power(x - target, 2), reduction),

@@ -52,7 +52,9 @@ def _split(x: Value, sizes: int | Sequence[int], dim: int = 0) -> list[Value]:
 
 def _stack(parts: Sequence[Value], dim: int = 0) -> Value:
     axis, shape = dim % (parts[0].rank + 1), parts[0].shape
-    return concat([reshape(part, (*shape[:axis], 1, *shape[axis:])) for part in parts], axis)
+    if axis == len(shape):
+        parts = [reshape(part, (*shape, 1)) for part in parts]
+    return concat(parts, axis)
 
 
 def _pad_axis(x: Value, axis: int, before: int, after: int, fill: float = 0) -> Value:
