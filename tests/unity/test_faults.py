@@ -113,7 +113,7 @@ def test_a_player_that_never_connects_is_killed_with_its_children(players, tmp_p
     deaf.write_text('#!/bin/sh\nsleep 60 &\necho $! > "$0.new"; mv "$0.new" "$0.pid"\nwait\n')
     deaf.chmod(0o755)
     env = players(env_path=deaf, timeout_wait=0.3)
-    with pytest.raises(UnityTimeOutException, match="did not connect within 0.3 s. Check that the build starts"):
+    with pytest.raises(UnityTimeOutException, match=r"did not connect within 0\.3 s\. Check that the build starts"):
         play_to_the_end(env, [])
     wait_until((tmp_path / "deaf.x86_64.pid").exists)
     child = psutil.Process(int((tmp_path / "deaf.x86_64.pid").read_text()))

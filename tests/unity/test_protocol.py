@@ -255,3 +255,10 @@ def test_listen_address_adds_an_address(players, port, connect):
     unity.report(record(0))
     assert WALKER in next_tick(env).reports
     assert "127.0.0.1" in listening_on(port)
+
+
+def test_unity_can_connect_while_the_trainer_is_busy(players, port):
+    """Unity dials once, and gives up unless HTTP/2's opening frame comes within 20 seconds."""
+    players()
+    with socket.create_connection(("127.0.0.1", port), timeout=10) as unity:
+        assert unity.recv(9)[3] == 4  # SETTINGS

@@ -88,7 +88,8 @@ class UnityPlayers:
 
     def receive(self) -> Tick:
         """The news of the players that are ready. After a quarter second of silence, an empty tick."""
-        self._parts, self._stats, lost = defaultdict(list), [], []
+        self._parts, self._stats = defaultdict(list), []
+        lost: list[int] = []
         started = now = monotonic()
         while not (self._ready or lost) and now - started < _QUIET_SECONDS:
             self._take_call(POLL_SECONDS)

@@ -8,6 +8,7 @@ import queue
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -35,6 +36,7 @@ _INTERNALS = (
     *("RequestCallEvent.call_details", "BatchOperationEvent.batch_operations", "ReceiveMessageOperation.message"),
 )
 _FLUSH_SECONDS = 1.0
+_IDLE_SECONDS = 0.5
 
 
 class Call(NamedTuple):
@@ -81,17 +83,51 @@ class DirectServer:
         cygrpc.ReceiveMessageOperation(0)
         cygrpc.Server(_OPTIONS, False).destroy()
 
+        self._lock, self._closed = threading.RLock(), threading.Event()
+        self._polled = False
+        self._early_calls: deque[Call] = deque()
+        threading.Thread(target=self._stand_in, daemon=True).start()
+
     def listen(self, port: int, addresses: list[str]) -> None:
         server = self._core.Server(_OPTIONS, False)
         server.register_completion_queue(self._queue)
         bound = [server.add_http2_port(address.encode()) for address in addresses]
         server.start()
-        self._servers[port] = server
-        self._await_call(port)
+        with self._lock:
+            self._servers[port] = server
+            self._await_call(port)
         if not all(bound):
             raise _busy(port)
 
     def poll(self, timeout: float) -> Call | None:
+        with self._lock:
+            self._polled = True
+            return self._early_calls.popleft() if self._early_calls else self._next_call(timeout)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+        servers, self._servers = self._servers, {}
+        for server in servers.values():
+            server.shutdown(self._queue, ("stopped", 0, None))
+            self._outstanding += 1
+        self._drain()
+        for server in servers.values():
+            server.cancel_all_calls()
+        self._drain()
+        if not self._outstanding:  # or `destroy` would wait for ever
+            for server in servers.values():
+                server.destroy()
+
+    def _stand_in(self) -> None:
+        """Poll while the trainer is busy. Older grpcio accepts no connection otherwise, and Unity dials once."""
+        while not self._closed.wait(_IDLE_SECONDS):
+            with self._lock:
+                if not (self._polled or self._closed.is_set()) and (call := self._next_call(0.005)):
+                    self._early_calls.append(call)
+                self._polled = False
+
+    def _next_call(self, timeout: float) -> Call | None:
         deadline = time.time() + timeout
         while (event := self._next_event(deadline)) is not None:
             stage, port, call = event.tag
@@ -107,19 +143,6 @@ class DirectServer:
                     return Call(port, request, partial(self._answer, call))
                 self._answer(call, b"", self._core.StatusCode.cancelled)
         return None
-
-    def close(self) -> None:
-        servers, self._servers = self._servers, {}
-        for server in servers.values():
-            server.shutdown(self._queue, ("stopped", 0, None))
-            self._outstanding += 1
-        self._drain()
-        for server in servers.values():
-            server.cancel_all_calls()
-        self._drain()
-        if not self._outstanding:  # or `destroy` would wait for ever
-            for server in servers.values():
-                server.destroy()
 
     def _drain(self) -> None:
         deadline = time.time() + _FLUSH_SECONDS
@@ -138,7 +161,8 @@ class DirectServer:
         self._outstanding += 1
 
     def _answer(self, call: Any, reply: bytes, status: int = 0) -> None:
-        self._start(call, self._reply_operations(reply, status), "answered", 0)
+        with self._lock:
+            self._start(call, self._reply_operations(reply, status), "answered", 0)
 
     def _start(self, call: Any, operations: tuple[Any, ...], stage: str, port: int) -> None:
         if call.start_server_batch(operations, (stage, port, call)) == self._core.CallError.ok:
