@@ -13,10 +13,12 @@ Metrics = dict[str, float]
 
 
 class Context:
-    """Where an algorithm computes, and its only source of randomness."""
+    """Where an algorithm computes, and its only source of randomness. A copy that only acts is not `learning`."""
 
-    def __init__(self, seed: int | np.random.SeedSequence, device: torch.device, *, compile: bool) -> None:
-        self.device, self.compile = device, compile
+    def __init__(
+        self, seed: int | np.random.SeedSequence, device: torch.device, *, compile: bool, learning: bool = True
+    ) -> None:
+        self.device, self.compile, self.learning = device, compile, learning
         self.rng = np.random.default_rng(seed)
 
     def draw_seed(self) -> int:
