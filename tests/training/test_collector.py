@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
-from gearstick.core import WORKER_SHIFT, ActionSpec, BehaviorSpec, ObservationSpec, Report, Steps, pack_ids
+from gearstick.core import WORKER_SHIFT, ActionSpec, BehaviorSpec, Decision, ObservationSpec, Report, Steps, pack_ids
 from gearstick.experience import NO_ROW, Table
 from gearstick.training.collector import Collector, start_next_rollout
 
@@ -180,6 +180,16 @@ def test_a_handed_over_step_is_stored_nowhere_and_the_episode_goes_on():
     assert table["obs.0"][:, 0].tolist() == [0, 2, 3]
     assert table["next"].tolist() == [NO_ROW, 2, NO_ROW]
     assert episodes.returns.tolist() == [3]
+
+
+def test_a_decision_made_elsewhere_is_stored_only_if_usable():
+    table = Table(8, mates=True)
+    collector = Collector(SPEC, None, 1, table)
+    for tag, usable in enumerate([True, False, True, True]):
+        outputs = actor({"obs.0": np.full((1, 1), 10.0 * tag), "memory": np.zeros((1, 1))})
+        collector.step(Report(None, steps_of([7], [tag])), Decision(outputs, usable))
+    assert table["continuous"][:, 0].tolist() == [0, 20, 30]
+    assert table["next"].tolist() == [NO_ROW, 2, NO_ROW]
 
 
 @pytest.mark.parametrize("mates", [False, True])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gearstick.core import WORKER_SHIFT, ActionTuple, BehaviorSpec, Report, Steps
+from gearstick.core import WORKER_SHIFT, ActionTuple, BehaviorSpec, Decision, Report, Steps
 from gearstick.experience import NO_ROW, Table
 from gearstick.training.groups import Groups, Members
 from gearstick.training.roster import NO_GROUP, Roster
@@ -33,21 +33,25 @@ class Collector:
         self.spec, self.actor, self.table = spec, actor, table
         self.agents = Roster(memory_size)
         self.groups = Groups(self.agents)
+        self.outputs: dict[str, np.ndarray] = {}  # of the latest decision
         self._obs_columns = [f"obs.{i}" for i in range(len(spec.observation_specs))]
         self._widest = {
             "low": np.array([[part.low for part in spec.layout.dimensions]], np.float32),
             "high": np.array([[part.high for part in spec.layout.dimensions]], np.float32),
         }
 
-    def step(self, report: Report) -> tuple[ActionTuple | None, Episodes | None, int]:
-        """The deciding agents' actions, the episodes that ended, and how many steps were completed."""
+    def step(self, report: Report, decision: Decision | None = None) -> tuple[ActionTuple | None, Episodes | None, int]:
+        """The deciding agents' actions, the episodes that ended, and how many steps were completed.
+
+        A `decision` that was made elsewhere takes the actor's place.
+        """
         linked = self.table if self.table is not None and self.table.mates else None
         if linked is not None:
             self.groups.forget_tick()
             self.groups.share_rewards(report)
         # Endings come first: one id can end an episode and begin the next in the same tick.
         episodes = self._end(report.ended) if report.ended else None
-        actions, steps = self._decide(report.deciding) if report.deciding else (None, 0)
+        actions, steps = self._decide(report.deciding, decision) if report.deciding else (None, 0)
         if linked is not None:
             self.groups.link(linked, "mates", [self.groups])
         return actions, episodes, steps + (len(episodes.returns) if episodes else 0)
@@ -86,7 +90,7 @@ class Collector:
             group_over |= ~np.isin(group, agents.group)
         return Episodes(steps, *totals, group_over)
 
-    def _decide(self, steps: Steps) -> tuple[ActionTuple, int]:
+    def _decide(self, steps: Steps, decision: Decision | None) -> tuple[ActionTuple, int]:
         agents = self.agents
         slots = agents.enrol(steps.agent_id)
         age = agents.age[slots]
@@ -94,14 +98,17 @@ class Collector:
         state = self._state(steps, slots)
         # Bounds that first appear in mid-run have no column, but are still obeyed.
         bounds = {} if steps.low is None or steps.high is None else {"low": steps.low, "high": steps.high}
-        outputs = self.actor(state | bounds)
+        self.outputs = decision.outputs if decision else self.actor(state | bounds)
+        outputs = dict(self.outputs)
         memory = outputs.pop("next_memory")  # An opponent's lacks the critic's share.
         agents.memory[slots, : memory.shape[1]] = memory
         agents.age[slots] = age + 1
         if steps.group_id is not None:
             agents.group[slots] = steps.group_id
         actions = ActionTuple(outputs.pop("scaled"), outputs["discrete"])
-        if self.table is not None:
+        if decision and not decision.usable:
+            agents.row[slots] = NO_ROW
+        elif self.table is not None:
             row = state | outputs | {"reward": reward, "terminated": np.zeros(len(slots), bool), "age": age}
             agents.row[slots] = rows = self._store(self.table, row, slots)
             if self.table.mates:

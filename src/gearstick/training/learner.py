@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from gearstick.algorithms import Context, Metrics, find_algorithm
-from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, GearstickError, Report
+from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, Decision, GearstickError, Report
 from gearstick.experience import Table
 from gearstick.settings import BehaviorSettings
 from gearstick.training.checkpoints import SavedBehavior
@@ -72,8 +72,10 @@ class Learner:
             self.collectors[team] = Collector(self.spec, actor, self.algorithm.memory_size, table)
         return self.collectors[team]
 
-    def step(self, team: int, report: Report) -> tuple[ActionTuple | None, Episodes | None]:
-        actions, episodes, steps = self.collector(team).step(report)
+    def step(
+        self, team: int, report: Report, decision: Decision | None = None
+    ) -> tuple[ActionTuple | None, Episodes | None]:
+        actions, episodes, steps = self.collector(team).step(report, decision)
         self.count(team, steps, episodes)
         return actions, episodes
 

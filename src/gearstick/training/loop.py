@@ -47,7 +47,8 @@ class Loop:
         observers: Sequence[Observer],
         interrupted: Callable[[], bool],
     ) -> None:
-        self.env, self.observers = env, observers
+        self.env = env
+        self.observers = [env, *observers] if isinstance(env, Observer) else observers
         self.learners: dict[str, Learner] = {}
         self.league = League()
         self.stopping = False
@@ -121,7 +122,7 @@ class Loop:
             learner = self._learner(stream.behavior)
             if learner.self_play:
                 self.league.enter(learner, stream.team)
-            actions, episodes = learner.step(stream.team, report)
+            actions, episodes = learner.step(stream.team, report, tick.decisions.get(stream))
             if actions is not None:
                 answers[stream] = actions
             if episodes and learner.self_play:
