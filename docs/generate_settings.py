@@ -108,10 +108,8 @@ def page() -> str:
         keys("### agents\n\nFor `train` only. Each name or pattern takes:", AgentSettings),
         keys("## A run of learn", RunSettings),
         *map(keys_with_flags, ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")),
-        keys(
-            "### environment_parameters\n\nA name maps to a number, a sampler or a curriculum. A sampler:",
-            SamplerSettings,
-        ),
+        "### environment_parameters\n\nEach name maps to a number, a sampler or a curriculum.\n",
+        keys("A sampler:", SamplerSettings),
         keys_of_several("Its `sampler_parameters`:", "Samplers", SAMPLERS),
         keys("`curriculum:` is a list of lessons, each with:", Lesson),
         keys("A lesson's `completion_criteria`:", CompletionCriteria),

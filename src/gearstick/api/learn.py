@@ -23,6 +23,7 @@ from gearstick.training.loop import Loop, Observer
 from gearstick.training.mlagents_reports import Reports
 from gearstick.training.results_folder import MLAGENTS_CHECKPOINT, ResultsFolder, ResultsWriter
 from gearstick.training.run_folder import locked
+from gearstick.training.saved_replay import REPLAY, SavedReplay
 from gearstick.unity import UnityCommunicatorStoppedException
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.players import UnityPlayers
@@ -114,7 +115,8 @@ class _Run:
         env.set_parameters(lessons.values())
         writer.note_lessons(lessons.numbers)
         reports = Reports(self.folder, lessons.numbers)
-        return [lessons, reports] if self._start.inference else [lessons, reports, writer]
+        replay = SavedReplay(lambda name: self.folder.behavior(name) / REPLAY)
+        return [lessons, reports] if self._start.inference else [lessons, reports, writer, replay]
 
     def learner(self, name: str, spec: BehaviorSpec) -> Learner:
         earlier = self.folder.checkpoints(name).latest(set_aside=True) if self._start.resume else None

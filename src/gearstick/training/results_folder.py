@@ -19,6 +19,7 @@ from gearstick.training.learner import Learner
 from gearstick.training.logs import EVENT_FILES, MetricsFile
 from gearstick.training.loop import Loop, Observer
 from gearstick.training.run_folder import CHECKPOINTS, CONTINUATION
+from gearstick.training.saved_replay import REPLAY
 from gearstick.training.statistics import Summary
 
 logger = logging.getLogger(__name__)
@@ -71,7 +72,7 @@ class ResultsFolder:
         """Delete the checkpoints and figures of one behaviour, or of all, and nothing else."""
         for folder in self.path.glob("*/") if behavior is None else [self.behavior(behavior)]:
             CheckpointSeries(folder / CHECKPOINTS).clear()
-            for file in (*folder.glob(EVENT_FILES), *folder.glob(METRICS)):
+            for file in (*folder.glob(EVENT_FILES), *folder.glob(METRICS), *folder.glob(REPLAY)):
                 file.unlink()
 
 
