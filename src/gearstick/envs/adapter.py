@@ -99,6 +99,10 @@ class Adapter(CodecEnv):
     def copy_of(self, agent_id: np.ndarray) -> np.ndarray:
         """The number of the copy that each agent is in."""
 
+    def seat_of(self, agent_id: np.ndarray) -> np.ndarray:
+        """Each agent's place in `behavior_of`, or a higher number if it has none."""
+        return np.zeros_like(agent_id)
+
     @abstractmethod
     def finished_copies(self) -> np.ndarray:
         """The copies in which this tick's endings leave no agent, so that the episode is over."""

@@ -87,7 +87,8 @@ class Parallel(Game):
         return self._news(*_dicts(self.env.step(actions), 5, "step"))
 
     def _news(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> News:
-        present = [name for name in self.env.agents if not (terminations.get(name) or truncations.get(name))]
+        agents = getattr(self.env, "agents", observations)
+        present = [name for name in agents if not (terminations.get(name) or truncations.get(name))]
         if self._unpaid:
             rewards = {name: rewards.get(name, 0) + self._unpaid.get(name, 0) for name in self._playing}
         ended, staying = [], set(present)

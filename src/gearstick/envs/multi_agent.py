@@ -39,14 +39,15 @@ class MultiAgent(Adapter):
         self._games, self._owned = [game_of(env) for env in envs], list(owned)
         self._steps = 0
         starts = self._start_all(copy_seeds(seed, len(envs)))
-        listed = list(getattr(envs[0], "possible_agents", None) or ())
+        possible = list(getattr(envs[0], "possible_agents", None) or ())
+        names = possible or list(getattr(envs[0], "agents", None) or (turn.name for turn in starts[0].deciding))
         # An agent's spaces may exist only while it does, and only in its own copy.
         self._current = envs[0]
-        self.cast = Cast(casting, listed or list(envs[0].agents), self._spaces_of, complete=bool(listed))
-        self._listed = {name: seat for seat, name in enumerate(listed)}
-        super().__init__(self.cast.codecs, len(envs))
+        self._cast = Cast(casting, names, self._spaces_of, complete=bool(possible))
+        self._listed = {name: seat for seat, name in enumerate(names)}
+        super().__init__(self._cast.codecs, len(envs))
         self.width = len(envs) * agents_at_once(envs[0])
-        self.behavior_of = self.cast.behavior_of
+        self.behavior_of = self._cast.behavior_of
         self._begin(starts)
         for codec in self.codecs.values():
             if codec.bounded:
@@ -54,6 +55,9 @@ class MultiAgent(Adapter):
 
     def copy_of(self, agent_id: np.ndarray) -> np.ndarray:
         return agent_id >> SEAT_BITS
+
+    def seat_of(self, agent_id: np.ndarray) -> np.ndarray:
+        return agent_id & ((1 << SEAT_BITS) - 1)
 
     def finished_copies(self) -> np.ndarray:
         return np.array(self._finished, np.int64)
@@ -118,7 +122,7 @@ class MultiAgent(Adapter):
                     taken = {other.id - (copy << SEAT_BITS) for other in seats.values()}
                     number = next(free for free in count(len(self._listed)) if free not in taken)
                 self._current = self._games[copy].env
-                seat = seats[turn.name] = _Seat(copy, copy << SEAT_BITS | number, self.cast.role(turn.name))
+                seat = seats[turn.name] = _Seat(copy, copy << SEAT_BITS | number, self._cast.role(turn.name))
             rows[seat.role.stream].append((seat, turn))
 
     def _spaces_of(self, name: Hashable) -> Spaces:
