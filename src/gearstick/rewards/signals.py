@@ -13,10 +13,10 @@ from gearstick.rewards.cloning import Cloning
 from gearstick.rewards.curiosity import Curiosity
 from gearstick.rewards.demonstrations import read_demonstrations
 from gearstick.rewards.gail import GAIL
-from gearstick.rewards.model import Novelty, RewardModel
+from gearstick.rewards.model import RewardModel
 from gearstick.rewards.rnd import RND
 from gearstick.runtime.context import Context, Metrics
-from gearstick.settings import BehaviorSettings, PPOHyperparameters
+from gearstick.settings import BehaviorSettings, CuriositySettings, PPOHyperparameters
 from gearstick.settings.hyperparameters import OffPolicyHyperparameters
 
 # With replay, statistics are brought up to date after this many new rows.
@@ -33,9 +33,21 @@ class Signals(nn.Module):
     def __init__(self, policy: Policy, settings: BehaviorSettings, context: Context) -> None:
         super().__init__()
         self._settings, self._rng = settings, context.rng
-        signals, cloning = settings.reward_signals, settings.behavioral_cloning
-        demonstrations = cache(lambda path: read_demonstrations(path, policy))
+        signals = settings.reward_signals.active()
+        self.names = list(signals)
+        self._gamma = np.array([signal.gamma for signal in signals.values()], np.float32)
+        # If an ending cut off the bonuses to come, a curious agent would shy from the goal as much as from death.
+        self._outlives_endings = np.array([isinstance(signal, CuriositySettings) for signal in signals.values()])
         self._models: dict[str, RewardModel] = {}
+        self.cloning: Cloning | None = None
+        if context.learning:
+            self._build(policy, context)
+        self._observed_rows = 0
+        self._paid_until: dict[str, float] = {}  # in agent steps; a resumed run owes nothing for its past
+
+    def _build(self, policy: Policy, context: Context) -> None:
+        settings, signals = self._settings, self._settings.reward_signals
+        demonstrations = cache(lambda path: read_demonstrations(path, policy))
         if signals.curiosity:
             self._models["curiosity"] = Curiosity(policy, signals.curiosity, context)
         if signals.rnd:
@@ -44,17 +56,9 @@ class Signals(nn.Module):
             self._models["gail"] = GAIL(policy, signals.gail, context, demonstrations(signals.gail.demo_path))
         for name, model in self._models.items():
             self.add_module(name, model)
-        self.cloning: Cloning | None = None
-        if cloning:
+        if cloning := settings.behavioral_cloning:
             batch_size = cloning.batch_size or settings.hyperparameters.batch_size
             self.cloning = Cloning(policy, demonstrations(cloning.demo_path), batch_size, settings, context)
-
-        self.names = list(signals.active())
-        self._gamma = np.array([signal.gamma for signal in signals.active().values()], np.float32)
-        # If an ending cut off the bonuses to come, a curious agent would shy from the goal as much as from death.
-        self._outlives_endings = np.array([isinstance(self._models.get(name), Novelty) for name in self.names])
-        self._observed_rows = 0
-        self._paid_until: dict[str, float] = {}  # in agent steps; a resumed run owes nothing for its past
 
     def rewards(self, table: Table, rows: np.ndarray) -> np.ndarray:
         """(..., S), for the steps that leave `rows`."""

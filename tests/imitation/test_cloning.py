@@ -1,0 +1,178 @@
+import json
+from math import log
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium.spaces import Box
+from numpy.testing import assert_allclose
+from torch.testing import assert_close
+
+import gearstick as gs
+from gearstick.cli import main
+from gearstick.core import ActionSpec, BehaviorSpec, ObservationSpec
+from gearstick.demos import load_recordings
+from gearstick.envs import Codec
+from gearstick.networks import Policy
+from gearstick.rewards.cloning import cloning_loss
+from gearstick.rewards.demonstrations import episode_starts, read_demonstrations
+from gearstick.settings import NetworkSettings
+from gearstick.training.cloning import Judge, split
+from tests.imitation.files import HYBRID, UNITY_DATA, demo, hybrid_records, needs_unity_data, record, write
+from tests.imitation.games import Aim, Recall, Rememberer, Workshop, make_learner, train, work
+
+SPEC = BehaviorSpec((ObservationSpec((2,)),), ActionSpec(1, (3,)))
+AIM = Codec(Aim.observation_space, Aim.action_space).spec
+
+
+def blank_policy():
+    """Uniform choices, and a standard normal value."""
+    policy = Policy(SPEC, NetworkSettings())
+    for parameter in policy.parameters():
+        parameter.data.zero_()
+    return policy
+
+
+def test_no_step_leads_out_of_an_episode_or_a_file(tmp_path):
+    for name in ("a.demo", "b.demo"):
+        write(tmp_path, demo(HYBRID, hybrid_records()), name)
+    table = read_demonstrations(tmp_path, blank_policy())
+    assert table["next"].tolist() == [1, 2, 3, -1, 5, -1, 7, 8, 9, -1, 11, -1]
+    assert (table.transitions, episode_starts(table).tolist()) == (8, [0, 4, 6, 10])
+    assert_allclose(table["continuous"][:3, 0], [0.3, 0.6, 0.9], rtol=1e-6)  # The game gets a third of a raw sample.
+
+
+@pytest.mark.parametrize("head", ["gaussian", "tanh_gaussian", "beta", "discretised"])
+def test_a_demonstrated_value_is_the_one_that_the_policy_would_send(tmp_path, head):
+    gs.record(Workshop, work, tmp_path / "a.demo", episodes=3)
+    (found,) = load_recordings(tmp_path / "a.demo")
+    policy = Policy(found.spec, NetworkSettings(continuous_head=head, bins=5, vis_encode_type="match3"))
+    table = read_demonstrations(tmp_path / "a.demo", policy)
+    batch = {name: torch.tensor(table[name]) for name in table.columns}
+    sent = policy(batch)[0].to_env(batch["continuous"]).numpy()
+    used = found.decided & (found.mask.argmin(1) == found.spec.layout.dimensions[0].owner + 1)
+    assert used.any()
+    assert_allclose(sent[used], found.continuous[used], atol=1e-4)
+
+
+def test_the_loss_is_the_cross_entropy_plus_that_of_a_slightly_spread_value():
+    distribution, _ = blank_policy()({"obs.0": torch.zeros(1, 2), "memory": torch.zeros(1, 0)})
+    loss = cloning_loss(distribution, gs.Action(torch.tensor([[2]]), torch.tensor([[1.5]])))
+    assert_close(loss, torch.tensor([log(3) + (1.3**2 + 1.7**2) / 4]))
+
+
+def test_scores_and_baselines_by_hand(tmp_path):
+    actions = [([0.0], [0]), ([0.0], [0]), ([0.6], [1]), ([0.6], [1]), ([0.0], [1])]
+    policy = blank_policy()
+    table = read_demonstrations(write(tmp_path, demo(HYBRID, [record([0, 0], *each) for each in actions])), policy)
+    scores = Judge(policy, make_learner(SPEC, {}).context).score(table)
+    assert (scores.episodes, scores.steps, scores.accuracy, scores.baseline_accuracy) == (1, 4, 0.25, 0.75)
+    assert (scores.continuous_error, scores.baseline_continuous_error) == pytest.approx((0.18**0.5, 0.3))
+
+
+def test_whole_episodes_are_held_out_or_else_the_end_of_each(aim_demo, tmp_path):
+    rng = np.random.default_rng(0)
+    seen, unseen = split(read_demonstrations(aim_demo, Policy(AIM, NetworkSettings())), 0.2, rng)
+    assert (seen.transitions, unseen.transitions, len(episode_starts(unseen))) == (240, 60, 20)
+    assert not ((seen["next"] >= 0) & (unseen["next"] >= 0)).any()
+    one_episode = write(tmp_path, demo(HYBRID, [record([0, 0], [0], [0])] * 11))
+    _, unseen = split(read_demonstrations(one_episode, blank_policy()), 0.2, rng)
+    assert np.flatnonzero(unseen["next"] >= 0).tolist() == [8, 9]
+
+
+def test_a_clone_is_a_run_that_is_scored_and_trained_further(aim_demo, tmp_path, capsys, caplog):
+    run = str(tmp_path / "run")
+    assert main(["clone", str(aim_demo), "--out", run, "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["accuracy"] > 0.9 > 0.7 > scores["baseline_accuracy"]
+    assert scores["continuous_error"] < 0.05
+    assert main(["eval", run, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["mean_return"] > 0.9
+    assert main(["clone", str(aim_demo), "--out", run]) == 1
+    assert "already holds a run" in capsys.readouterr().err
+
+    imitation = {"reward_signals": {"gail": {"demo_path": aim_demo}}, "behavioral_cloning": {"demo_path": aim_demo}}
+    started = gs.train(Aim, steps=8, settings={"init_path": run} | imitation, progress=False)
+    assert started.act([0.3])[1] == gs.load(run).act([0.3])[1]
+    fresh = caplog.text.partition("start fresh:")[2]
+    assert "signals.gail" in fresh and "signals.cloning" in fresh and "policy" not in fresh
+    assert gs.train(Aim, steps=2000, out=run, resume=True, progress=False).evaluate().mean_return > 0.85
+
+
+def test_a_clone_of_a_unity_recording_writes_unitys_model_at_the_demonstrated_size(tmp_path):
+    sides = np.random.default_rng(0).choice([-1, 1], 201)
+    records = [record([sides[t], 0], [0.9 * sides[t - 1]], [1 + sides[t - 1]]) for t in range(201)]
+    agent = gs.clone(write(tmp_path, demo(HYBRID, records)), out=tmp_path / "run")
+    assert agent.held_out.accuracy == 1
+    session = onnxruntime.InferenceSession(tmp_path / "run" / "model.onnx")
+    inputs = {"obs_0": np.float32([[-1, 0], [1, 0]]), "action_masks": np.ones((2, 3), np.float32)}
+    values, choices = session.run(["deterministic_continuous_actions", "deterministic_discrete_actions"], inputs)
+    assert (choices.tolist(), values[:, 0].tolist()) == ([[0], [2]], pytest.approx([-0.9, 0.9], abs=0.02))
+
+
+def test_a_clone_keeps_nested_spaces_masks_and_bounds(tmp_path):
+    gs.record(Workshop, work, tmp_path / "a.demo", episodes=40)
+    agent = gs.clone(tmp_path / "a.demo", settings={"network_settings": {"hidden_units": 16}})
+    assert agent.evaluate(episodes=10).mean_return > 0.9
+
+
+def test_a_cue_is_remembered_beyond_one_training_sequence(tmp_path):
+    gs.record(Recall, Rememberer(), tmp_path / "a.demo", episodes=40)
+    memory = {"memory": {"sequence_length": 3, "memory_size": 16}, "hidden_units": 16}
+    agent = gs.clone(tmp_path / "a.demo", settings={"network_settings": memory})
+    assert (agent.held_out.accuracy, agent.evaluate(episodes=20).mean_return) == (1, 1)
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "sac", "poca"])
+def test_cloning_beside_rl_teaches_what_no_reward_does(aim_demo, algorithm):
+    settings = {
+        "reward_signals": {"extrinsic": {"strength": 0}},
+        "behavioral_cloning": {"demo_path": aim_demo, "steps": 0, "num_epoch": 20},
+        "hyperparameters": {"learning_rate_schedule": "linear"},
+    }
+    agent, metrics = train(Aim, 1500, settings, algorithm=algorithm)
+    assert agent.evaluate().mean_return > 0.85
+    assert any("cloning_loss" in each for each in metrics)
+
+
+@pytest.mark.parametrize(
+    ("keys", "steps", "rate"),
+    [
+        ({}, 3 * 4, 3e-4),
+        ({"batch_size": 100, "num_epoch": 2, "strength": 0.5}, 2 * 3, 1.5e-4),
+        ({"samples_per_update": 130, "steps": 4000}, 3 * 2, 0.75 * 3e-4),
+        ({"samples_per_update": 63}, 3 * 4, 3e-4),
+        ({"steps": 1000}, 0, None),
+    ],
+)
+def test_ml_agents_keys_set_the_number_and_size_of_the_steps(aim_demo, monkeypatch, keys, steps, rate):
+    settings = {"hyperparameters": {"batch_size": 64}, "behavioral_cloning": {"demo_path": aim_demo} | keys}
+    algorithm, rates = make_learner(AIM, settings).algorithm, []
+    monkeypatch.setattr(algorithm.signals.cloning, "learn", lambda rows, rate: rates.append(rate) or 0.0)
+    algorithm.signals.learn(algorithm.table, 1000)
+    assert rates == pytest.approx([rate] * steps)
+
+
+def test_a_deterministic_actor_is_cloned_with_its_noise_left_alone(tmp_path):
+    class Power(Aim):
+        action_space = Box(0, 10, (1,))
+
+        def step(self, action):
+            return self._next(), 0.0, True, False, {}
+
+    gs.record(Power, lambda obs: 5 + 4 * obs, tmp_path / "a.demo", episodes=60)
+    agent = gs.clone(tmp_path / "a.demo", algorithm="td3")
+    assert agent.act([0.5]) == pytest.approx([7], abs=0.2)
+    assert np.std([agent.act([0.0], deterministic=False) for _ in range(200)]) == pytest.approx(5 * 0.2, rel=0.25)
+
+
+def test_cloning_is_refused_where_choices_come_from_a_critic(aim_demo):
+    with pytest.raises(gs.GearstickError, match="pdqn chooses by its critic"):
+        make_learner(AIM, {"behavioral_cloning": {"demo_path": aim_demo}}, "pdqn")
+
+
+@needs_unity_data
+def test_a_clone_of_unitys_push_block_beats_the_commonest_action():
+    scores = gs.clone(UNITY_DATA / "demos" / "ExpertPushBlock.demo").held_out
+    assert scores.accuracy > scores.baseline_accuracy + 0.05
