@@ -54,7 +54,7 @@ def test_a_hung_player_is_killed_and_restarted(players, build, tmp_path, caplog)
     env = players(env_path=build.path, env_args=["--fault", "hang", "--once", tmp_path / "once"], log_folder=tmp_path)
     play_until_heard(env, 0)
     hung = psutil.Process(int((tmp_path / "Player-0.log").read_text()))
-    (connection,) = (worker.connection for worker in env._workers.values())
+    (connection,) = env._connections
     connection._timeout = 0.5  # a start-up on a busy machine needs longer
     assert next(tick for tick in play(env) if tick.lost_workers).lost_workers == [0]
     connection._timeout = 60

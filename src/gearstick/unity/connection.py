@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
@@ -15,18 +15,18 @@ from gearstick.unity.errors import (
     UnityException,
     UnityTimeOutException,
 )
-from gearstick.unity.launch import Player, find_executable
+from gearstick.unity.launch import Player
 from gearstick.unity.messages import CARRY_ON, CLOSING, malformed, parse, wire
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.records import RecordDecoder, read_action_spec
 from gearstick.unity.sensors import version_numbers
-from gearstick.unity.server import Call, Server, any_free_port, free_addresses
+from gearstick.unity.server import Call
 
 logger = logging.getLogger(__name__)
 
 MAX_MESSAGE_BYTES = 1 << 29
 POLL_SECONDS = 0.05
-_GRACE_SECONDS = 3.0
+GRACE_SECONDS = 3.0
 
 
 class News(NamedTuple):
@@ -136,7 +136,7 @@ class Connection:
         code = self.player.exit_code() if self.player else None
         log = f" See {self.player.log_file}." if self.player and self.player.log_file else ""
         if self.stage is Stage.LEAVING:
-            if self.player and code is None and self._silence < _GRACE_SECONDS:
+            if self.player and code is None and self._silence < GRACE_SECONDS:
                 return None
             return UnityCommunicatorStoppedException(f"{self.name} has stopped playing.{log}")
         if code is not None:
@@ -183,56 +183,3 @@ class Connection:
         call, self._pending = self._pending, None
         assert call is not None, "Unity is not waiting for an answer"
         call.answer(reply)
-
-
-def open_connection(server: Server, options: PlayerOptions, worker: int) -> Connection:
-    """Listen for one worker, which is not yet started."""
-    if options.image_layout not in ("auto", "hwc", "chw"):
-        raise UnityEnvironmentException(f"image_layout is {options.image_layout!r}. Use 'auto', 'hwc' or 'chw'.")
-    if options.env_path is None:
-        if worker != 0:
-            raise UnityEnvironmentException("There is only one Editor. To run several games, give the path of a build.")
-        port, player = options.editor_port, None
-    else:
-        port = any_free_port() if options.base_port is None else options.base_port + worker
-        player = Player(
-            find_executable(options.env_path),
-            worker,
-            port,
-            no_graphics=options.no_graphics or (options.no_graphics_monitor and worker != 0),
-            log_folder=options.log_folder,
-            arguments=[str(argument) for argument in options.env_args or ()],
-        )
-    server.listen(port, free_addresses(port, options.listen_address))
-    return Connection(port, player, options.seed + worker, options)
-
-
-def shut_down(server: Server, connections: Sequence[Connection], timeout: float) -> None:
-    """Say goodbye to every process, give players `timeout` to exit, kill the rest, and free the ports.
-
-    A process that does not call to hear it gets only a few seconds.
-    """
-    try:
-        started = time.monotonic()
-        busy = {c.port for c in connections if c.stage is Stage.PLAYING and not c.waiting}
-        staying = [c for c in connections if c.stage in (Stage.PLAYING, Stage.LEAVING)]
-        for connection in connections:
-            connection.say_goodbye()
-        while True:
-            elapsed = time.monotonic() - started
-            staying = [
-                c
-                for c in staying
-                if (c.player.exit_code() is None if c.player else c.port in busy)
-                and elapsed < (min(timeout, _GRACE_SECONDS) if c.port in busy else timeout)
-            ]
-            if not staying:
-                return
-            if call := server.poll(0.01):
-                call.answer(replies.GOODBYE)
-                busy.discard(call.port)
-    finally:
-        for connection in connections:
-            if connection.player:
-                connection.player.stop()
-        server.close()

@@ -2,20 +2,19 @@
 
 import logging
 import os
-import weakref
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import Literal
 from uuid import UUID
 
 import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec
-from gearstick.unity.connection import POLL_SECONDS, Connection, News, Stage, open_connection, shut_down
+from gearstick.unity.connection import POLL_SECONDS, News, Stage
 from gearstick.unity.errors import UnityActionException, UnityEnvironmentException
 from gearstick.unity.options import BASE_PORT, EDITOR_PORT, PlayerOptions
 from gearstick.unity.records import RecordDecoder, Records
 from gearstick.unity.replies import PROTOCOL_VERSION, check_actions
-from gearstick.unity.server import open_server
+from gearstick.unity.session import Session
 from gearstick.unity.side_channel import IncomingMessage, SideChannel, split_frames, take_frames
 from gearstick.unity.steps import DecisionSteps, TerminalSteps
 
@@ -26,7 +25,7 @@ class _NotDeciding(UnityActionException, IndexError):
     """Scripts written for ML-Agents catch this one as an IndexError."""
 
 
-class UnityEnvironment:
+class UnityEnvironment(Session):
     """Launches the build at `file_name`, or without one waits for Play to be pressed in the Editor.
 
     It listens on port `base_port + worker_id` of loopback, and of `listen_address` if given. `image_layout`
@@ -62,6 +61,7 @@ class UnityEnvironment:
             env_args=additional_args,
             base_port=self.BASE_ENVIRONMENT_PORT if base_port is None else base_port,
             editor_port=self.DEFAULT_EDITOR_PORT if base_port is None else base_port,
+            first_worker=worker_id,
             num_areas=num_areas,
             seed=seed - worker_id,  # here the seed is sent as it is given
             timeout_wait=timeout_wait,
@@ -76,13 +76,9 @@ class UnityEnvironment:
         self._actions: dict[str, ActionTuple] = {}
         self._unknown_channels: set[bytes] = set()
         self._step_completed = True
-        self._server = open_server()
-        connections: list[Connection] = []
-        self._shut_down = weakref.finalize(self, shut_down, self._server, connections, timeout_wait)
+        super().__init__(options)
+        (self._connection,) = self._connections
         try:
-            self._connection = open_connection(self._server, options, worker_id)
-            connections.append(self._connection)
-            self._connection.start()
             self._wait()
         except BaseException:
             self.close()
@@ -128,16 +124,6 @@ class UnityEnvironment:
         if row is None:
             raise _NotDeciding(f"Agent {agent_id} of {behavior_name!r} has not asked for a decision this step.")
         self._set_rows(behavior_name, slice(row, row + 1), 1, action)
-
-    def close(self) -> None:
-        """End the game and free the port. This also happens when Python exits."""
-        self._shut_down()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _require_open(self) -> None:
         if not self._shut_down.alive:

@@ -1,19 +1,17 @@
 """The trainer's view of Unity: the Editor or several players, as one `Env`."""
 
 import logging
-import weakref
 from collections import defaultdict
 from collections.abc import Mapping
 from time import monotonic
-from typing import Self
 
 from gearstick.core import ActionTuple, BehaviorSpec, Stat, Stream, Tick
 from gearstick.unity.batch import Batch, Behavior, Part, stream_of
 from gearstick.unity.channels import read_stats
-from gearstick.unity.connection import POLL_SECONDS, Connection, News, Stage, open_connection, shut_down
+from gearstick.unity.connection import POLL_SECONDS, Connection, News, Stage
 from gearstick.unity.errors import UnityEnvironmentException, UnityException, UnityObservationException
 from gearstick.unity.options import PlayerOptions, Sampler, parameter_frames
-from gearstick.unity.server import open_server
+from gearstick.unity.session import Session
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +33,7 @@ class _Worker:
         return frames
 
 
-class UnityPlayers:
+class UnityPlayers(Session):
     """Listens and launches at once, but waits for Unity only in `receive`.
 
     A player that dies, hangs or quits is restarted within the limits in `options`. The Editor is not: leaving
@@ -49,25 +47,14 @@ class UnityPlayers:
         self._specs: dict[str, BehaviorSpec] = {}
         self._behaviors: dict[str, Behavior] = {}
         self._streams: dict[str, Stream] = {}
-        self._workers: dict[int, _Worker] = {}  # by port
         self._ready: list[_Worker] = []
         self._batches: dict[Stream, Batch] = {}
         self._parts: dict[Stream, list[Part]] = defaultdict(list)
         self._stats: list[Stat] = []
         self._checked_at = monotonic()
-        self._server = open_server()
-        connections: list[Connection] = []
-        self._shut_down = weakref.finalize(self, shut_down, self._server, connections, options.timeout_wait)
-        try:
-            # Every port is taken before any player starts, so a busy one costs no launch.
-            for number in range(options.first_worker, options.first_worker + options.num_envs):
-                connections.append(open_connection(self._server, options, number))
-                self._workers[connections[-1].port] = _Worker(number, connections[-1])
-            for connection in connections:
-                connection.start()
-        except BaseException:
-            self.close()
-            raise
+        super().__init__(options)
+        numbered = enumerate(self._connections, options.first_worker)
+        self._workers = {connection.port: _Worker(number, connection) for number, connection in numbered}
 
     @property
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
@@ -76,7 +63,7 @@ class UnityPlayers:
     @property
     def package_version(self) -> str | None:
         """Of com.unity.ml-agents, once a player has connected."""
-        versions = (worker.connection.package_version for worker in self._workers.values())
+        versions = (connection.package_version for connection in self._connections)
         return next((version for version in versions if version is not None), None)
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
@@ -116,15 +103,6 @@ class UnityPlayers:
         for worker in self._ready:
             self._reset(worker)
         self._ready, self._batches = [], {}
-
-    def close(self) -> None:
-        self._shut_down()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _take_call(self, timeout: float) -> bool:
         """Whether a call came within `timeout`."""
