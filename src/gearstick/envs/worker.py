@@ -14,7 +14,13 @@ class _TrainerGone(BaseException):
     """Unlike the pipe's own errors, no environment raises this."""
 
 
-def serve(channel: Channel) -> None:
+def main(pipe: str, memory: str) -> None:
+    del sys.argv[1:]  # An environment may parse them.
+    with suppress(_TrainerGone):
+        _serve(inherit(pipe, memory))
+
+
+def _serve(channel: Channel) -> None:
     """The first order is (number, parcel, recipe). Each later one is the actions, or None for a reset."""
     number, parcel, recipe = _talk(channel.receive)
     try:
@@ -37,9 +43,3 @@ def _talk(call: Callable[..., Any], *arguments: Any) -> Any:
         return call(*arguments)
     except (EOFError, ConnectionError):
         raise _TrainerGone from None
-
-
-if __name__ == "__main__":
-    link = inherit(sys.argv.pop(1), sys.argv.pop(1))
-    with suppress(_TrainerGone):
-        serve(link)

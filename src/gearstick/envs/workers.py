@@ -27,6 +27,8 @@ _LEAST_START_SECONDS = 120.0
 _CLOSING_SECONDS = 5.0
 # `receive` returns at least this often, so that Ctrl-C is heard while every worker is busy.
 _CHECK_SECONDS = 0.25
+# The search path goes in the arguments, since PYTHONPATH would also reach any simulator that the worker starts.
+_PROGRAM = "import sys; sys.path[:] = sys.argv[3:]; import gearstick.envs.worker as w; w.main(*sys.argv[1:3])"
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -40,10 +42,9 @@ class _Worker:
         self.stale = False  # its answer will be to an order from before a reset
         self.channel, far = create()
         limits = {} if any(name in os.environ for name in _THREAD_LIMITS) else dict.fromkeys(_THREAD_LIMITS, "1")
-        paths = os.pathsep.join(str(path) or os.curdir for path in sys.path)
-        command = [sys.executable, "-P", "-m", "gearstick.envs.worker", *far.arguments]
+        command = [sys.executable, "-c", _PROGRAM, *far.arguments, *map(str, sys.path)]
         with far.pipe:
-            self.group = ProcessGroup(command, env=os.environ | limits | {"PYTHONPATH": paths}, **far.options)
+            self.group = ProcessGroup(command, env=os.environ | limits, **far.options)
 
     def order(self, message: Any) -> None:
         self.ordered_at = monotonic()
@@ -164,7 +165,7 @@ class Workers(HostedEnv):
 
     def _replace(self, worker: _Worker, fate: str) -> None:
         advice = "Run it with no workers to find the cause."
-        if not self._running:
+        if worker.life and not self._running:
             raise EnvError(f"Worker {worker.number} {fate} while it opened the environment. {advice}")
         steady = worker.ready_at is not None and worker.ordered_at - worker.ready_at >= _STEADY_SECONDS
         strikes = 1 if steady else worker.strikes + 1
