@@ -24,9 +24,8 @@ class Noise:
     def __init__(self, settings, sensors):
         self.behaviors = dict.fromkeys(settings.behaviors, BehaviorSpec(sensors, ActionSpec(1, (3,))))
         sides = [name for name, behavior in settings.behaviors.items() if behavior.self_play]
-        self._streams = [
-            Stream(name, team) for team, name in enumerate(sides * 2 if len(sides) == 1 else self.behaviors)
-        ]
+        teams = sides * 2 if len(sides) == 1 else self.behaviors
+        self._streams = [Stream(name, team) for team, name in enumerate(teams)]
         self._sensors, self._rng, self._ticks = sensors, np.random.default_rng(0), 0
 
     def receive(self):

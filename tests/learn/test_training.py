@@ -153,14 +153,27 @@ def test_self_play_shows_its_rating_which_can_end_a_lesson(project, capsys):
     assert project.status()["Duel"]["elo"] == pytest.approx(ratings[2560], abs=1e-3)
 
 
-def test_sac_has_its_own_tags(project):
-    hyperparameters = {"buffer_size": 1000, "steps_per_update": 16}
+def test_sac_has_its_own_tags_and_resumes_with_its_replay(project, caplog):
+    hyperparameters = {"buffer_size": 1000, "steps_per_update": 16, "save_replay_buffer": True}
     project.configure(trainer_type="sac", hyperparameters=hyperparameters)
     assert project.learn(game="--scene hybrid") == 0
     assert set(project.events("Hybrid").Tags()["scalars"]) >= {
         *("Losses/Q1 Loss", "Losses/Q2 Loss", "Losses/Policy Loss", "Losses/Value Loss", "Policy/Extrinsic Value"),
         *("Policy/Continuous Entropy Coeff", "Policy/Discrete Entropy Coeff", "Policy/Entropy", "Policy/Learning Rate"),
     }
+    project.configure(trainer_type="sac", hyperparameters=hyperparameters, max_steps=704)
+    assert project.learn("--resume", game="--scene hybrid") == 0
+    assert "goes on with 640 replayed steps" in caplog.text
+
+
+def test_threaded_learns_and_follows_its_lessons(project):
+    parameters = {"level": curriculum([1, 2], behavior="Quiz", threshold=0.6, min_lesson_length=50)}
+    project.configure(parameters, threaded=True, max_steps=3200)
+    assert project.learn() == 0
+    (report,) = project.build.reports()
+    assert report["mean_return"]["Quiz"] > 0.85
+    assert report["parameters"]["level"] == [1, 2]
+    assert "policy_lag" in project.events().Tags()["scalars"]
 
 
 def test_an_old_package_gets_its_form_of_the_model_also_from_export(project, tmp_path):

@@ -98,13 +98,19 @@ ALIAS_BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1},' * 9}]\n"
         ("behaviors:\n  A: {}\n B: {}", "line 3: not valid YAML"),
         ("max_steps:5", "a space after each colon"),
         (b"\x89PNG\r\n\x1a\n", "Is this a YAML file"),
+        ("```yaml\nmax_steps: 5\n```", "line 1: .*Remove the ``` lines"),
         ("behaviors: [A, B]", "line 1: behaviors: expected a block"),
     ],
-    ids=["size", "depth", "cycle", "aliases", "tab", "indentation", "colon", "binary", "list"],
+    ids=["size", "depth", "cycle", "aliases", "tab", "indentation", "colon", "binary", "markdown", "list"],
 )
 def test_a_bad_file_is_refused_with_its_place(read, content, message, write):
     with pytest.raises(ConfigError, match=message):
         read(write(content))
+
+
+def test_an_empty_file_gets_a_warning(write, caplog):
+    assert by_train(write("# nothing yet")).max_steps == 500_000
+    assert "config.yaml is empty" in caplog.text
 
 
 @both_readers

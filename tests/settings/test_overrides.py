@@ -60,6 +60,7 @@ def test_derived_defaults_follow_their_sources():
         ("network_settings:\n  memory:\n    memory_size: 7", "line 3: .*multiple of 2"),
         ("reward_signals:\n  gail: {}", "line 2: .*demo_path: this key is required"),
         ("trainer_type: sac", "line 1: .*says sac, but the algorithm is ppo"),
+        ("trainer_type: ppo.", "line 1: trainer_type: expected one of ppo, "),
         ("behaviors: {A: {}, B: {}}", "takes one behaviour, but this lists A, B"),
     ],
 )

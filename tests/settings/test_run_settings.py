@@ -79,7 +79,7 @@ def test_typed_flags_beat_the_file(write):
 
 def test_every_key_of_a_run_has_a_flag():
     offered = {flag for flags in FLAGS.values() for flag in flags} | {"--env-args", "--load", "--train", "--debug"}
-    assert offered == {*flag_keys(), "--deterministic"}
+    assert offered == {*flag_keys(), "--deterministic", "--ray"}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import logging
 import secrets
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from gearstick.settings import BehaviorSettings, RunSettings
 from gearstick.training.curriculum import Lessons, seed_samplers
 from gearstick.training.devices import find_device
 from gearstick.training.first_weights import FirstWeights, import_from_mlagents, resume
+from gearstick.training.hosts.relay import Relay
+from gearstick.training.hosts.remote_envs import ClusterPlayers
+from gearstick.training.hosts.thread import in_thread
 from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
@@ -32,8 +36,11 @@ from gearstick.unity.sensors import version_numbers
 logger = logging.getLogger(__name__)
 
 
-def learn(settings: RunSettings) -> int | None:
-    """Train until every behaviour has finished. Returns the number of the signal, if one stopped it sooner."""
+def learn(settings: RunSettings, ray: str | None = None) -> int | None:
+    """Train until every behaviour has finished. Returns the number of the signal, if one stopped it sooner.
+
+    With `ray`, the address of a cluster, the players run there.
+    """
     settings = _seeded(settings)
     start = settings.checkpoint_settings
     root = ResultsFolder(Path(start.results_dir, start.run_id).expanduser())
@@ -49,8 +56,12 @@ def learn(settings: RunSettings) -> int | None:
             )
         run = _Run(settings, root, first_weights)
         interrupt = stack.enter_context(Interrupt())
-        env = stack.enter_context(closing(UnityPlayers(player_options(settings, run.folder))))
-        loop = Loop(env, run.learner, run.observers(env), interrupt)
+        options = PlayerOptions(**dict([*settings.env_settings, *settings.engine_settings]), log_folder=run.folder.logs)
+        players = UnityPlayers(options) if ray is None else ClusterPlayers(ray, options)
+        env: UnityPlayers | Relay = stack.enter_context(closing(players))
+        if ray is None and not start.inference and any(behavior.threaded for behavior in settings.every_behavior()):
+            env = stack.enter_context(closing(in_thread(players, options.seed)))
+        loop = Loop(env, run.learner, run.observers(env, lambda: _uses_barracuda(players.package_version)), interrupt)
         loop.endless = start.inference
         try:
             loop.run()
@@ -64,14 +75,9 @@ def learn(settings: RunSettings) -> int | None:
     return interrupt.signal
 
 
-def player_options(settings: RunSettings, folder: ResultsFolder) -> PlayerOptions:
-    """All that it takes to start the players, here or in another process."""
-    return PlayerOptions(**dict(settings.env_settings), **dict(settings.engine_settings), log_folder=folder.logs)
-
-
-def _uses_barracuda(env: UnityPlayers) -> bool:
+def _uses_barracuda(package_version: str | None) -> bool:
     """Packages before 3.0 run models on Barracuda, which needs another graph for buffer sensors."""
-    return env.package_version is not None and version_numbers(env.package_version) < (3,)
+    return package_version is not None and version_numbers(package_version) < (3,)
 
 
 def _seeded(settings: RunSettings) -> RunSettings:
@@ -97,11 +103,11 @@ class _Run:
             self._status = (self.folder if self.folder.status_file.exists() else root).read_status()
         self._replacing = self._start.force and not (self._start.resume or self._start.inference)
         self._begun = False
-        for behavior in filter(None, (settings.default_settings, *settings.behaviors.values())):
+        for behavior in settings.every_behavior():
             find_algorithm(behavior.trainer_type)  # imported now, while no player is kept waiting
 
-    def observers(self, env: UnityPlayers) -> list[Observer]:
-        writer = ResultsWriter(self.folder, self._settings, self._status, lambda: _uses_barracuda(env))
+    def observers(self, env: UnityPlayers | Relay, barracuda: Callable[[], bool]) -> list[Observer]:
+        writer = ResultsWriter(self.folder, self._settings, self._status, barracuda)
 
         def on_new_lesson(loop: Loop) -> None:
             env.set_parameters(lessons.values())

@@ -30,6 +30,7 @@ FLAGS: dict[str, dict[str, tuple[str | None, str]]] = {
         "--max-lifetime-restarts": ("N", "of each player; default: 10; -1 is no limit"),
         "--restarts-rate-limit-n": ("N", "of each player in one period; default: 1; -1 is no limit"),
         "--restarts-rate-limit-period-s": ("SECONDS", "default: 60"),
+        "--ray": ("ADDRESS", "run each player in an actor of this Ray cluster"),
         "--image-layout": ("ORDER", "of uncompressed images: hwc, chw, or auto (the default)"),
     },
     "the engine": {
@@ -74,5 +75,5 @@ def _learn(args: Namespace) -> int:
 
     from gearstick.api.learn import learn
 
-    signal = learn(settings)
+    signal = learn(settings, typed.get("--ray"))
     return 0 if signal is None else 128 + signal

@@ -116,6 +116,8 @@ def _check_block(document: Document, path: tuple[str, ...], fields: Mapping[str,
                 checked[key] = TypeAdapter(annotation).validate_python(value)
             except ValidationError as error:
                 raise explain(error, document, here) from None
+            if key == "trainer_type" and checked[key] not in TRAINERS:
+                raise document.error(here, f"expected one of {', '.join(TRAINERS)}, but got {describe(value)}")
     return checked
 
 

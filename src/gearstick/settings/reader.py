@@ -28,7 +28,9 @@ def read_document(path: str | Path) -> Document:
         raise ConfigError(f"{path} is over {MAX_BYTES // 1024} KiB, the limit for a settings file.")
     reader = _Reader(_decode(data, path), str(path), numbered=True)
     values = reader.read()
-    if values is not None and not isinstance(values, dict):
+    if values is None:
+        logger.warning("%s is empty, so it sets nothing.", path)
+    elif not isinstance(values, dict):
         raise ConfigError(
             f"{path}: expected `key: value` lines, with a space after each colon, but got {describe(values)}."
         )
@@ -94,6 +96,8 @@ class _Reader:
         mark = error.problem_mark
         if self.text[mark.index : mark.index + 1] == "\t":
             return ConfigError(f"{self._place(mark.line)}: YAML does not allow a tab here. Use spaces.")
+        if self.text.startswith("```", mark.index):
+            return ConfigError(f"{self._place(mark.line)}: this is Markdown's mark for code. Remove the ``` lines.")
         problem = ", ".join(filter(None, (error.context, error.problem)))
         return ConfigError(
             f"{self._place(mark.line)}: not valid YAML ({problem}). "

@@ -88,6 +88,10 @@ class RunSettings(Block):
             behavior["reward_signals"] = {name: each for name, each in behavior["reward_signals"].items() if each}
         return values
 
+    def every_behavior(self) -> list[BehaviorSettings]:
+        """Those that are listed, and the default."""
+        return [each for each in (self.default_settings, *self.behaviors.values()) if each is not None]
+
     def behavior(self, name: str) -> BehaviorSettings:
         """The settings of a behaviour that Unity has reported."""
         if (settings := self.behaviors.get(name, self.default_settings)) is None:

@@ -64,7 +64,7 @@ def read_run_settings(path: str | Path | None, flags: Mapping[str, Any]) -> RunS
     }
     settings = _checked(lambda values: RunSettings.model_validate(values | resolved), document, ())
     if flags.get("--deterministic"):
-        for behavior in filter(None, (settings.default_settings, *settings.behaviors.values())):
+        for behavior in settings.every_behavior():
             behavior.network_settings.deterministic = True
     _choose_start(document, settings, flags)
     _check_criteria(document, settings)
