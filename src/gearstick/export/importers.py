@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gearstick.runtime.operators.reductions import scan
+from gearstick.runtime.operators.structure import swap
 from gearstick.runtime.values import (
     FLOAT,
     INT,
@@ -39,10 +40,11 @@ def lower(value: Value) -> Value:
 
 def _gemm(value: Value, a: Value, b: Value, bias: Value | None = None) -> Value:
     """Barracuda wants constant weights and a constant bias for each output."""
-    if value.attributes["transA"] or not b.is_constant:
-        raise UntranslatableError("Unity cannot import a Gemm whose weights change")
-    if bias is not None and not (bias.is_constant and bias.rank < 2):
+    if bias is not None and not (bias.is_constant and bias.rank < 2 and b.is_constant):
         return _gemm(value, a, b) + bias
+    a = swap(a) if value.attributes["transA"] else a
+    if not b.is_constant:
+        return Value("MatMul", [a, swap(b) if value.attributes["transB"] else b], value.shape, FLOAT)
     bias = zeros(value.shape[1:], FLOAT) if bias is None else expand(bias, value.shape[1:])
     return Value("Gemm", [a, b, bias], value.shape, FLOAT, transB=value.attributes["transB"])
 

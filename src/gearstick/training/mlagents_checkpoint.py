@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.core import ConfigError, StorageError
-from gearstick.networks import Body, Normaliser, Policy, ValueHead
+from gearstick.networks import Body, Normaliser, Policy
+from gearstick.networks.critics import QNetwork
 from gearstick.training.learner import Learner
 
 Tensors = dict[str, Tensor]
@@ -33,7 +35,7 @@ class _Misfit(Exception):
 
 
 def read_mlagents_checkpoint(path: Path, learner: Learner) -> Imported:
-    """The policy in the file `path`, which has to fit `learner`'s, and PPO's critic if that fits too."""
+    """The policy in the file `path`, which has to fit `learner`'s, and the critics that fit too."""
     modules = _load(path)
     algorithm: Any = learner.algorithm
     try:
@@ -43,8 +45,9 @@ def read_mlagents_checkpoint(path: Path, learner: Learner) -> Imported:
             f"{path} does not fit {learner.name!r}: {misfit}. Use the trainer_type and network_settings that it was "
             "trained with, and the same sensors and actions."
         ) from None
-    if learner.settings.trainer_type == "ppo" and "Optimizer:critic" in modules:
-        tensors |= _critic(algorithm, modules)
+    if critics := {"ppo": _value_network, "sac": _q_networks}.get(learner.settings.trainer_type):
+        with suppress(_Misfit):  # they start fresh
+            tensors |= critics(algorithm, modules)
     steps = next(iter(modules.get("global_step", {}).values()), 0)
     return Imported(int(steps), tensors)
 
@@ -186,22 +189,54 @@ def _same_layers(body: Body, policy: Policy) -> Iterator[tuple[str, nn.Module, s
         yield "conditioned.weights", body.conditioned.weights, f"{hypernetwork}{len(body.conditioned.goal) + 1}."
 
 
-def _critic(ppo: Any, modules: dict[str, Tensors]) -> Tensors:
-    """Nothing unless the whole body fits. The value of a reward signal that is new starts fresh."""
-    source = _Source(modules["Optimizer:critic"])
+def _value_network(ppo: Any, modules: dict[str, Tensors]) -> Tensors:
+    source = _Source(modules.get("Optimizer:critic", {}))
     if ppo.critic is None and not any(name.startswith(_VALUES) for name in modules["Policy"]):
-        return {}  # Our values are read from the policy's body, and theirs were not.
-    head: ValueHead = ppo.value
-    values = {name: x.cpu().clone() for name, x in head.state_dict().items()}
-    try:
-        body = {} if ppo.critic is None else _body(ppo.critic, ppo.policy, source)
-        for i, signal in enumerate(ppo.signals.names):
-            if f"{_VALUES}{signal}.weight" in source.tensors:
-                for name, x in source.stacked([(f"{_VALUES}{signal}.", 1)], head.output.in_features).items():
-                    values[f"output.{name}"][i] = x[0]
-    except _Misfit:
-        return {}
-    return _named("critic", body) | _named("value", values)
+        raise _Misfit("its values are not read from the policy's body")
+    body = {} if ppo.critic is None else _body(ppo.critic, ppo.policy, source)
+    head = _copied(ppo.value)
+    for i, name, x in _value_heads(source, "", ppo.signals.names, 1, ppo.value.output.in_features):
+        head[f"output.{name}"][i] = x[0]
+    return _named("critic", body) | _named("value", head)
+
+
+def _q_networks(sac: Any, modules: dict[str, Tensors]) -> Tensors:
+    """These fit where all sensors are vectors and there is no memory: otherwise each of theirs has its own encoder."""
+    source, tensors = _Source(modules.get("Optimizer:q_network", {})), {}
+    if list(sac.encoder.parameters()) or sac.hyperparameters.critic_layer_norm:
+        raise _Misfit("its critics are built differently")
+    for i, network in enumerate(sac.critics.networks):
+        tensors |= _named(f"networks.{i}", _q_network(network, sac, source, f"q{i + 1}_network."))
+    return _named("critics", tensors) | _named("target_critics", tensors)
+
+
+def _q_network(network: QNetwork, sac: Any, source: _Source, prefix: str) -> Tensors:
+    actions, (width, state_size) = sac.policy.spec.action_spec, network.from_state.weight.shape
+    choices, layers, tensors = sum(actions.discrete_branches), f"{prefix}{_LAYERS}seq_layers.", _copied(network)
+    first = source.stacked([(f"{layers}0.", width)], state_size + actions.continuous_size)
+    tensors["from_state.weight"], tensors["from_state.bias"] = first["weight"][:, :state_size], first["bias"]
+    tensors["from_action"].zero_()[: actions.continuous_size] = first["weight"][:, state_size:].T
+    for i, layer in enumerate(network.layers):
+        tensors |= _named(f"layers.{i}", source.like(layer, f"{layers}{2 * i + 2}."))
+    for i, name, x in _value_heads(source, prefix, sac.signals.names, choices or 1, width):
+        # Each of their branches estimates the whole value. Ours add up, after a common term.
+        outputs = tensors[f"output.{name}"].unflatten(0, (-1, 1 + choices))[i].zero_()
+        outputs[-len(x) :] = x / max(actions.discrete_size, 1)
+    return tensors
+
+
+def _value_heads(
+    source: _Source, prefix: str, signals: list[str], outputs: int, inputs: int
+) -> Iterator[tuple[int, str, Tensor]]:
+    """The number of each signal that they have too, with the name and values of its head's weight and bias."""
+    for i, signal in enumerate(signals):
+        if f"{prefix}{_VALUES}{signal}.weight" in source.tensors:
+            for name, x in source.stacked([(f"{prefix}{_VALUES}{signal}.", outputs)], inputs).items():
+                yield i, name, x
+
+
+def _copied(module: nn.Module) -> Tensors:
+    return {name: x.cpu().clone() for name, x in module.state_dict().items()}
 
 
 def _sensors(policy: Policy) -> list[str]:
