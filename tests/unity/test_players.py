@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from gearstick.core import WORKER_SHIFT, Stream
+from gearstick.training import roster
 from gearstick.training.collector import Collector
 from gearstick.unity.options import PlayerOptions, Sampler
 from tests.unity.client import answer, next_tick, play, play_until_heard, record, workers_in
@@ -114,7 +115,8 @@ def test_only_the_first_players_latest_values_count(players, port, connect, tmp_
     assert sorted(stats) == [("level", 0, "latest"), ("score", 0, "mean"), ("score", 1, "mean")]
 
 
-def test_memory_levels_off_over_100_000_ids_of_which_some_vanish(editor):
+def test_memory_levels_off_over_100_000_ids_of_which_some_vanish(editor, monkeypatch):
+    monkeypatch.setattr(roster, "_PATIENCE", 50)  # ticks until a silent agent is forgotten
     env, unity = editor
     collector, used = None, []
 
@@ -122,19 +124,19 @@ def test_memory_levels_off_over_100_000_ids_of_which_some_vanish(editor):
         count = len(state["memory"])
         return {"next_memory": state["memory"], "scaled": np.zeros((count, 1)), "discrete": np.zeros((count, 1))}
 
-    for step in range(5000):
-        if step == 4200:  # the collector's patience with silent agents has run out
+    for step in range(500):
+        if step == 300:
             tracemalloc.start()
-        fresh = range(20 * step, 20 * step + 20)
-        unity.report(*[record(agent - 20, done=True) for agent in fresh[::2]], *map(record, fresh))
+        fresh = range(200 * step, 200 * step + 200)
+        unity.report(*[record(agent - 200, done=True) for agent in fresh[::2]], *map(record, fresh))
         ((stream, report),) = next_tick(env).reports.items()
         collector = collector or Collector(env.behaviors["Walker"], actor, 4)
         env.send({stream: collector.step(report)[0]})
-        if step in (4300, 4999):
+        if step in (320, 499):
             gc.collect()
             used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert used[1] - used[0] < 50_000  # 7,000 more ids have vanished, and 7,000 have ended
+    assert used[1] - used[0] < 250_000  # remembering the 18,000 that vanished meanwhile would take a megabyte
 
 
 def test_options_can_be_sent_to_another_process_and_nothing_needs_torch():
