@@ -91,6 +91,18 @@ def test_the_fix_that_is_offered_for_a_text_observation_works():
     assert train(lambda: FilterObservation(sloppy.Maze(), ["board"])).evaluate(episodes=2).mean_return == 1
 
 
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [([1] * 8, r"has shape \(8,\), but should be of shape \(9,\)"), ([0] * 9, "leaves nothing legal for action")],
+)
+def test_a_wrong_mask_is_refused_before_anything_is_written(mask, message, tmp_path):
+    env = sloppy.Board()
+    env.action_masks = lambda: mask
+    with pytest.raises(gs.GearstickError, match=f"copy 0, step 0: The action mask.* {message}"):
+        gs.train(env, steps=100, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
 def test_acting_without_the_mask_of_a_method_is_warned_of_once(caplog):
     agent, env = train(sloppy.Board), sloppy.Board()
     obs, info = env.reset()
@@ -99,4 +111,4 @@ def test_acting_without_the_mask_of_a_method_is_warned_of_once(caplog):
     agent.act(obs, info)
     agent.act(obs, info)
     (message,) = caplog.messages
-    assert '{"action_mask": env.action_masks()}' in message
+    assert '"action_mask": env.action_masks()' in message

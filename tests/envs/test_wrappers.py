@@ -1,5 +1,6 @@
 import copy
 import pickle
+from contextlib import suppress
 from functools import partial
 
 import gymnasium as gym
@@ -157,15 +158,12 @@ def test_gymnasium_makes_a_wrapped_environment_again_from_its_spec():
     assert gym.make(env.spec).action_space == env.action_space == Discrete(10)
 
 
-def _wrap_at_random(env, draw):
-    layout = Codec(UNIT, env.action_space).actions
-    wrappers = [partial(FlattenAction, part=part.name) for part in layout.root.walk() if part.children]
-    for branch in layout.layout.branches:
-        if branch.size > 1:
-            wrappers.append(partial(_remove_second_choice, branch))
-    if layout.layout.dimensions:
-        wrappers += [partial(DiscretiseAction, bins=3)] * len(layout.leaves)
-    return draw(st.sampled_from(wrappers)) if wrappers else FlattenAction
+def _wrappers_that_fit(env):
+    actions = Codec(UNIT, env.action_space).actions
+    flatten = [partial(FlattenAction, part=part.name) for part in actions.root.walk() if "index" not in part.path]
+    remove = [partial(_remove_second_choice, branch) for branch in actions.layout.branches if branch.size > 1]
+    discretise = [partial(DiscretiseAction, bins=3)] if actions.layout.dimensions else []
+    return st.one_of([st.sampled_from(kind) for kind in (flatten, remove, discretise) if kind])
 
 
 def _remove_second_choice(branch, env):
@@ -184,13 +182,11 @@ def pamdps(draw):
 def test_actions_obey_the_inner_rules_through_any_stack_of_wrappers(space, data, seed):
     place = data.draw(st.sampled_from(["info", "obs", "method"]))
     inner = env = Strict(space, place=place, flat=data.draw(st.booleans()))
-    try:
+    with suppress(GearstickError):
         env = AsOneOf(env)
-    except GearstickError:
-        env = inner
     try:
         for _ in range(data.draw(st.integers(env is inner, 2))):
-            env = _wrap_at_random(env, data.draw)(env)
+            env = data.draw(_wrappers_that_fit(env))(env)
         source = SyncVectorEnv([lambda: env]) if data.draw(st.booleans()) else env
         play(open_env(source, copies=1, default_copies=1, seed=seed), 6, seed)
     except GearstickError as error:

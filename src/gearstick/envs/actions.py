@@ -143,7 +143,7 @@ class ActionCodec:
         if isinstance(space, Box):
             array = self._box_values(part, space, continuous[:, part.dimensions].reshape(count, *space.shape))
         else:
-            array = (discrete[:, part.branches].astype(space.dtype) + part.start).reshape(count, *space.shape)
+            array = (discrete[:, part.branches].astype(space.dtype) + part.start).reshape(count, *shape_of(space))
         if batched:
             return array
         # A Box of shape () holds arrays, where iterating would give scalars.

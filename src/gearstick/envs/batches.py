@@ -15,7 +15,7 @@ from gearstick.core import SpaceError
 class RowError(SpaceError):
     """One agent's value is wrong. Whoever made the batch knows which agent that row is."""
 
-    def __init__(self, message: str, row: int = 0) -> None:
+    def __init__(self, message: str, row: int | np.integer = 0) -> None:
         super().__init__(message)
         self.row = int(row)
 

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space, Tuple
 from gearstick.core import SpaceError
 from gearstick.envs.actions import MAX_CHOICES, ActionCodec, ActionPart
 from gearstick.envs.masks import first_legal
-from gearstick.envs.spaces import categories, open_bounds, shape_of
+from gearstick.envs.spaces import categories, open_bounds, shape_of, subspaces
 
 _NOT_IN_FORCE = -1
 
@@ -123,7 +123,8 @@ class Flat(Change):
     def mask(self, limits: Limits) -> np.ndarray:
         if not len(self._sizes):
             return limits.mask
-        return np.append(limits.mask, True)[self._choices].all(1)  # _NOT_IN_FORCE reads the last entry.
+        legal = np.append(limits.mask, True)[self._choices]  # _NOT_IN_FORCE reads the last entry.
+        return np.logical_and.reduce(legal, axis=1)
 
     def restore(self, value: Any, limits: Limits) -> Any:
         if not isinstance(self.space, Tuple):
@@ -136,10 +137,10 @@ class Arms(Change):
 
     def __init__(self, part: ActionPart) -> None:
         super().__init__(part)
-        choice, *arms = part.space.spaces if isinstance(part.space, Tuple) else [None]
+        choice, *arms = part.space.spaces if isinstance(part.space, Tuple) and part.children else (part.space,)
         options = int(choice.n) if isinstance(choice, Discrete) else 0
         self._nested = len(arms) == 1 and isinstance(arms[0], Tuple) and len(arms[0]) == options
-        arms = list(arms[0].spaces) if self._nested else arms
+        arms = list(subspaces(arms[0]).values()) if self._nested else arms
         if not options or len(arms) != options:
             raise SpaceError(
                 f"{part.name} is {part.space}, which cannot be read as a OneOf. "

@@ -135,7 +135,7 @@ class Codec:
     def _observation_difference(self, other: "Codec") -> str | None:
         # The bounds of an observation often come from the data, and the model never reads them.
         ours, theirs = (
-            [(leaf.spec, leaf.axes, leaf.space.shape, np.ravel(leaf.start).tolist()) for leaf in leaves]
+            [(leaf.spec, leaf.axes, leaf.space.shape, np.asarray(leaf.start).tolist()) for leaf in leaves]
             for leaves in (self.observations.leaves, other.observations.leaves)
         )
         if ours == theirs:

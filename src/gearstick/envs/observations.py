@@ -66,7 +66,7 @@ class ObservationCodec:
         for key, part in subspaces(space).items():
             arms = (*under, (index.name, key)) if isinstance(space, OneOf) else under
             children[key] = self._add(part, f"{name}.{key}", (*path, key), arms)
-        if not isinstance(space, COMPOSITES) and math.prod(shape_of(space)):
+        if not isinstance(space, COMPOSITES) and all(shape_of(space)):
             self.leaves.append(_leaf(space, name, path, under))
         return _Node(name, space, slice(first, len(self.leaves)), children)
 
