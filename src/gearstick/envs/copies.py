@@ -60,7 +60,7 @@ class Copies(SpacesEnv):
             if terminated or truncated:
                 endings.append(self._ending(len(rewards), obs, bool(terminated), info))
                 reward = snapshot(reward)
-                if self.before_reset and not rewards:
+                if self.before_reset and env is self._envs[0]:
                     self.before_reset()
                 obs, info = env.reset()
             observations.append(obs)

@@ -121,7 +121,8 @@ class TurnBased(Game):
 
     def _news(self) -> News:
         """Step the finished agents aside, up to the next one with a move to make."""
-        env, ended, dismissed = self.env, [], set()
+        env, dismissed = self.env, set()
+        ended: list[Turn] = []
         while env.agents and (name := env.agent_selection) not in dismissed:
             obs, reward, terminated, truncated, info = env.last()
             if not (terminated or truncated):

@@ -38,6 +38,7 @@ class MultiAgent(Adapter):
     def __init__(self, envs: Sequence[Any], seed: int, casting: Casting, *, owned: Sequence[Any]) -> None:
         self._games, self._owned = [game_of(env) for env in envs], list(owned)
         self._steps = 0
+        self._finished: list[int] = []
         starts = self._start_all(copy_seeds(seed, len(envs)))
         possible = list(getattr(envs[0], "possible_agents", None) or ())
         names = possible or list(getattr(envs[0], "agents", None) or (turn.name for turn in starts[0].deciding))
@@ -108,7 +109,7 @@ class MultiAgent(Adapter):
 
     def _begin(self, starts: list[News]) -> None:
         self._seats: list[dict[Hashable, _Seat]] = [{} for _ in starts]
-        self._finished: list[int] = []
+        self._finished = []
         deciding: _Rows = defaultdict(list)
         for copy, news in enumerate(starts):
             self._seat(copy, news.deciding, deciding)
