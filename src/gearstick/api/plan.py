@@ -14,12 +14,13 @@ from gearstick.algorithms import Context, find_algorithm
 from gearstick.api.arguments import count, seconds
 from gearstick.core import ConfigError, StorageError
 from gearstick.envs import Casting, Codec, CodecEnv, Recipe, reference
-from gearstick.envs.workers import TIMEOUT, Workers
+from gearstick.envs.workers import Workers
 from gearstick.rewards.defaults import signal_defaults
 from gearstick.settings import Overrides, resolve_behavior
 from gearstick.settings.document import merge
 from gearstick.training.checkpoints import Checkpoint
 from gearstick.training.devices import find_device
+from gearstick.training.hosts.remote_envs import ClusterCopies
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop
 from gearstick.training.run_folder import find_checkpoint
@@ -43,7 +44,8 @@ class Options:
     progress: bool
     device: str
     compile: bool
-    worker_timeout: float = TIMEOUT
+    worker_timeout: float
+    ray: str | None
 
 
 class Plan:
@@ -78,7 +80,11 @@ class Plan:
     def open(self) -> CodecEnv:
         workers = count("workers", self._options.workers, least=0)
         timeout = seconds("worker_timeout", self._options.worker_timeout)
-        self.env: CodecEnv = Workers(self.recipe, workers, timeout) if workers else self.recipe.open()
+        self.env: CodecEnv
+        if self._options.ray is not None:
+            self.env = ClusterCopies(self._options.ray, self.recipe, workers, timeout)
+        else:
+            self.env = Workers(self.recipe, workers, timeout) if workers else self.recipe.open()
         return self.env
 
     def learners(self) -> dict[str, Learner]:

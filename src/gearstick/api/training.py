@@ -11,16 +11,18 @@ from typing import Any
 
 from gearstick.algorithms import Metrics
 from gearstick.api.agent import Agent
-from gearstick.api.plan import DEFAULT_STEPS, Options, Plan  # noqa: F401
-from gearstick.core import ConfigError, GearstickError
+from gearstick.api.plan import Options, Plan
+from gearstick.core import ConfigError, Env, GearstickError
 from gearstick.envs.workers import TIMEOUT
 from gearstick.settings import Overrides, read_overrides
 from gearstick.training.curves import plot_runs, read_curves
+from gearstick.training.hosts.thread import in_thread
 from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
 from gearstick.training.progress import ProgressDisplay
 from gearstick.training.run_folder import CURVE, MODEL, RunFolder, RunWriter, for_behavior, locked
+from gearstick.training.saved_replay import REPLAY, SavedReplay
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +56,7 @@ def train(
     device: str = "cpu",
     compile: bool = True,
     worker_timeout: float = TIMEOUT,
+    ray: str | None = None,
 ) -> Agent:
     """Train an agent in `env` until it has taken `steps` agent steps in all.
 
@@ -73,12 +76,13 @@ def train(
         device: "cpu" or "cuda".
         compile: False runs every step in plain PyTorch.
         worker_timeout: Seconds after which a worker that is still on one step is replaced.
+        ray: The address of a Ray cluster. The workers are then actors in it, by default one for each core.
 
     Ctrl-C saves and returns the agent as it stands. SIGTERM saves and exits.
     """
     overrides = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
     options = Options(
-        algorithm, steps, seed, envs, workers, out, resume, force, progress, device, compile, worker_timeout
+        algorithm, steps, seed, envs, workers, out, resume, force, progress, device, compile, worker_timeout, ray
     )
     return run_training(env, options, overrides, callback)[0]
 
@@ -101,7 +105,7 @@ def run_training(
         elif folder and options.resume:
             logger.warning("%s does not exist yet, so the run starts from the beginning.", folder.path)
         plan = Plan(source, options, overrides, earlier)
-        env = stack.enter_context(closing(plan.open()))
+        env: Env = stack.enter_context(closing(plan.open()))
         learners = plan.learners()
 
         # Only now that everything has been checked is anything written or deleted.
@@ -112,11 +116,14 @@ def run_training(
             elif options.force:
                 folder.clear()
             observers.append(RunWriter(folder, plan.snapshot))
+            observers.append(SavedReplay(lambda name: folder.path / for_behavior(REPLAY, name, len(learners))))
         if len(learners) > 1:
             observers.append(_Budget(plan.steps))
         if callback:
             observers.append(_CallbackObserver(callback))
         interrupt = stack.enter_context(Interrupt())
+        if options.ray is None and any(learner.settings.threaded for learner in learners.values()):
+            env = stack.enter_context(closing(in_thread(env, plan.recipe.seed)))
         loop = Loop(env, lambda name, _: learners[name], observers, interrupt)
         loop.run()
         agent = Agent(plan.snapshot(loop), source)

@@ -51,13 +51,19 @@ def _evaluate(args: Namespace) -> None:
             )
         result = agent.evaluate(args.env, episodes=episodes, seed=seed, deterministic=not args.stochastic)
     if args.json:
-        print(json.dumps(asdict(result) | {"trained_steps": agent.trained_steps}))
+        print(
+            json.dumps(
+                {key: x for key, x in asdict(result).items() if x != {}} | {"trained_steps": agent.trained_steps}
+            )
+        )
         return
     success = "" if result.success_rate is None else f", success rate {result.success_rate:.1%}"
     print(
         f"Mean return {result.mean_return:.4g} ± {result.std_return:.3g}{success} "
         f"over {episodes:,} episodes, after {agent.trained_steps:,} steps of training."
     )
+    for name, mean_return in result.agent_returns.items():
+        print(f"  {name}: {mean_return:.4g}")
 
 
 def _export(args: Namespace) -> None:

@@ -20,6 +20,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     add("--envs", metavar="N", help="copies of the environment; the default depends on --steps")
     add("--workers", metavar="N", default=0, help="processes to run the copies in; default: this one")
     add("--worker-timeout", metavar="SECONDS", default=60, help="replace a worker that is stuck this long; default: 60")
+    add("--ray", metavar="ADDRESS", help="run the workers in this Ray cluster; default: one for each of its cores")
     add("--config", metavar="FILE", help="YAML settings; tuned defaults fill its gaps")
     add("--set", metavar="KEY=VALUE", action="append", default=[], help="such as hyperparameters.batch_size=64")
     add("--out", metavar="DIR", help="the run folder; default: runs/<environment>")
@@ -49,6 +50,7 @@ def _train(args: Namespace) -> int:
         force=args.force,
         progress=True,
         device=args.device,
+        ray=args.ray,
         compile=not args.no_compile,
         worker_timeout=args.worker_timeout,
     )

@@ -64,7 +64,7 @@ class Stat(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """What a copy of the policy has already answered. An opponent's or an outdated one is not `usable` to learn from."""
+    """What a copy of the policy has answered. An opponent's or an outdated one is not `usable` for learning."""
 
     outputs: dict[str, np.ndarray]
     usable: bool

@@ -1,0 +1,53 @@
+"""The tests that `test_ray.py` runs inside an isolated two-node cluster."""
+
+import psutil
+import pytest
+
+import gearstick as gs
+from benchmarks.local_cluster import local_cluster
+from gearstick.training.logs import read_metrics
+from tests.algorithms.known_answers import Masked
+from tests.algorithms.suite import train
+from tests.learn.project import Project, curriculum
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster(2, 1) as started:
+        yield started
+
+
+def test_a_run_goes_on_when_a_node_is_killed(cluster, tmp_path, caplog):
+    def kill_a_node_and_see_its_host_return(report):
+        if cluster.worker_nodes and report.steps > 500:
+            cluster.remove_node(*cluster.worker_nodes, allow_graceful=False)
+        return "has been restarted" not in caplog.text or report.steps < 3000
+
+    class Local(Masked):
+        """It can reach the actors only as code."""
+
+    options = {"ray": cluster.address, "workers": 2, "out": tmp_path, "callback": kill_a_node_and_see_its_host_return}
+    agent = train(Local, "ppo", 2_000_000, {"hyperparameters": {"beta": 0.01, "batch_size": 64}}, **options)
+    assert "has been restarted" in caplog.text
+    assert agent.evaluate().mean_return > 0.8
+    assert float(read_metrics(tmp_path / "metrics.csv")[-1]["policy_lag"]) > 0
+
+
+def test_an_error_in_an_actor_shows_the_users_traceback(cluster):
+    class Broken(Masked):
+        def pay(self, action):
+            return {}["no such key"]
+
+    with pytest.raises(gs.GearstickError, match=r"(?s)in pay.*KeyError: 'no such key'"):
+        train(Broken, "sac", 1000, ray=cluster.address, workers=1)
+
+
+def test_unity_players_run_in_actors_and_get_their_lessons(cluster, tmp_path):
+    project = Project(tmp_path)
+    lessons = curriculum([1, 2], behavior="Quiz", measure="progress", threshold=0.1)
+    project.configure({"prize": lessons}, max_steps=6000)
+    assert project.learn("--ray", cluster.address) == 0
+    (report,) = project.build.reports()
+    assert report["parameters"] == {"prize": 2} and report["mean_return"]["Quiz"] > 1.2
+    players = [each for each in psutil.process_iter(["cmdline"]) if "tests.unity.player" in each.info["cmdline"]]
+    assert not players and (project.run / "Quiz.onnx").exists()
