@@ -58,7 +58,7 @@ def test_an_error_in_the_thread_is_raised_after_the_steps_before_it_are_saved(tm
 
 def test_unity_gets_late_behaviours_and_lessons_through_the_thread(tmp_path):
     project = Project(tmp_path)
-    lessons = curriculum([1, 2], behavior="Quiz", measure="progress", threshold=0.3, require_reset=True)
+    lessons = curriculum([1, 2], behavior="Hybrid", measure="progress", threshold=0.3, require_reset=True)
     project.configure({"prize": lessons}, threaded=True, max_steps=2000)
     assert project.learn(game="--scene late") == 0
     (report,) = project.build.reports()

@@ -51,11 +51,8 @@ def _evaluate(args: Namespace) -> None:
             )
         result = agent.evaluate(args.env, episodes=episodes, seed=seed, deterministic=not args.stochastic)
     if args.json:
-        print(
-            json.dumps(
-                {key: x for key, x in asdict(result).items() if x != {}} | {"trained_steps": agent.trained_steps}
-            )
-        )
+        scores = {key: value for key, value in asdict(result).items() if value != {}}
+        print(json.dumps(scores | {"trained_steps": agent.trained_steps}))
         return
     success = "" if result.success_rate is None else f", success rate {result.success_rate:.1%}"
     print(
