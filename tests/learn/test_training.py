@@ -176,6 +176,13 @@ def test_threaded_learns_and_follows_its_lessons(project):
     assert "policy_lag" in project.events().Tags()["scalars"]
 
 
+def test_settings_that_do_not_suit_the_game_get_one_warning_each(project, caplog):
+    project.configure(network_settings={"memory": {"sequence_length": 64, "memory_size": 4}}, max_steps=512)
+    assert project.learn("--no-compile", game="--scene group") == 0
+    assert caplog.text.count("Only poca shares out credit") == 1
+    assert caplog.text.count("raise buffer_size to 1024") == 1
+
+
 def test_an_old_package_gets_its_form_of_the_model_also_from_export(project, tmp_path):
     project.configure(max_steps=64)
     assert project.learn("--run-id", "old", game="--scene entities --package-version 2.0.1") == 0

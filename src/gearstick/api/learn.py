@@ -15,6 +15,7 @@ import torch
 from gearstick.algorithms import Context, find_algorithm
 from gearstick.core import BehaviorSpec, StorageError
 from gearstick.settings import BehaviorSettings, RunSettings
+from gearstick.training.advice import Advice
 from gearstick.training.curriculum import Lessons, seed_samplers
 from gearstick.training.devices import find_device
 from gearstick.training.first_weights import FirstWeights, import_from_mlagents, resume
@@ -122,7 +123,7 @@ class _Run:
         writer.note_lessons(lessons.numbers)
         reports = Reports(self.folder, lessons.numbers)
         replay = SavedReplay(lambda name: self.folder.behavior(name) / REPLAY)
-        return [lessons, reports] if self._start.inference else [lessons, reports, writer, replay]
+        return [lessons, reports] if self._start.inference else [lessons, reports, writer, replay, Advice()]
 
     def learner(self, name: str, spec: BehaviorSpec) -> Learner:
         earlier = self.folder.checkpoints(name).latest(set_aside=True) if self._start.resume else None

@@ -21,6 +21,9 @@ class EncoderSettings(Block):
     num_layers: Integer = setting(2, "Hidden layers; 0 acts as 1.", ge=0)
     vis_encode_type: Annotated[ImageEncoder, ANY_CASE] = setting("simple", "The network that reads images.")
     pad_images: bool = setting(False, "Pad images so that strided convolutions reach their last rows and columns.")
+    stretch_images: bool = setting(
+        False, "Divide each channel of an image by its largest value so far, for grids of small codes."
+    )
     memory: MemorySettings | None = setting(None, "Add an LSTM; `{}` takes its defaults.")
     goal_conditioning_type: Annotated[Literal["hyper", "none"], ANY_CASE] = setting(
         "hyper", "hyper generates the last hidden layer's weights from goal observations."

@@ -1,20 +1,15 @@
 """The figures of `learn`, under the names that ML-Agents gives them: its console line and its TensorBoard tags."""
 
-import logging
 from collections.abc import Mapping
 
 import numpy as np
 import yaml
 
-from gearstick.core import Stream
-from gearstick.training.collector import Episodes
 from gearstick.training.learner import Learner
 from gearstick.training.logs import EventFile
 from gearstick.training.loop import Loop, Observer
 from gearstick.training.results_folder import ResultsFolder
 from gearstick.training.statistics import Summary
-
-logger = logging.getLogger(__name__)
 
 _TAGS = {
     "return": "Environment/Cumulative Reward",
@@ -101,20 +96,12 @@ class Reports(Observer):
         self._folder, self._lessons = folder, lessons
         self._events: dict[str, EventFile] = {}
         self._reported_at: dict[str, int] = {}
-        self._ungrouped: set[str] = set()  # behaviours whose algorithm knows nothing of groups
 
     def on_learner(self, loop: Loop, learner: Learner) -> None:
         self._reported_at[learner.name] = learner.steps
         events = self._events[learner.name] = EventFile(self._folder.behavior(learner.name), learner.steps)
         settings = yaml.safe_dump(learner.settings.model_dump(mode="json"), sort_keys=False)
         events.text("Hyperparameters", f"```\n{settings}```")
-        if learner.settings.trainer_type not in ("poca", "maddpg"):
-            self._ungrouped.add(learner.name)
-
-    def on_episodes(self, loop: Loop, stream: Stream, episodes: Episodes) -> None:
-        if stream.behavior in self._ungrouped and episodes.group_returns.any():
-            self._ungrouped.remove(stream.behavior)
-            logger.warning("%s takes group rewards as each agent's own. Only poca shares out credit.", stream.behavior)
 
     def on_summary(self, loop: Loop, learner: Learner, summary: Summary) -> None:
         steps = summary.steps - summary.steps % learner.settings.summary_freq
