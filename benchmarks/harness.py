@@ -49,6 +49,12 @@ def save_results(name: str, results: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def summarise(runs: Sequence[Mapping[str, Any]]) -> str:
+    """The mean and range, over the seeds, of each number."""
+    columns = {key: [run[key] for run in runs] for key, first in runs[0].items() if isinstance(first, float)}
+    return "; ".join(f"{key} {np.mean(x):.4g} ({min(x):.4g} to {max(x):.4g})" for key, x in columns.items())
+
+
 def plot_curves(name: str, panels: Mapping[str, Mapping[str, Sequence[Curve] | float]]) -> None:
     """Draw docs/images/<name>.png. In each panel a label has one curve for each seed, or a level to compare with."""
     from matplotlib.figure import Figure

@@ -93,6 +93,7 @@ class GreedyPolicy(Policy):
 
 
 class PDQN(nn.Module):
+    epsilon: Tensor
     default_copies = staticmethod(off_policy.default_copies)
 
     @staticmethod
@@ -121,11 +122,11 @@ class PDQN(nn.Module):
         self.memory_size = self.policy.memory_size
         self.replay = Replay(self.policy, self.signals, self.memory_size, settings, context)
         self.table = self.replay.table
+        self.register_buffer("epsilon", torch.ones(()))
         self.to(context.device)
         self.optimiser = Adam([self.policy], max_grad_norm=self.hyperparameters.max_grad_norm)
         off_policy.move_towards(self.target_policy, self.policy, 1.0)
 
-        self._epsilon = torch.ones((), device=context.device)
         self._noise = None if settings.network_settings.deterministic else context.generator()
         self._act = context.step(self._decide, "act", batched=True)
         self._learn = context.step(self._gradient_step, "learn")
@@ -136,7 +137,7 @@ class PDQN(nn.Module):
     def update(self, steps: int) -> Metrics | None:
         h = self.hyperparameters
         epsilon = scheduled("linear", 1.0, h.final_epsilon, steps / (h.exploration_fraction * self.settings.max_steps))
-        self._epsilon.fill_(epsilon)
+        self.epsilon.fill_(epsilon)
         metrics = self.replay.learn(steps, [self._learn])
         return metrics and metrics | {"epsilon": epsilon}
 
@@ -148,7 +149,7 @@ class PDQN(nn.Module):
             value = off_policy.within_bounds(distribution, action.continuous_action)
             noise = torch.randn(value.shape, generator=self._noise, device=value.device)
             random = off_policy.random_action(distribution, self._noise)
-            explores = torch.rand((len(value), 1), generator=self._noise, device=value.device) < self._epsilon
+            explores = torch.rand((len(value), 1), generator=self._noise, device=value.device) < self.epsilon
             action = Action(
                 torch.where(explores, random.discrete_action, action.discrete_action),
                 torch.where(explores, random.continuous_action, value + self.hyperparameters.exploration_noise * noise),

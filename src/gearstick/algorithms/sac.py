@@ -5,7 +5,6 @@ Several branches are summed over one at a time, each with the others sampled, so
 """
 
 import math
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,8 @@ from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings, SACHyperparameters
 
 # Where a linear schedule starts the entropy targets: a share of ln(legal choices), and nats for each dimension.
-_FIRST_TARGETS = (float(os.environ.get("D0", 0.6)), float(os.environ.get("C0", 0.0)))
+_FIRST_TARGETS = (0.9, 0.0)
+_REHEARSAL = 0.5
 _LOG_TEMPERATURE_RANGE = (-16.0, 12.0)
 
 
@@ -88,6 +88,8 @@ class SAC(nn.Module):
 
         self._max_steps = settings.max_steps
         self._one_pass = off_policy.one_pass_serves(self.policy)
+        own_values = self.policy.continuous.output_by_choice is not None or not self.policy.structure.has_shared_values
+        self._each_choice_has_values = own_values and all((spec.layout.branches, spec.layout.dimensions))
         self._acting_noise = None if settings.network_settings.deterministic else context.generator()
         self._noise = context.generator()
         self._act = context.step(self._decide, "act", batched=True)
@@ -154,17 +156,22 @@ class SAC(nn.Module):
         noise = torch.randn(mean.shape[1:], generator=self._noise, device=mean.device)
         action = Action(discrete, mean + log_std.exp() * noise)
         chosen, values = critic_inputs(self.policy, batch, action)
-        if self._one_pass:
-            each = [network.of_each_choice(state, values[0]) for network in critics.networks]
-            worth = _weighted(distribution.choice_log_probs.exp().T, off_policy.lowest(each))
-        else:
-            worth = _weighted(weights, off_policy.lowest(critics(state, chosen, values)))
-        entropy, room = (_weighted(weights, part) for part in entropy_and_room(distribution, action))
+        entropy, room = entropy_and_room(distribution, action)
         # Only entropy beyond the target is paid for. Otherwise the bonus would favour long or short
         # episodes, and arms with many or few parameters.
         surplus = entropy - targets * room
-        value = worth + (self.temperatures() * surplus).sum(-1, keepdim=True)
-        return SoftValue(value, entropy.detach(), surplus.detach())
+        for_choices, for_values = (self.temperatures() * surplus).split(1, -1)
+        if self._one_pass:
+            each = off_policy.lowest([network.of_each_choice(state, values[0]) for network in critics.networks])
+            worth = _weighted(distribution.choice_log_probs.exp().T, each) + for_values
+        else:
+            worth = off_policy.lowest(critics(state, chosen, values)) + for_values
+        value = _weighted(weights, worth + for_choices)
+        if self._each_choice_has_values and torch.is_grad_enabled():
+            # A choice that is out of favour must still improve its values, or it could never come back.
+            legal = (chosen * (1 - batch["mask"].float())).sum(-1) == 0
+            value = value + _weighted(legal.float() * (_REHEARSAL / len(legal)), worth - worth.detach())
+        return SoftValue(value, _weighted(weights, entropy).detach(), _weighted(weights, surplus).detach())
 
     def _candidates(self, distribution: HybridDistribution) -> tuple[Tensor, Tensor]:
         """The choices (K, M, D) with which the critics are tried, and their weights (K, M)."""

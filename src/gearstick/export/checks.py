@@ -28,7 +28,7 @@ def exporting(policy: Policy, path: Path) -> Iterator[Policy]:
         on_cpu = all(weights.device.type == "cpu" for weights in policy.parameters())
         with torch.no_grad():
             yield policy if on_cpu else copy.deepcopy(policy).cpu()
-    except UntranslatableError as error:
+    except (UntranslatableError, TypeError) as error:  # PyTorch raises the second for a dtype that it lacks
         raise StorageError(f"{path} was not written, because the policy cannot be exported: {error}.") from error
 
 

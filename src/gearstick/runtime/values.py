@@ -95,12 +95,12 @@ def constant(data: Any, dtype: DTypeLike | None = None) -> Value:
     """A copy of `data`, stored without the axes along which it repeats."""
     array = compact = np.asarray(data, dtype)
     for axis in range(array.ndim if array.size else 0):
-        first = compact.take([0], axis)
-        if (first == compact).all():
+        first, second = (compact[(slice(None),) * axis + (slice(i, i + 1),)] for i in (0, 1))
+        if (first == second).all() and (first == compact).all():  # the first test is quick, and most fail it
             compact = first
     while compact.shape[:1] == (1,):
         compact = compact[0]
-    return expand(leaf("Constant", np.array(compact, order="C")), array.shape)
+    return expand(leaf("Constant", np.array(compact)), array.shape)
 
 
 def contents(value: Value) -> np.ndarray:

@@ -31,7 +31,7 @@ def _gemm(a: Value, b: Value, bias: Value | None = None) -> Value:
     flip_a, flip_b = a.op == "Transpose", b.op == "Transpose"
     inputs = [swap(a) if flip_a else a, swap(b) if flip_b else b, *([bias.compact] if bias else [])]
     if b.is_constant:  # stored as nn.Linear does, which is the form that every importer knows
-        inputs[1], flip_b = leaf("Constant", contents(b).T.copy()), True
+        inputs[1], flip_b = leaf("Constant", contents(b).T), True
     return Value("Gemm", inputs, shape, a.dtype, transA=int(flip_a), transB=int(flip_b))
 
 
