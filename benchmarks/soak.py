@@ -77,7 +77,8 @@ def is_alive(process):
 def is_victim(process):
     """A worker or a player, and not the small process that guards one."""
     with suppress(psutil.NoSuchProcess):
-        return process.cmdline()[1:3] in (["-m", "gearstick.envs.worker"], ["-m", "tests.unity.player"])
+        command = process.cmdline()
+        return "tests.unity.player" in command or any("gearstick.envs.workers" in word for word in command)
     return False
 
 

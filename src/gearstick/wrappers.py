@@ -13,12 +13,12 @@ from gymnasium.spaces import Box, Dict, MultiBinary, OneOf, Space, Tuple
 from gymnasium.utils import RecordConstructorArgs
 
 from gearstick.core import ConfigError, EnvError, SpaceError
-from gearstick.envs.actions import MAX_CHOICES, ActionCodec, ActionPart, Bounds
-from gearstick.envs.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.envs.changes import Arms, Bins, Change, FewerChoices, Flat, Limits
 from gearstick.envs.copies import MASK_METHOD, mask_method
-from gearstick.envs.masks import MASK_KEY, MaskReader
-from gearstick.envs.spaces import check_supported, ordered_dict, subspaces
+from gearstick.envs.translation.actions import MAX_CHOICES, ActionCodec, ActionPart, Bounds
+from gearstick.envs.translation.bounds import BOUNDS_KEY, BoundsReader
+from gearstick.envs.translation.masks import MASK_KEY, MaskReader
+from gearstick.envs.translation.spaces import check_supported, ordered_dict, subspaces
 
 __all__ = ["AsOneOf", "DiscretiseAction", "FlattenAction", "RemoveChoices"]
 

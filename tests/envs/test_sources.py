@@ -41,7 +41,7 @@ def project(tmp_path, monkeypatch):
         "corridor.py": CORRIDOR,
         "my game.py": CORRIDOR,
         "shadow/json.py": CORRIDOR,
-        "maze/__init__.py": "import gymnasium as gym\ngym.register('Maze-v1', 'maze.rooms:Corridor', kwargs={'start': 7})",
+        "maze/__init__.py": "import gymnasium as g\ng.register('Maze-v1', 'maze.rooms:Corridor', kwargs={'start': 7})",
         "maze/rooms.py": CORRIDOR,
         "maze/big.py": "from .rooms import Corridor\nclass Big(Corridor): pass\nclass Bigger(Big): pass",
         "broken.py": "import not_installed_anywhere",

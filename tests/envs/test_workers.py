@@ -16,9 +16,9 @@ import pytest
 import gearstick as gs
 from gearstick.core import WORKER_SHIFT, ActionTuple, ConfigError, EnvError, Stream
 from gearstick.envs import Casting, Recipe, workers
-from gearstick.envs.channel import create, inherit
 from gearstick.envs.sources import resolve
-from gearstick.envs.workers import Workers
+from gearstick.envs.workers.channel import create, inherit
+from gearstick.envs.workers.pool import Workers
 from tests.envs.games import Scripted
 from tests.envs.simulators import Anonymous, Crashing, Echo, Faulty, NotANumber, Singled, Stillborn
 

@@ -5,7 +5,7 @@ import pytest
 
 import gearstick as gs
 from benchmarks.local_cluster import local_cluster
-from gearstick.training.logs import read_metrics
+from gearstick.runs.logs import read_metrics
 from tests.algorithms.known_answers import Masked
 from tests.algorithms.suite import train
 from tests.learn.project import Project, curriculum
@@ -48,6 +48,6 @@ def test_unity_players_run_in_actors_and_get_their_lessons(cluster, tmp_path):
     project.configure({"prize": lessons}, max_steps=6000)
     assert project.learn("--ray", cluster.address) == 0
     (report,) = project.build.reports()
-    assert report["parameters"] == {"prize": 2} and report["mean_return"]["Quiz"] > 1.2
+    assert report["parameters"] == {"prize": [1, 2]} and report["mean_return"]["Quiz"] > 1.2
     players = [each for each in psutil.process_iter(["cmdline"]) if "tests.unity.player" in each.info["cmdline"]]
     assert not players and (project.run / "Quiz.onnx").exists()

@@ -39,7 +39,7 @@ def aim(obs):
 
 
 class Workshop(gym.Env):
-    """Nested spaces, a picture, a mask and changing bounds. The teacher takes the legal arm, a quarter of the way up."""
+    """Nested spaces, a picture, a mask and bounds. The teacher takes the legal arm, a quarter of the way up."""
 
     observation_space = Dict(open=Discrete(2, start=5), camera=Box(0, 255, (6, 8, 4), np.uint8))
     action_space = Dict(tool=OneOf([Box(0, 100, (1,)), Discrete(3, start=-1)]), lamps=MultiBinary(2))

@@ -9,7 +9,7 @@ import gearstick as gs
 from gearstick.envs import Codec
 from gearstick.experience import NO_ROW, Table
 from gearstick.rewards.gail import Bottleneck
-from gearstick.training.run_folder import find_checkpoint
+from gearstick.runs.run_folder import find_checkpoint
 from tests.imitation.games import Aim, Workshop, make_learner, train, work
 
 AIM = Codec(Aim.observation_space, Aim.action_space).spec

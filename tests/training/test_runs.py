@@ -16,9 +16,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gearstick as gs
+from gearstick.runs.logs import MetricsFile, read_metrics
+from gearstick.runs.run_folder import find_checkpoint, locked
 from gearstick.training.checkpoints import CheckpointSeries, load_checkpoint
-from gearstick.training.logs import MetricsFile, read_metrics
-from gearstick.training.run_folder import find_checkpoint, locked
 
 TASK = "gearstick/Platform-v0"
 SETTINGS = {

@@ -27,6 +27,7 @@ def network_defaults(spec: BehaviorSpec) -> dict[str, Any]:
         "normalize": True,
         "vis_encode_type": "simple" if min(sides, default=99) >= SMALLEST_SIDE["simple"] else "fully_connected",
         "pad_images": True,
+        "stretch_images": True,
         "condition_on_choice": spec.layout.choice_count * len(spec.layout.dimensions) <= _MOST_CONDITIONED_OUTPUTS,
     }
 

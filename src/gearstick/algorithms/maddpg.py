@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.replaying import Arrays, Draw, Replay, encode_next, encode_now, following, with_prefix
+from gearstick.algorithms.replaying import Arrays, Draw, Replay, encode_next, encode_now, following
 from gearstick.core import BehaviorSpec
+from gearstick.experience import with_prefix
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.maths.families import gumbel_noise
 from gearstick.networks import Adam, Policy, decision

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from gearstick.experience import with_prefix
 from gearstick.experience.replay import look_ahead, n_step_sums, replay_table, sample_transitions
 from gearstick.maths import scheduled
 from gearstick.networks import Policy
@@ -225,7 +226,3 @@ def encode_next(policy: Policy, encode: Encode, batch: Batch) -> Tensor:
 def _encode_window(policy: Policy, encode: Encode, batch: Batch) -> Tensor:
     # A compiled step works this out once, however often it is asked for.
     return encode(policy.inputs(with_prefix(batch, "window.")), batch["memory"])[0].flatten(0, 1)
-
-
-def with_prefix(batch: Batch, prefix: str) -> Batch:
-    return {name.removeprefix(prefix): column for name, column in batch.items() if name.startswith(prefix)}

@@ -24,6 +24,7 @@ from gearstick.settings import BehaviorSettings, SACHyperparameters
 
 # Where a linear schedule starts the entropy targets: a share of ln(legal choices), and nats for each dimension.
 _FIRST_TARGETS = (0.9, 0.0)
+# The weight, over all choices together, with which values are improved whether or not their choice is likely.
 _REHEARSAL = 0.5
 _LOG_TEMPERATURE_RANGE = (-16.0, 12.0)
 
@@ -162,7 +163,7 @@ class SAC(nn.Module):
         surplus = entropy - targets * room
         for_choices, for_values = (self.temperatures() * surplus).split(1, -1)
         if self._one_pass:
-            each = off_policy.lowest([network.of_each_choice(state, values[0]) for network in critics.networks])
+            each = off_policy.lowest(critics.of_each_choice(state, values[0]))
             worth = _weighted(distribution.choice_log_probs.exp().T, each) + for_values
         else:
             worth = off_policy.lowest(critics(state, chosen, values)) + for_values

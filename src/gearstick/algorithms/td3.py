@@ -48,7 +48,8 @@ class TD3(nn.Module):
         self.encoder = StateEncoder(self.policy)
         signals = len(self.signals.names)
         self.critics = Critics(h.critics, self.encoder.size, self.policy, signals, layer_norm=h.critic_layer_norm)
-        self.target_policy, self.target_critics = map(off_policy.target_copy, (self.policy, self.critics))
+        self.target_policy = off_policy.target_copy(self.policy)
+        self.target_critics = off_policy.target_copy(self.critics)
         self.memory_size = 2 * self.policy.memory_size + spec.action_spec.continuous_size * bool(h.noise_correlation)
         self.replay = Replay(self.policy, self.signals, self.memory_size, settings, context)
         self.table = self.replay.table

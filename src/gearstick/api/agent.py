@@ -16,10 +16,11 @@ from gearstick.api.video import record_video
 from gearstick.core import ConfigError, Report, StorageError
 from gearstick.envs import Adapter, Casting, Codec, Recipe
 from gearstick.envs.games import split_mask
+from gearstick.experience import with_prefix
 from gearstick.networks import Policy
-from gearstick.training.checkpoints import Checkpoint, SavedBehavior, save_checkpoint, with_prefix
+from gearstick.runs.run_folder import CHECKPOINTS, find_checkpoint
+from gearstick.training.checkpoints import Checkpoint, SavedBehavior, save_checkpoint
 from gearstick.training.collector import Actor, Collector
-from gearstick.training.run_folder import CHECKPOINTS, find_checkpoint
 
 
 class Agent:

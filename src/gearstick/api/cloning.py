@@ -17,6 +17,7 @@ from gearstick.core import ConfigError, GearstickError, write_atomically
 from gearstick.demos import Recording, load_recordings
 from gearstick.envs import Codec, open_env, reference
 from gearstick.rewards.demonstrations import demonstration_table
+from gearstick.runs.run_folder import MODEL, SETTINGS, RunFolder, find_checkpoint, locked
 from gearstick.settings import (
     BehaviorSettings,
     Overrides,
@@ -29,7 +30,6 @@ from gearstick.training.checkpoints import Checkpoint
 from gearstick.training.cloning import HeldOut, Judge, fit, split
 from gearstick.training.devices import find_device
 from gearstick.training.learner import Learner
-from gearstick.training.run_folder import MODEL, SETTINGS, RunFolder, find_checkpoint, locked
 
 logger = logging.getLogger(__name__)
 

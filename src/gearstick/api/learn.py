@@ -14,21 +14,21 @@ import torch
 
 from gearstick.algorithms import Context, find_algorithm
 from gearstick.core import BehaviorSpec, StorageError
+from gearstick.runs.advice import Advice
+from gearstick.runs.first_weights import FirstWeights, import_from_mlagents, resume
+from gearstick.runs.mlagents_reports import Reports
+from gearstick.runs.results_folder import MLAGENTS_CHECKPOINT, ResultsFolder, ResultsWriter
+from gearstick.runs.run_folder import locked
+from gearstick.runs.saved_replay import REPLAY, SavedReplay
 from gearstick.settings import BehaviorSettings, RunSettings
-from gearstick.training.advice import Advice
 from gearstick.training.curriculum import Lessons, seed_samplers
 from gearstick.training.devices import find_device
-from gearstick.training.first_weights import FirstWeights, import_from_mlagents, resume
 from gearstick.training.hosts.relay import Relay
 from gearstick.training.hosts.remote_envs import ClusterPlayers
 from gearstick.training.hosts.thread import in_thread
 from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
-from gearstick.training.mlagents_reports import Reports
-from gearstick.training.results_folder import MLAGENTS_CHECKPOINT, ResultsFolder, ResultsWriter
-from gearstick.training.run_folder import locked
-from gearstick.training.saved_replay import REPLAY, SavedReplay
 from gearstick.unity import UnityCommunicatorStoppedException
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.players import UnityPlayers

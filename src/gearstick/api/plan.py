@@ -14,8 +14,9 @@ from gearstick.algorithms import Context, find_algorithm
 from gearstick.api.arguments import count, seconds
 from gearstick.core import ConfigError, StorageError
 from gearstick.envs import Casting, Codec, CodecEnv, Recipe, reference
-from gearstick.envs.workers import Workers
+from gearstick.envs.workers.pool import Workers
 from gearstick.rewards.defaults import signal_defaults
+from gearstick.runs.run_folder import find_checkpoint
 from gearstick.settings import Overrides, resolve_behavior
 from gearstick.settings.document import merge
 from gearstick.training.checkpoints import Checkpoint
@@ -23,7 +24,6 @@ from gearstick.training.devices import find_device
 from gearstick.training.hosts.remote_envs import ClusterCopies
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop
-from gearstick.training.run_folder import find_checkpoint
 from gearstick.training.self_play import self_play_defaults
 
 DEFAULT_STEPS = 200_000

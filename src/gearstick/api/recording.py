@@ -110,6 +110,8 @@ def _act(collector: Collector, report: Report) -> ActionTuple | None:
 class _Watched(gym.Wrapper):
     """Keeps the latest observation and info as the environment gave them."""
 
+    latest: tuple[Any, ...]
+
     def reset(self, **options: Any) -> Any:  # type: ignore[override]
         result = self.env.reset(**options)
         self.latest, self.is_new = result, True

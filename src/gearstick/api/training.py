@@ -13,16 +13,16 @@ from gearstick.algorithms import Metrics
 from gearstick.api.agent import Agent
 from gearstick.api.plan import Options, Plan
 from gearstick.core import ConfigError, Env, GearstickError
-from gearstick.envs.workers import TIMEOUT
+from gearstick.envs.workers.pool import TIMEOUT
+from gearstick.runs.curves import plot_runs, read_curves
+from gearstick.runs.progress import ProgressDisplay
+from gearstick.runs.run_folder import CURVE, MODEL, RunFolder, RunWriter, for_behavior, locked
+from gearstick.runs.saved_replay import REPLAY, SavedReplay
 from gearstick.settings import Overrides, read_overrides
-from gearstick.training.curves import plot_runs, read_curves
 from gearstick.training.hosts.thread import in_thread
 from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
-from gearstick.training.progress import ProgressDisplay
-from gearstick.training.run_folder import CURVE, MODEL, RunFolder, RunWriter, for_behavior, locked
-from gearstick.training.saved_replay import REPLAY, SavedReplay
 
 logger = logging.getLogger(__name__)
 

@@ -75,5 +75,5 @@ def _learn(args: Namespace) -> int:
 
     from gearstick.api.learn import learn
 
-    signal = learn(settings, typed.get("--ray"))
+    signal = learn(settings, vars(args).get("--ray"))
     return 0 if signal is None else 128 + signal

@@ -71,7 +71,7 @@ def _export(args: Namespace) -> None:
 
 
 def _plot(args: Namespace) -> None:
-    from gearstick.training.curves import plot_runs
+    from gearstick.runs.curves import plot_runs
 
     single = len(args.folders) == 1 and args.folders[0].is_dir()
     out = args.out or (args.folders[0] if single else Path()) / "curve.png"

@@ -11,9 +11,9 @@ import numpy as np
 from gearstick.core import GearstickError, Steps, StorageError
 from gearstick.demos.recording import Recording
 from gearstick.envs import BEHAVIOR, Codec, reference
-from gearstick.envs.batches import to_rows
-from gearstick.envs.bounds import BOUNDS_KEY
-from gearstick.envs.masks import MASK_KEY
+from gearstick.envs.translation.batches import to_rows
+from gearstick.envs.translation.bounds import BOUNDS_KEY
+from gearstick.envs.translation.masks import MASK_KEY
 
 _METADATA = "metadata.json"
 _DATASET_ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")

@@ -136,11 +136,11 @@ def _in_force(layout: ActionLayout, discrete: np.ndarray) -> tuple[np.ndarray, n
     """(N, D) and (N, C) bool: the branches and values that count, given the choices `discrete`."""
     chosen = discrete + _first_choices(layout)
     branch_of = np.repeat(np.arange(len(layout.branches)), np.array(layout.spec.discrete_branches, np.int64))
-    parts = (*layout.branches, *layout.dimensions)
-    counts = np.ones((len(discrete), len(parts)), bool)
-    for column, part in enumerate(parts):
-        if part.owner != NO_OWNER:
-            counts[:, column] = counts[:, branch_of[part.owner]] & (chosen[:, branch_of[part.owner]] == part.owner)
+    owners = [part.owner for part in layout.branches] + [part.owner for part in layout.dimensions]
+    counts = np.ones((len(discrete), len(owners)), bool)
+    for column, owner in enumerate(owners):
+        if owner != NO_OWNER:
+            counts[:, column] = counts[:, branch_of[owner]] & (chosen[:, branch_of[owner]] == owner)
     return counts[:, : len(layout.branches)], counts[:, len(layout.branches) :]
 
 

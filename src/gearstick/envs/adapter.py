@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec, EnvError, Report, Steps, Stream, Tick
-from gearstick.envs.actions import Bounds
-from gearstick.envs.batches import RowError, check_finite, describe, leaf_array, numeric
-from gearstick.envs.codec import Codec
+from gearstick.envs.translation.actions import Bounds
+from gearstick.envs.translation.batches import RowError, check_finite, describe, leaf_array, numeric
+from gearstick.envs.translation.codec import Codec
 
 BEHAVIOR = "agent"
 STREAM = Stream(BEHAVIOR)

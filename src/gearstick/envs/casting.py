@@ -11,7 +11,7 @@ from gymnasium.spaces import Space
 
 from gearstick.core import ConfigError, SpaceError, Stream
 from gearstick.envs.adapter import BEHAVIOR
-from gearstick.envs.codec import Codec
+from gearstick.envs.translation.codec import Codec
 
 Spaces = tuple[Space, Space]  # for observations and for actions
 

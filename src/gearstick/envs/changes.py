@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space, Tuple
 
 from gearstick.core import SpaceError
-from gearstick.envs.actions import MAX_CHOICES, ActionCodec, ActionPart
-from gearstick.envs.masks import first_legal
-from gearstick.envs.spaces import categories, open_bounds, shape_of, subspaces
+from gearstick.envs.translation.actions import MAX_CHOICES, ActionCodec, ActionPart
+from gearstick.envs.translation.masks import first_legal
+from gearstick.envs.translation.spaces import categories, open_bounds, shape_of, subspaces
 
 _NOT_IN_FORCE = -1
 

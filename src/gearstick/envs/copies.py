@@ -8,11 +8,11 @@ import numpy as np
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps
 from gearstick.envs.adapter import OLD_API, SUCCESS_KEY, SpacesEnv, check_reset, copy_seeds, step_error
-from gearstick.envs.batches import column, describe, snapshot
-from gearstick.envs.bounds import BOUNDS_KEY
-from gearstick.envs.codec import Codec
 from gearstick.envs.hidden import warn_of_hidden_limits
-from gearstick.envs.masks import MASK_KEY
+from gearstick.envs.translation.batches import column, describe, snapshot
+from gearstick.envs.translation.bounds import BOUNDS_KEY
+from gearstick.envs.translation.codec import Codec
+from gearstick.envs.translation.masks import MASK_KEY
 
 MASK_METHOD = "action_masks"
 
@@ -45,7 +45,7 @@ class Copies(SpacesEnv):
 
     def _step(self, actions: ActionTuple | None) -> Report:
         assert actions is not None
-        observations, rewards, infos, endings = [], [], [], []
+        observations, rewards, infos, endings = [], list[Any](), [], []
         for env, action in zip(self._envs, self._codec.actions.decode(actions, self._bounds), strict=True):
             try:
                 result = env.step(action)

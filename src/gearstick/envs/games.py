@@ -8,9 +8,9 @@ from gymnasium.spaces import Dict, Space
 
 from gearstick.core import EnvError
 from gearstick.envs.adapter import SUCCESS_KEY
-from gearstick.envs.batches import describe, snapshot
-from gearstick.envs.bounds import BOUNDS_KEY
-from gearstick.envs.masks import MASK_KEY
+from gearstick.envs.translation.batches import describe, snapshot
+from gearstick.envs.translation.bounds import BOUNDS_KEY
+from gearstick.envs.translation.masks import MASK_KEY
 
 _PARALLEL_API = (
     "A parallel PettingZoo environment returns dicts with an entry for each agent: (observations, infos) from "

@@ -5,9 +5,9 @@ import logging
 import gymnasium as gym
 from gymnasium.wrappers import RescaleAction
 
-from gearstick.envs.codec import Codec
-from gearstick.envs.masks import MASK_KEY
-from gearstick.envs.spaces import subspaces
+from gearstick.envs.translation.codec import Codec
+from gearstick.envs.translation.masks import MASK_KEY
+from gearstick.envs.translation.spaces import subspaces
 
 logger = logging.getLogger(__name__)
 

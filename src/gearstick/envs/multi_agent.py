@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream, Tick
-from gearstick.envs.actions import Bounds
 from gearstick.envs.adapter import SUCCESS_KEY, Adapter, copy_seeds, read_outcomes, read_rewards
-from gearstick.envs.batches import RowError, column, describe
-from gearstick.envs.bounds import BOUNDS_KEY
 from gearstick.envs.casting import Cast, Casting, Role, Spaces
 from gearstick.envs.games import Game, News, Turn, agents_at_once, game_of, split_mask
-from gearstick.envs.masks import MASK_KEY
+from gearstick.envs.translation.actions import Bounds
+from gearstick.envs.translation.batches import RowError, column, describe
+from gearstick.envs.translation.bounds import BOUNDS_KEY
+from gearstick.envs.translation.masks import MASK_KEY
 
 # An agent's id is its copy above its seat, and a group's id its copy above its number.
 SEAT_BITS = 16

@@ -21,7 +21,7 @@ from gearstick.envs.copies import Copies
 from gearstick.envs.games import agents_at_once, is_pettingzoo
 from gearstick.envs.multi_agent import MultiAgent
 from gearstick.envs.sources import resolve
-from gearstick.envs.spaces import check_supported, difference
+from gearstick.envs.translation.spaces import check_supported, difference
 from gearstick.envs.vector import Vector
 
 _RENDER = {"render_mode": "rgb_array"}

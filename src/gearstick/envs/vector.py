@@ -9,11 +9,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps
 from gearstick.envs.adapter import SUCCESS_KEY, SpacesEnv, check_reset, copy_seeds, step_error
-from gearstick.envs.batches import RowError, check_count, column, is_rows, take, to_rows
-from gearstick.envs.bounds import BOUNDS_KEY, BoundsReader
-from gearstick.envs.codec import Codec
 from gearstick.envs.copies import MASK_METHOD, mask_method
-from gearstick.envs.masks import MASK_KEY, MaskReader, first_legal
+from gearstick.envs.translation.batches import RowError, check_count, column, is_rows, take, to_rows
+from gearstick.envs.translation.bounds import BOUNDS_KEY, BoundsReader
+from gearstick.envs.translation.codec import Codec
+from gearstick.envs.translation.masks import MASK_KEY, MaskReader, first_legal
 
 
 class Vector(SpacesEnv):

@@ -1,10 +1,17 @@
 """Experience as a table of linked rows: one row for each report of each agent."""
 
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
 NO_ROW = -1
+T = TypeVar("T")
+
+
+def with_prefix(columns: Mapping[str, T], prefix: str) -> dict[str, T]:
+    """The entries whose names start with `prefix`, named without it."""
+    return {name.removeprefix(prefix): column for name, column in columns.items() if name.startswith(prefix)}
 
 
 class Table:

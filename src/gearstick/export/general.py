@@ -11,9 +11,9 @@ from torch import Tensor
 
 from gearstick.core import write_atomically
 from gearstick.envs import Codec
-from gearstick.envs.actions import ActionPart
-from gearstick.envs.observations import ObservationLeaf
-from gearstick.envs.spaces import shape_of
+from gearstick.envs.translation.actions import ActionPart
+from gearstick.envs.translation.observations import ObservationLeaf
+from gearstick.envs.translation.spaces import shape_of
 from gearstick.export.checks import ROWS, check_model, example_batch, exporting
 from gearstick.export.graph import batched_model
 from gearstick.networks import Policy

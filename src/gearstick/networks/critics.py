@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -105,3 +106,6 @@ class Critics(nn.Module):
 
     def forward(self, state: Tensor, chosen: Tensor, values: Tensor) -> list[Tensor]:
         return [network(state, chosen, values) for network in self.networks]
+
+    def of_each_choice(self, state: Tensor, values: Tensor) -> list[Tensor]:
+        return [cast(QNetwork, network).of_each_choice(state, values) for network in self.networks]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec
 from gearstick.maths import ActionStructure
 from gearstick.maths.ranges import OPEN_BOUND
+from gearstick.settings.networks import EncoderSettings
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
 
@@ -67,13 +68,31 @@ class Pixels(nn.Module):
         return image.float() / 255 if image.dtype == torch.uint8 else image
 
 
+class StretchedPixels(Pixels):
+    """Divides each channel by the largest value observed in it, and clips to ±5. Bounds often overstate that."""
+
+    peak: Tensor  # 0 until the channel has shown something
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("peak", torch.zeros(channels, 1, 1))
+
+    def forward(self, image: Tensor) -> Tensor:
+        return (super().forward(image) / torch.where(self.peak > 0, self.peak, 1.0)).clamp(-5.0, 5.0)
+
+    def observe(self, rows: np.ndarray) -> None:
+        extremes = np.stack([rows.min((0, 2, 3)), rows.max((0, 2, 3))])
+        peak = super().forward(torch.from_numpy(extremes)).abs().amax(0)
+        self.peak.clamp_(min=peak[:, None, None].to(self.peak.device))
+
+
 class Inputs(nn.Module):
     """Prepares the columns "obs.0", "obs.1", ... once, for the policy and for every critic beside it.
 
     Changing bounds are features too: the policy picks a point between them, so it has to know where they are.
     """
 
-    def __init__(self, spec: BehaviorSpec, *, normalize: bool) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: EncoderSettings) -> None:
         super().__init__()
         sources = {f"obs.{i}": observation for i, observation in enumerate(spec.observation_specs)}
         if spec.bounded:
@@ -84,7 +103,7 @@ class Inputs(nn.Module):
             replace(source, shape=(sum(source.categories),)) if source.categories else source
             for source in sources.values()
         ]
-        self.layers = nn.ModuleList(_preparation(source, normalize) for source in sources.values())
+        self.layers = nn.ModuleList(_preparation(source, settings) for source in sources.values())
 
     def forward(self, batch: Mapping[str, Tensor]) -> list[Tensor]:
         return [layer(_finite(column, batch[column])) for column, layer in zip(self.columns, self.layers, strict=True)]
@@ -92,16 +111,16 @@ class Inputs(nn.Module):
     def observe(self, batch: Mapping[str, np.ndarray]) -> None:
         """Update the running statistics with new rows."""
         for column, layer in zip(self.columns, self.layers, strict=True):
-            if isinstance(layer, Normaliser) and len(batch[column]):
+            if isinstance(layer, Normaliser | StretchedPixels) and len(batch[column]):
                 layer.observe(_finite(column, batch[column]))
 
 
-def _preparation(spec: ObservationSpec, normalize: bool) -> nn.Module:
+def _preparation(spec: ObservationSpec, settings: EncoderSettings) -> nn.Module:
     if spec.categories:
         return OneHot(spec.categories)
     if len(spec.shape) == 3:
-        return Pixels()
-    return Normaliser(spec.shape[0]) if normalize and len(spec.shape) == 1 else nn.Identity()
+        return StretchedPixels(spec.shape[0]) if settings.stretch_images else Pixels()
+    return Normaliser(spec.shape[0]) if settings.normalize and len(spec.shape) == 1 else nn.Identity()
 
 
 def _finite(column: str, values: ArrayT) -> ArrayT:

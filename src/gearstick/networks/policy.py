@@ -84,7 +84,7 @@ class Policy(nn.Module):
         super().__init__()
         self.spec, self.settings = spec, settings
         self.structure = ActionStructure(spec.layout)
-        self.inputs = Inputs(spec, normalize=settings.normalize)
+        self.inputs = Inputs(spec, settings)
         self.body = Body(self.inputs.specs, settings)
         self.logits = dense(self.body.size, spec.layout.choice_count, gain=0.1)
         self.continuous = ContinuousHead(self.body.size, self.structure, settings, state_dependent_std)

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gearstick.experience import with_prefix
 from gearstick.maths import ActionStructure, masked_mean
 from gearstick.networks import Policy
 from gearstick.networks.layers import dense, mlp
-from gearstick.rewards.model import ACTION, Novelty, part
+from gearstick.rewards.model import ACTION, Novelty
 from gearstick.runtime.context import Batch, Context
 from gearstick.settings import CuriositySettings
 
@@ -51,7 +52,7 @@ class Curiosity(Novelty):
         return _FORWARD_WEIGHT * forward + _INVERSE_WEIGHT * inverse, metrics
 
     def _encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.encoder(self.inputs(batch)), self.encoder(self.inputs(part(batch, "next.")))
+        return self.encoder(self.inputs(batch)), self.encoder(self.inputs(with_prefix(batch, "next.")))
 
     def _forward_error(self, before: Tensor, after: Tensor, chosen: Tensor, values: Tensor) -> Tensor:
         return 0.5 * (self.forward_model(torch.cat([before, chosen, values], -1)) - after).square().sum(-1)

@@ -8,7 +8,7 @@ from gearstick.settings import Overrides
 def signal_defaults(overrides: Overrides, defaults: dict[str, Any], steps: int) -> dict[str, Any]:
     """Defaults for those blocks of `overrides` that the algorithm's, or a resumed run's, `defaults` lack."""
     image_encoder = defaults.get("network_settings", {}).get("vis_encode_type", "simple")
-    network = {"normalize": True, "hidden_units": 64, "vis_encode_type": image_encoder}
+    network = {"normalize": True, "stretch_images": True, "hidden_units": 64, "vis_encode_type": image_encoder}
     novelty = {"strength": 0.01, "learning_rate": 1e-3, "normalize_bonus": True, "network_settings": network}
     gail = {
         "learning_rate": 1e-3,

@@ -6,11 +6,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gearstick.core import ObservationSpec
-from gearstick.experience import NO_ROW, Table
+from gearstick.experience import NO_ROW, Table, with_prefix
 from gearstick.maths import masked_mean
 from gearstick.networks import Policy
 from gearstick.networks.layers import dense
-from gearstick.rewards.model import ACTION, Arrays, RewardModel, part
+from gearstick.rewards.model import ACTION, Arrays, RewardModel
 from gearstick.runtime.context import Batch, Context
 from gearstick.settings import GAILSettings
 
@@ -66,7 +66,7 @@ class GAIL(RewardModel):
         return torch.where(batch["next.terminated"], for_ever * score, score)
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        valid, expert, policy = batch["valid"], self._features(part(batch, "expert.")), self._features(batch)
+        valid, expert, policy = batch["valid"], self._features(with_prefix(batch, "expert.")), self._features(batch)
         (expert_logit, expert_mean), (policy_logit, policy_mean) = map(self._discriminate, (expert, policy))
         loss = masked_mean(F.softplus(-expert_logit) + F.softplus(policy_logit), valid)
         metrics = {

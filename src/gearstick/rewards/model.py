@@ -32,7 +32,7 @@ class RewardModel(nn.Module):
     def __init__(self, policy: Policy, settings: RewardModelSettings, context: Context) -> None:
         super().__init__()
         self.settings, self._device = settings, context.device
-        self.inputs = Inputs(policy.spec, normalize=settings.network_settings.normalize)
+        self.inputs = Inputs(policy.spec, settings.network_settings)
         self.action_size = policy.spec.layout.choice_count + len(policy.spec.layout.dimensions)
         self._action_inputs = partial(critic_inputs, policy)
         name = type(self).__name__
@@ -56,7 +56,7 @@ class RewardModel(nn.Module):
 
     def observe(self, table: Table, rows: np.ndarray) -> None:
         """Take the observations of new rows into the running statistics."""
-        if self.settings.network_settings.normalize:
+        if self.settings.network_settings.normalize or self.settings.network_settings.stretch_images:
             self.inputs.observe(table.gather(self.inputs.columns, rows))
 
     def observe_scores(self, scores: np.ndarray) -> None:
@@ -79,7 +79,7 @@ class RewardModel(nn.Module):
 
     def new_encoder(self, *more: ObservationSpec) -> "Embedding":
         chosen = self.settings.network_settings.model_dump() | {"memory": None}
-        return Embedding([*self.inputs.specs, *more], NetworkSettings(**chosen))
+        return Embedding([*self.inputs.specs, *more], NetworkSettings.model_validate(chosen))
 
     def optimise(self, *networks: nn.Module) -> None:
         self.to(self._device)
@@ -127,8 +127,3 @@ class Novelty(RewardModel):
         usual, mean = float(self.usual_error), max(float(scores.mean()), 1e-20)
         # On a log scale, because the error falls by orders of magnitude in the first few updates.
         self.usual_error.fill_(usual * (mean / usual) ** self._RATE if usual else mean)
-
-
-def part(batch: Batch, prefix: str) -> dict[str, Tensor]:
-    """The columns whose names start with `prefix`, named without it."""
-    return {name.removeprefix(prefix): column for name, column in batch.items() if name.startswith(prefix)}

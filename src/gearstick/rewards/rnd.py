@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
+from gearstick.experience import with_prefix
 from gearstick.maths import masked_mean
 from gearstick.networks import Policy
-from gearstick.rewards.model import Novelty, part
+from gearstick.rewards.model import Novelty
 from gearstick.runtime.context import Batch, Context
 from gearstick.settings import RNDSettings
 
@@ -17,7 +18,7 @@ class RND(Novelty):
         self.optimise(self.predictor)
 
     def score(self, batch: Batch) -> Tensor:
-        features = self.inputs(part(batch, "next."))
+        features = self.inputs(with_prefix(batch, "next."))
         return (self.predictor(features) - self.target(features)).square().sum(-1)
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:

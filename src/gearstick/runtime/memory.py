@@ -138,7 +138,7 @@ def _span(view: Tensor) -> tuple[int, int]:
 
 def _memory_order(view: Tensor) -> list[int]:
     axes = range(view.dim())
-    return list(axes) if view.is_contiguous() else sorted(axes, key=lambda axis: -view.stride(axis))
+    return list(axes) if view.is_contiguous() else sorted(axes, key=lambda axis: -view.stride()[axis])
 
 
 def _positions(view: Tensor) -> np.ndarray:

@@ -21,8 +21,9 @@ class Program:
     """Its input buffers and random numbers start as the traced call had them."""
 
     def __init__(self, record: Trace) -> None:
-        results = tuned(record.outputs | dict(enumerate(value for _, value in record.updates)))
-        updates = [(state, results.pop(i)) for i, (state, _) in enumerate(record.updates)]
+        graph = tuned(record.outputs | dict(enumerate(value for _, value in record.updates)))
+        results = {name: graph[name] for name in record.outputs}
+        updates = [(state, graph[i]) for i, (state, _) in enumerate(record.updates)]
         computed = [value for value in results.values() if not value.is_constant]
         computed += [value for _, value in updates]
         outputs = {f"output_{i}": value for i, value in enumerate(dict.fromkeys(computed))}

@@ -95,7 +95,7 @@ def _read_assignment(assignment: str) -> Document:
 
 def _check_block(document: Document, path: tuple[str, ...], fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
     """Check and convert what needs neither the algorithm nor the defaults."""
-    checked = {}
+    checked: dict[str, Any] = {}
     for key, value in document.block(*path).items():
         here = (*path, key)
         if key not in fields:

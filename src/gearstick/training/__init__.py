@@ -1,1 +1,1 @@
-"""The one collector and the one loop, and what watches them: checkpoints, metrics and progress."""
+"""The one collector and the one loop, with the state that they keep: learners, leagues, lessons and checkpoints."""

@@ -17,6 +17,7 @@ import safetensors.torch
 import torch
 
 from gearstick.core import VERSION, BehaviorSpec, StorageError, write_atomically
+from gearstick.experience import with_prefix
 from gearstick.settings import BehaviorSettings
 
 logger = logging.getLogger(__name__)
@@ -115,11 +116,6 @@ def load_checkpoint(folder: Path) -> Checkpoint:
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).splitlines()[0]
         raise DamagedCheckpoint(f"The checkpoint {folder} is damaged: {cause}.") from error
-
-
-def with_prefix(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
-    """The tensors whose names start with `prefix`, named without it."""
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
 def _weights_name(weights: bytes) -> str:

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from gearstick.algorithms import Algorithm, Context
+from gearstick.experience import with_prefix
 from gearstick.networks import Policy
 from gearstick.settings import BehaviorSettings
-from gearstick.training.checkpoints import SavedBehavior, with_prefix
+from gearstick.training.checkpoints import SavedBehavior
 from gearstick.training.collector import Actor
 
 _COUNTERS = ("learning_team", "turn", "turn_began", "saved_at", "opponent_steps")

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gearstick.core import ConfigError, EnvError
-from gearstick.envs.hosting import portable_error
+from gearstick.envs.workers.hosting import portable_error
 from gearstick.training.hosts.host import Host, Orders, Rollout, Site
 
 MOST_RESTARTS = 10

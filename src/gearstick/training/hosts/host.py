@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gearstick.algorithms import Context
 from gearstick.core import BehaviorSpec, Decision, Env, Report, Tick
-from gearstick.envs.hosting import on_host
+from gearstick.envs.workers.hosting import on_host
 from gearstick.settings import BehaviorSettings
 from gearstick.training.learner import Learner
 

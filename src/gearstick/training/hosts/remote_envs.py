@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from gearstick.core import ConfigError, Env
 from gearstick.envs import CodecEnv, Recipe
-from gearstick.envs.hosting import Description, HostedEnv, Parcel
 from gearstick.envs.sources import resolve
+from gearstick.envs.workers.hosting import Description, HostedEnv, Parcel
 from gearstick.training.hosts.cluster import Cluster
 from gearstick.training.hosts.relay import Relay
 from gearstick.unity.options import PlayerOptions

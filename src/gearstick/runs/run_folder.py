@@ -11,6 +11,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from gearstick.core import StorageError, file_name, write_atomically
+from gearstick.runs.curves import METRICS
+from gearstick.runs.logs import EVENT_FILES, EventFile, MetricsFile
 from gearstick.training.checkpoints import (
     MANIFEST,
     Checkpoint,
@@ -19,9 +21,7 @@ from gearstick.training.checkpoints import (
     load_checkpoint,
     save_checkpoint,
 )
-from gearstick.training.curves import METRICS
 from gearstick.training.learner import Learner
-from gearstick.training.logs import EVENT_FILES, EventFile, MetricsFile
 from gearstick.training.loop import Loop, Observer
 from gearstick.training.statistics import Summary
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
-from gearstick.envs.channel import Channel, inherit
-from gearstick.envs.hosting import Description, on_host, portable_error
-from gearstick.envs.packing import pack_tick, unpack_actions
+from gearstick.envs.workers.channel import Channel, inherit
+from gearstick.envs.workers.hosting import Description, on_host, portable_error
+from gearstick.envs.workers.packing import pack_tick, unpack_actions
 
 
 class _TrainerGone(BaseException):

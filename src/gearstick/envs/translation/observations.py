@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space
 
 from gearstick.core import ObservationSpec, SpaceError
-from gearstick.envs.batches import RowError, check_finite, leaf_array, part_of, split_arms, take
-from gearstick.envs.spaces import COMPOSITES, Namer, categories, shape_of, subspaces
+from gearstick.envs.translation.batches import RowError, check_finite, leaf_array, part_of, split_arms, take
+from gearstick.envs.translation.spaces import COMPOSITES, Namer, categories, shape_of, subspaces
 
 logger = logging.getLogger(__name__)
 

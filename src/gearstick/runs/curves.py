@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gearstick.core import StorageError, write_atomically
-from gearstick.training.logs import read_metrics
+from gearstick.runs.logs import read_metrics
 
 METRICS = "metrics.csv"
 

@@ -13,10 +13,10 @@ from typing import Any
 
 from gearstick.core import ActionTuple, EnvError, GearstickError, Stream, Tick
 from gearstick.core.processes import ProcessGroup
-from gearstick.envs.channel import Batches, create, readable
-from gearstick.envs.hosting import Description, HostedEnv, Parcel
 from gearstick.envs.opening import Recipe
-from gearstick.envs.packing import join_ticks, split_actions
+from gearstick.envs.workers.channel import Batches, create, readable
+from gearstick.envs.workers.hosting import Description, HostedEnv, Parcel
+from gearstick.envs.workers.packing import join_ticks, split_actions
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,9 @@ _CLOSING_SECONDS = 5.0
 # `receive` returns at least this often, so that Ctrl-C is heard while every worker is busy.
 _CHECK_SECONDS = 0.25
 # The search path goes in the arguments, since PYTHONPATH would also reach any simulator that the worker starts.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[3:]; import gearstick.envs.worker as w; w.main(*sys.argv[1:3])"
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[3:]; from gearstick.envs.workers import worker as w; w.main(*sys.argv[1:3])"
+)
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 from gearstick.core import ConfigError, StorageError
+from gearstick.runs.results_folder import MLAGENTS_CHECKPOINT, ResultsFolder
+from gearstick.runs.run_folder import CHECKPOINTS, find_checkpoint
 from gearstick.settings import RunSettings
 from gearstick.training.checkpoints import MANIFEST, Checkpoint, CheckpointSeries, save_checkpoint
 from gearstick.training.learner import Learner
-from gearstick.training.results_folder import MLAGENTS_CHECKPOINT, ResultsFolder
-from gearstick.training.run_folder import CHECKPOINTS, find_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def _latest(folder: Path, name: str) -> Path | None:
 
 def import_from_mlagents(path: Path, learner: Learner) -> int:
     """Load what fits of a .pt file, and return its step count."""
-    from gearstick.training.mlagents_checkpoint import read_mlagents_checkpoint
+    from gearstick.runs.mlagents_checkpoint import read_mlagents_checkpoint
 
     imported = read_mlagents_checkpoint(path, learner)
     learner.initialise(imported.tensors, str(path))

@@ -12,14 +12,14 @@ import torch
 import yaml
 
 from gearstick.core import VERSION, GearstickError, StorageError, file_name, write_atomically
+from gearstick.runs.curves import METRICS
+from gearstick.runs.logs import EVENT_FILES, MetricsFile
+from gearstick.runs.run_folder import CHECKPOINTS, CONTINUATION
+from gearstick.runs.saved_replay import REPLAY
 from gearstick.settings import RunSettings
 from gearstick.training.checkpoints import Checkpoint, CheckpointSeries
-from gearstick.training.curves import METRICS
 from gearstick.training.learner import Learner
-from gearstick.training.logs import EVENT_FILES, MetricsFile
 from gearstick.training.loop import Loop, Observer
-from gearstick.training.run_folder import CHECKPOINTS, CONTINUATION
-from gearstick.training.saved_replay import REPLAY
 from gearstick.training.statistics import Summary
 
 logger = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ class ResultsWriter(Observer):
         if self._export(learner, model):
             latest = self._folder.model(learner.name)
             write_atomically(latest, model.read_bytes())
-            entry = {
+            entry: dict[str, Any] = {
                 "steps": learner.steps,
                 "file_path": str(model),
                 "reward": learner.statistics.recent_return,

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, OneOf, Space
 
 from gearstick.core import NO_OWNER, ActionLayout, ActionTuple, Branch, Dimension, SpaceError
-from gearstick.envs.batches import RowError, check_finite, leaf_array, part_of, split_arms
-from gearstick.envs.spaces import COMPOSITES, Namer, categories, open_bounds, shape_of, subspaces
+from gearstick.envs.translation.batches import RowError, check_finite, leaf_array, part_of, split_arms
+from gearstick.envs.translation.spaces import COMPOSITES, Namer, categories, open_bounds, shape_of, subspaces
 
 # Each choice is an output of the network and a column of every stored mask.
 MAX_CHOICES = 100_000

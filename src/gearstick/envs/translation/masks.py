@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.spaces import MultiBinary, MultiDiscrete
 
 from gearstick.core import NO_OWNER
-from gearstick.envs.actions import ActionCodec, ActionPart
-from gearstick.envs.batches import RowError
-from gearstick.envs.reported import ReportReader
+from gearstick.envs.translation.actions import ActionCodec, ActionPart
+from gearstick.envs.translation.batches import RowError
+from gearstick.envs.translation.reported import ReportReader
 
 MASK_KEY = "action_mask"
 FORCE_0, FORCE_1, FREE = 0, 1, 2  # Gymnasium's mask for a MultiBinary

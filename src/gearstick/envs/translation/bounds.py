@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from gearstick.envs.actions import ActionCodec, ActionPart, Bounds, round_inward
-from gearstick.envs.batches import RowError, is_rows, numeric
-from gearstick.envs.masks import MaskReader
-from gearstick.envs.reported import ReportReader
-from gearstick.envs.spaces import open_bounds
+from gearstick.envs.translation.actions import ActionCodec, ActionPart, Bounds, round_inward
+from gearstick.envs.translation.batches import RowError, is_rows, numeric
+from gearstick.envs.translation.masks import MaskReader
+from gearstick.envs.translation.reported import ReportReader
+from gearstick.envs.translation.spaces import open_bounds
 
 BOUNDS_KEY = "action_bounds"
 _OPEN = (-np.inf, np.inf)

@@ -21,11 +21,11 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from gearstick.core import ConfigError, EnvError, GearstickError, SpaceError, Tick, pack_ids
 from gearstick.envs.adapter import Adapter, CodecEnv
-from gearstick.envs.codec import Codec
 from gearstick.envs.opening import Recipe
 from gearstick.envs.sources import names_a_place, reference, resolve
+from gearstick.envs.translation.codec import Codec
 
-_PACKAGE = str(Path(__file__).parent.parent)
+_PACKAGE = str(Path(__file__).parents[2])
 
 
 @dataclass(frozen=True)

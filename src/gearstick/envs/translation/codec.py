@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from gearstick.core import ActionTuple, BehaviorSpec, SpaceError, Steps
-from gearstick.envs.actions import ActionCodec, Bounds
-from gearstick.envs.batches import RowError, describe, is_rows, part_of, to_rows
-from gearstick.envs.bounds import BOUNDS_KEY, BoundsReader
-from gearstick.envs.masks import MASK_KEY, MaskReader
-from gearstick.envs.observations import ObservationCodec
-from gearstick.envs.spaces import (
+from gearstick.envs.translation.actions import ActionCodec, Bounds
+from gearstick.envs.translation.batches import RowError, describe, is_rows, part_of, to_rows
+from gearstick.envs.translation.bounds import BOUNDS_KEY, BoundsReader
+from gearstick.envs.translation.masks import MASK_KEY, MaskReader
+from gearstick.envs.translation.observations import ObservationCodec
+from gearstick.envs.translation.spaces import (
     check_supported,
     difference,
     shape_of,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gearstick.envs.actions import ActionPart
-from gearstick.envs.batches import RowError, column, describe, is_rows, numeric, to_columns
+from gearstick.envs.translation.actions import ActionPart
+from gearstick.envs.translation.batches import RowError, column, describe, is_rows, numeric, to_columns
 
 
 class ReportReader(ABC):

@@ -148,7 +148,7 @@ def _normaliser(size: int, source: _Source, sensor: str) -> Tensors:
 
 
 def _body(body: Body, policy: Policy, source: _Source) -> Tensors:
-    tensors = {}
+    tensors: Tensors = {}
     for name, module, prefix in _same_layers(body, policy):
         tensors |= _named(name, source.like(module, prefix))
     if body.conditioned is not None:
@@ -202,7 +202,8 @@ def _value_network(ppo: Any, modules: dict[str, Tensors]) -> Tensors:
 
 def _q_networks(sac: Any, modules: dict[str, Tensors]) -> Tensors:
     """These fit where all sensors are vectors and there is no memory: otherwise each of theirs has its own encoder."""
-    source, tensors = _Source(modules.get("Optimizer:q_network", {})), {}
+    source = _Source(modules.get("Optimizer:q_network", {}))
+    tensors: Tensors = {}
     if list(sac.encoder.parameters()) or sac.hyperparameters.critic_layer_norm:
         raise _Misfit("its critics are built differently")
     for i, network in enumerate(sac.critics.networks):

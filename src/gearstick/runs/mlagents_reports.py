@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import yaml
 
+from gearstick.runs.logs import EventFile
+from gearstick.runs.results_folder import ResultsFolder
 from gearstick.training.learner import Learner
-from gearstick.training.logs import EventFile
 from gearstick.training.loop import Loop, Observer
-from gearstick.training.results_folder import ResultsFolder
 from gearstick.training.statistics import Summary
 
 _TAGS = {
