@@ -7,6 +7,7 @@ import argparse
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -14,11 +15,11 @@ import numpy as np
 
 import gearstick as gs
 from benchmarks import harness
-from benchmarks.vault import VAULT
+from benchmarks.sparse_tasks import VALLEY, VAULT
 from gearstick.demos import load_recordings
 
 PLATFORM, MOVING = "gearstick/Platform-v0", "gearstick/Moving-v0"
-VAULT_STEPS, GAIL_STEPS = 300_000, 1_000_000
+SPARSE_STEPS, GAIL_STEPS = 300_000, 1_000_000
 
 
 def score(agent, seed):
@@ -42,9 +43,9 @@ def random_return(name):
     return total / 1000
 
 
-def exploration(seed, demo, args):
+def exploration(task, seed, demo, args):
     bonuses = {"PPO": None, "curiosity": {"curiosity": {}}, "RND": {"rnd": {}}}
-    return {label: trained(VAULT, VAULT_STEPS, seed, signals)[1] for label, signals in bonuses.items()}
+    return {label: trained(task, SPARSE_STEPS, seed, signals)[1] for label, signals in bonuses.items()}
 
 
 def cloning(seed, demo, args):
@@ -55,7 +56,7 @@ def cloning(seed, demo, args):
 
 
 def gail(seed, demo, args):
-    teacher, taught = trained(MOVING, GAIL_STEPS, seed)
+    teacher, taught = trained(MOVING, 3_000_000, seed)
     gs.record(None, teacher, demo, episodes=100, seed=seed)
     _, pupil = trained(MOVING, GAIL_STEPS, seed, {"extrinsic": None, "gail": {"demo_path": str(demo)}})
     floor = random_return(MOVING)
@@ -93,8 +94,9 @@ def loading(seed, demo, args):
     return results
 
 
-PARTS = {part.__name__: part for part in (exploration, cloning, gail, unity, loading)}
-TITLES = {"exploration": "Vault", "cloning": "Platform", "gail": "Moving"}
+PARTS = {"valley": partial(exploration, VALLEY), "vault": partial(exploration, VAULT)}
+PARTS |= {part.__name__: part for part in (cloning, gail, unity, loading)}
+TITLES = {"valley": "Valley", "vault": "Vault", "cloning": "Platform", "gail": "Moving"}
 
 
 def plot(results):

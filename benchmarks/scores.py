@@ -35,6 +35,10 @@ STEPS = {
 PRESETS = {"MountainCar": {"hyperparameters": {"noise_correlation": 0.9}}}
 
 
+def with_mask(env, info):
+    return info | {"action_mask": env.action_masks()} if hasattr(env, "action_masks") else info
+
+
 def measure(algorithm, name, seed):
     options = {"algorithm": algorithm, "steps": STEPS[algorithm][name], "settings": PRESETS.get(name)}
     trained = harness.train(TASKS.get(name) or USER_ENVS[name], seed=seed, **options)
@@ -42,7 +46,7 @@ def measure(algorithm, name, seed):
         result = trained.agent.evaluate(episodes=1000, seed=1000 + seed)
         scores = {"return": result.mean_return, "success": result.success_rate}
     else:
-        score = mean_return(name, lambda _, obs, info: trained.agent.act(obs, info))
+        score = mean_return(name, lambda env, obs, info: trained.agent.act(obs, with_mask(env, info)))
         scores = {"progress": baselines(name).progress(score)}
     return scores | {"cpu_seconds": trained.cpu_seconds, "curve": trained.curve}
 

@@ -8,6 +8,7 @@ from gearstick.algorithms.replaying import ReturnScale, encode_next, encode_now
 from gearstick.core import ActionSpec, BehaviorSpec, ObservationSpec, Report, Steps, StorageError
 from gearstick.experience import NO_ROW, Table
 from gearstick.experience.replay import look_ahead, n_step_sums, row_bytes, sample_transitions
+from gearstick.experience.reservoir import Reservoir
 from gearstick.experience.storage import load_table, save_table
 from tests.algorithms.suite import make_learner
 
@@ -139,3 +140,13 @@ def test_a_saved_ring_comes_back_with_its_newest_rows_at_any_capacity(rows, capa
     assert table.get("obs.0", newest)[:, 0].tolist() == newest.tolist()
     assert table.get("next", newest).tolist() == [*newest[1:], NO_ROW]
     assert set(sample_transitions(table, 200, np.random.default_rng(0))) == set(newest[:-1])
+
+
+def test_a_reservoir_holds_early_and_late_rows_alike():
+    reservoir = Reservoir(2000, np.random.default_rng(0))
+    reservoir.offer({"x": np.arange(3)})
+    assert set(reservoir.sample(100)["x"]) == {0, 1, 2}
+    for rows in np.array_split(np.arange(3, 100_000), 500):
+        reservoir.offer({"x": rows})
+    shares = np.bincount(reservoir.sample(10_000)["x"] // 25_000) / 10_000
+    assert shares == pytest.approx([0.25] * 4, abs=0.04)

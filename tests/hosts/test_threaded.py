@@ -62,7 +62,7 @@ def test_unity_gets_late_behaviours_and_lessons_through_the_thread(tmp_path):
     project.configure({"prize": lessons}, threaded=True, max_steps=2000)
     assert project.learn(game="--scene late") == 0
     (report,) = project.build.reports()
-    assert (report["parameters"], report["resets"]) == ({"prize": 2}, 2)
+    assert (report["parameters"], report["resets"]) == ({"prize": [1, 2]}, 1)
     assert [saved.steps >= 2000 for saved in find_checkpoint(project.run).behaviors.values()] == [True, True]
 
 

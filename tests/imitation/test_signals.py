@@ -164,9 +164,9 @@ def test_every_bonus_reaches_the_policy(aim_demo, algorithm):
     def trained(**strengths):
         signals = {name: block | {"strength": strengths.get(name, 0)} for name, block in every_signal(aim_demo).items()}
         rollouts = {"batch_size": 32, "buffer_size": 32, "num_epoch": 1}
-        replay = {"batch_size": 16, "steps_per_update": 1, "reward_signal_steps_per_update": 16}
+        replay = {"batch_size": 16, "steps_per_update": 4, "reward_signal_steps_per_update": 16}
         settings = {"reward_signals": signals, "hyperparameters": rollouts if algorithm in ("ppo", "poca") else replay}
-        agent, metrics = train(Aim, 80, settings, algorithm=algorithm, compile=False)
+        agent, metrics = train(Aim, 112, settings, algorithm=algorithm, compile=False)
         assert {f"value/{name}" for name in signals} <= metrics[-1].keys()
         return agent.act([0.5])[1][0]
 

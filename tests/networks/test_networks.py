@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from gearstick.core import ConfigError, ObservationSpec, ObservationType
-from gearstick.networks import Adam, Body, Normaliser, ValueHead
+from gearstick.core import ActionSpec, BehaviorSpec, ConfigError, ObservationSpec, ObservationType
+from gearstick.networks import Adam, Body, Inputs, Normaliser, ValueHead
 from gearstick.networks.attention import SetAttention
 from gearstick.networks.images import SMALLEST_SIDE, image_encoder
 from gearstick.networks.layers import LSTM
@@ -100,3 +100,12 @@ def test_a_body_reads_every_kind_of_sensor(conditioning):
     assert (body.conditioned is not None) == (conditioning == "hyper")
     for gradient in torch.autograd.grad(hidden[-1, 0].sum(), window):
         assert gradient[0, 0].any() and not gradient[:, 1].any()
+
+
+def test_each_channel_of_a_stretched_image_is_divided_by_its_largest_value_so_far():
+    spec = BehaviorSpec((ObservationSpec((3, 1, 2), dtype="uint8"),), ActionSpec(1, ()))
+    inputs = Inputs(spec, NetworkSettings(stretch_images=True))
+    for seen in ([[[4, 1]], [[0, 0]], [[2, 0]]], [[[2, 0]], [[0, 0]], [[10, 0]]]):
+        inputs.observe({"obs.0": np.uint8([seen])})
+    (features,) = inputs({"obs.0": torch.tensor([[[[1, 200]], [[51, 0]], [[5, 10]]]], dtype=torch.uint8)})
+    torch.testing.assert_close(features.flatten(), torch.tensor([0.25, 5, 0.2, 0, 0.5, 1]))

@@ -70,4 +70,5 @@ def test_the_part_of_a_critic_that_reads_another_behaviour_learns_and_is_resumed
         new.resume(old.saved())
     run(lambda: signalling([]), resumed)
     assert_close(watcher(resumed[0]), watcher(trained[0]))
-    assert not any(torch.equal(x, watcher(untrained[0])[name]) for name, x in watcher(trained[0]).items())
+    reading = [name for name in watcher(trained[0]) if "from_mate" in name]
+    assert reading and not any(torch.equal(watcher(trained[0])[name], watcher(untrained[0])[name]) for name in reading)

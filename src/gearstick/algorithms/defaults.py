@@ -46,6 +46,8 @@ def on_policy_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
             "num_epoch": 3 if spec.layout.choice_count + len(spec.layout.dimensions) > _WIDE_ACTION else 6,
             "learning_rate": 3e-3,
             "beta": 0.1,
+            # The second half sharpens the policy, so that its likeliest action is as good as its samples.
+            "beta_fraction": 0.5,
             "beta_continuous_scale": 0.2,
             "epsilon_schedule": "constant",
             "lambd": 0.9,

@@ -53,7 +53,7 @@ def schedules(hyperparameters: PPOHyperparameters, progress: float) -> Metrics:
     return {
         "learning_rate": scheduled(h.learning_rate_schedule, h.learning_rate, 1e-10, progress),
         "epsilon": scheduled(h.epsilon_schedule, h.epsilon, 0.1, progress),
-        "beta": scheduled(h.beta_schedule, h.beta, 1e-5, progress),
+        "beta": scheduled(h.beta_schedule, h.beta, 1e-5, progress / h.beta_fraction),
     }
 
 

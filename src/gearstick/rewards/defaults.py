@@ -9,7 +9,13 @@ def signal_defaults(overrides: Overrides, defaults: dict[str, Any], steps: int) 
     """Defaults for those blocks of `overrides` that the algorithm's, or a resumed run's, `defaults` lack."""
     image_encoder = defaults.get("network_settings", {}).get("vis_encode_type", "simple")
     network = {"normalize": True, "stretch_images": True, "hidden_units": 64, "vis_encode_type": image_encoder}
-    novelty = {"strength": 0.01, "learning_rate": 1e-3, "normalize_bonus": True, "network_settings": network}
+    novelty = {
+        "strength": 0.002,
+        "learning_rate": 1e-3,
+        "normalize_bonus": True,
+        "remembered_steps": 4096,
+        "network_settings": network,
+    }
     gail = {
         "learning_rate": 1e-3,
         "use_actions": True,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gearstick.core import ObservationSpec
 from gearstick.experience import NO_ROW, Table
+from gearstick.experience.reservoir import Reservoir
 from gearstick.networks import Adam, Body, Inputs, Policy
 from gearstick.networks.critics import critic_inputs, taken
 from gearstick.runtime.context import Batch, Context
@@ -116,6 +117,15 @@ class Novelty(RewardModel):
     def __init__(self, policy: Policy, settings: CuriositySettings, context: Context) -> None:
         super().__init__(policy, settings, context)
         self.register_buffer("usual_error", torch.zeros(()))
+        self._past = Reservoir(settings.remembered_steps, context.rng)
+
+    def training_batch(self, table: Table, rows: np.ndarray) -> Arrays:
+        batch = self.batch(table, rows)
+        if self.settings.remembered_steps and not table.ring:
+            self._past.offer({name: column[rows != NO_ROW] for name, column in batch.items()})
+            for name, column in self._past.sample(len(rows) // 2).items():
+                batch[name][: len(column)] = column
+        return batch
 
     def rewards(self, scores: np.ndarray) -> np.ndarray:
         if self.settings.normalize_bonus:

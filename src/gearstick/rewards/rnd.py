@@ -1,10 +1,11 @@
 """Random network distillation (Burda et al. 2019): a bonus for reaching observations that have seldom been seen."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from gearstick.experience import with_prefix
 from gearstick.maths import masked_mean
 from gearstick.networks import Policy
+from gearstick.networks.layers import dense
 from gearstick.rewards.model import Novelty
 from gearstick.runtime.context import Batch, Context
 from gearstick.settings import RNDSettings
@@ -14,7 +15,9 @@ class RND(Novelty):
     def __init__(self, policy: Policy, settings: RNDSettings, context: Context) -> None:
         super().__init__(policy, settings, context)
         self.later = self.inputs.columns
-        self.target, self.predictor = self.new_encoder().requires_grad_(False), self.new_encoder()
+        self.target = self.new_encoder().requires_grad_(False)
+        # It ends in a linear layer. A unit that an activation has shut off would leave its state novel for ever.
+        self.predictor = nn.Sequential(self.new_encoder(), dense(self.target.size, self.target.size))
         self.optimise(self.predictor)
 
     def score(self, batch: Batch) -> Tensor:

@@ -47,6 +47,7 @@ class PPOHyperparameters(Hyperparameters):
     )
     max_grad_norm: Real | None = setting(None, "Scale the gradient down to at most this norm.", gt=0)
     normalize_returns: bool = setting(False, "The critic learns standardised returns.")
+    beta_fraction: Real = setting(1.0, "The share of max_steps over which a linear beta falls.", gt=0, le=1)
     beta_continuous_scale: Real = setting(1.0, "Weight of the continuous entropy relative to the discrete.", ge=0)
 
     @model_validator(mode="after")

@@ -31,6 +31,9 @@ class RewardModelSettings(RewardSignalSettings):
 
 class CuriositySettings(RewardModelSettings):
     normalize_bonus: bool = setting(False, "Divide the error by its recent mean, so that strength is the usual bonus.")
+    remembered_steps: Integer = setting(
+        0, "Without replay: old steps that are kept for half of each batch, so that old places stay familiar.", ge=0
+    )
 
 
 class RNDSettings(CuriositySettings):

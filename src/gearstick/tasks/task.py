@@ -42,9 +42,9 @@ class Task(ABC):
     def observe(self) -> np.ndarray:
         """A new (N, size) array."""
 
-    @abstractmethod
     def draw(self, row: int) -> np.ndarray:
-        """One copy as a (height, width, 3) uint8 frame."""
+        """One copy as a (height, width, 3) uint8 frame, if the task has pictures."""
+        raise NotImplementedError
 
 
 def interval(low: float, high: float) -> spaces.Box:
