@@ -73,7 +73,7 @@ def test_rewards_by_hand(aim_demo):
     signals.learn(table, 64)
     flat = [signals.curiosity.encoder.body.layers[-2], signals.rnd.target.body.layers[0]]
     constants = [(flat[0], 0), (signals.curiosity.forward_model[-1], 2), (flat[1], 1), (signals.gail.output, log(3))]
-    for layer, value in [*constants, (signals.rnd.predictor.body.layers[0], 4)]:
+    for layer, value in [*constants, (signals.rnd.predictor[-1], 4)]:
         make_constant(layer, value)
     expected = [3 * 2, 0.01 * 0.5 * 16 * 2**2, 0.5 * 4 * 3**2, -2 * log(1 - 0.75)]
     assert_allclose(signals.rewards(table, ROWS.reshape(2, 32)), np.broadcast_to(expected, (2, 32, 4)), rtol=1e-6)
@@ -90,6 +90,19 @@ def test_a_bonus_fades_for_stored_steps_but_not_for_new_ones(name):
     for _ in range(4):
         signals.learn(familiar, 64)
     assert 10 * signals.rewards(familiar, ROWS)[0, 1] < min(early, signals.rewards(strange, ROWS)[0, 1])
+
+
+def test_remembered_steps_keep_an_old_place_familiar():
+    def bonus_after_moving_on(remembered_steps):
+        signals = signals_of(
+            {"rnd": SMALL | {"learning_rate": 0.01, "remembered_steps": remembered_steps}}, num_epoch=50
+        )
+        old, new = steps_between(0.5, 0.6), steps_between(-0.9, -0.8)
+        for table in (old, new, new, new):
+            signals.learn(table, 64)
+        return signals.rewards(old, ROWS)[0, 1]
+
+    assert 10 * bonus_after_moving_on(1000) < bonus_after_moving_on(0)
 
 
 @pytest.mark.parametrize("name", ["curiosity", "rnd"])

@@ -80,6 +80,12 @@ def test_a_resumed_run_goes_on_with_its_optimiser_normaliser_and_schedule(tmp_pa
     assert [int(row["steps"]) for row in read_metrics(tmp_path / "metrics.csv")] == list(range(128, 1025, 128))
 
 
+def test_the_entropy_bonus_is_gone_after_its_fraction_of_the_run(tmp_path):
+    reports = []
+    train(tmp_path, callback=reports.append)
+    assert [report.metrics["beta"] for report in reports] == pytest.approx([0.075, 0.05, 0.025] + [0] * 5, abs=2e-5)
+
+
 def test_counters_stay_exact_past_two_to_the_31(tmp_path):
     train(tmp_path, steps=256)
     manifest = tmp_path / "checkpoints/256/checkpoint.json"
