@@ -1,4 +1,4 @@
-"""Greedy scores with the default settings: on published tasks, and on environments in users' styles.
+"""Greedy scores with the default settings, but for `PRESETS`: on published tasks, and on environments in users' styles.
 
     python -m benchmarks.scores ppo|sac|td3|ddpg|pdqn [TASK...] [--seeds N]
 
@@ -32,7 +32,22 @@ STEPS = {
     "ddpg": {"Pendulum": 20_000},
     "pdqn": {"Platform": 200_000},
 }
-PRESETS = {"MountainCar": {"hyperparameters": {"noise_correlation": 0.9}}}
+PRESETS = {
+    "MountainCar": {"settings": {"hyperparameters": {"noise_correlation": 0.9}}},
+    "Goal": {
+        "envs": 64,
+        "settings": {
+            "hyperparameters": {
+                "buffer_init_steps": 20_000,
+                "steps_per_update": 6,
+                "n_step": 1,
+                "tau": 0.05,
+                "policy_delay": 1,
+            },
+            "network_settings": {"initial_std": 2, "hidden_units": 128},
+        },
+    },
+}
 
 
 def with_mask(env, info):
@@ -40,10 +55,10 @@ def with_mask(env, info):
 
 
 def measure(algorithm, name, seed):
-    options = {"algorithm": algorithm, "steps": STEPS[algorithm][name], "settings": PRESETS.get(name)}
+    options = {"algorithm": algorithm, "steps": STEPS[algorithm][name]} | PRESETS.get(name, {})
     trained = harness.train(TASKS.get(name) or USER_ENVS[name], seed=seed, **options)
     if name in TASKS:
-        result = trained.agent.evaluate(episodes=1000, seed=1000 + seed)
+        result = trained.agent.evaluate(episodes=100 if name == "LunarLander" else 1000, seed=1000 + seed)
         scores = {"return": result.mean_return, "success": result.success_rate}
     else:
         score = mean_return(name, lambda env, obs, info: trained.agent.act(obs, with_mask(env, info)))
@@ -66,10 +81,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("algorithm", choices=STEPS)
     parser.add_argument("names", nargs="*", metavar="TASK")
-    parser.add_argument("--seeds", type=int, help="5 for ppo, and 3 for the others")
+    parser.add_argument("--seeds", type=int, help="5 for ppo and 3 for the others; 1 on users' environments")
     args = parser.parse_args()
     for name in args.names or STEPS[args.algorithm]:
-        seeds = args.seeds or (5 if args.algorithm == "ppo" else 3)
+        seeds = args.seeds or (1 if name in USER_ENVS else 5 if args.algorithm == "ppo" else 3)
         runs = [measure(args.algorithm, name, seed) for seed in range(seeds)]
         results = harness.save_results("scores", {f"{args.algorithm}/{name}": runs})
         print(name, harness.summarise(runs), flush=True)

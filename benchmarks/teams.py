@@ -25,9 +25,17 @@ EPISODES = 200
 # For each part: the environment, and the agent steps that each algorithm gets.
 CURVES = {
     "heist": ("gearstick/Heist-v0", {"poca": 100_000, "ppo": 100_000}),
-    "simple_spread": ("mpe2.simple_spread_v4", {"poca": 300_000, "maddpg": 150_000, "ppo": 300_000}),
-    "simple_speaker_listener": ("mpe2.simple_speaker_listener_v4", {"maddpg": 60_000, "ppo": 60_000}),
+    "simple_spread": ("mpe2.simple_spread_v4", {"poca": 600_000, "maddpg": 400_000, "ppo": 600_000}),
+    "simple_speaker_listener": ("mpe2.simple_speaker_listener_v4", {"maddpg": 100_000, "ppo": 100_000}),
 }
+
+
+def settings_of(part: str, algorithm: str) -> dict:
+    """The particle games last 25 steps, so the default horizon of about 100 would add only noise."""
+    if part == "heist":
+        return {}
+    trace = {} if algorithm == "maddpg" else {"lambd": 0.7}
+    return {"reward_signals": {"extrinsic": {"gamma": 0.85}}, "hyperparameters": trace}
 
 
 def steer(agent: Any, target: Any) -> int:
@@ -86,7 +94,9 @@ def curves(part: str, seeds: int, only: str | None) -> None:
             continue
         runs = []
         for seed in range(seeds):
-            trained = harness.train(source, algorithm=algorithm, steps=steps, seed=seed)
+            trained = harness.train(
+                source, algorithm=algorithm, steps=steps, seed=seed, settings=settings_of(part, algorithm)
+            )
             agent = trained.agent
             if part in SCRIPTS:
                 score = mean_return(

@@ -45,10 +45,10 @@ class Scripted:
         self.resets += 1
 
 
-def make_learner(name, algorithm, steps, settings=None, *, compile=False):
+def make_learner(name, algorithm, steps, settings=None, *, compile=False, seed=0):
     defaults = find_algorithm(algorithm).tuned_defaults(SPEC, steps)
     resolved = resolve_behavior(read_overrides(settings), algorithm, defaults)
-    return Learner(name, SPEC, resolved, Context(list(name.encode()), torch.device("cpu"), compile=compile))
+    return Learner(name, SPEC, resolved, Context([*name.encode(), seed], torch.device("cpu"), compile=compile))
 
 
 def run(script, learners, observers=(), until=lambda: False):

@@ -101,9 +101,6 @@ class HybridDistribution:
         """Raw samples (..., C) in the environment's units, within its bounds."""
         return self.bounds.scale(self.to_unit(raw))
 
-    def from_env(self, value: Tensor) -> Tensor:
-        return self.family.from_unit(self.bounds.unscale(value), self.bounds.open_ended)
-
     @cached_property
     def _masked_logits(self) -> Tensor:
         return self.logits if self.mask is None else torch.where(self.mask, self.logits, MASKED_LOGIT)
