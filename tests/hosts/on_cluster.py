@@ -21,13 +21,13 @@ def test_a_run_goes_on_when_a_node_is_killed(cluster, tmp_path, caplog):
     def kill_a_node_and_see_its_host_return(report):
         if cluster.worker_nodes and report.steps > 500:
             cluster.remove_node(*cluster.worker_nodes, allow_graceful=False)
-        return "has been restarted" not in caplog.text or report.steps < 3000
+        return "has been restarted" not in caplog.text or report.steps < 20_000
 
     class Local(Masked):
         """It can reach the actors only as code."""
 
     options = {"ray": cluster.address, "workers": 2, "out": tmp_path, "callback": kill_a_node_and_see_its_host_return}
-    agent = train(Local, "ppo", 2_000_000, {"hyperparameters": {"beta": 0.01, "batch_size": 64}}, **options)
+    agent = train(Local, "ppo", 2_000_000, {"hyperparameters": {"learning_rate": 1e-3, "batch_size": 64}}, **options)
     assert "has been restarted" in caplog.text
     assert agent.evaluate().mean_return > 0.8
     assert float(read_metrics(tmp_path / "metrics.csv")[-1]["policy_lag"]) > 0
@@ -49,5 +49,6 @@ def test_unity_players_run_in_actors_and_get_their_lessons(cluster, tmp_path):
     assert project.learn("--ray", cluster.address) == 0
     (report,) = project.build.reports()
     assert report["parameters"] == {"prize": [1, 2]} and report["mean_return"]["Quiz"] > 1.2
-    players = [each for each in psutil.process_iter(["cmdline"]) if "tests.unity.player" in each.info["cmdline"]]
+    commands = [each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"])]
+    players = [command for command in commands if "tests.unity.player" in command]
     assert not players and (project.run / "Quiz.onnx").exists()

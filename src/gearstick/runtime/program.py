@@ -75,7 +75,8 @@ def open_session(model: bytes, threads: int = 1) -> ort.InferenceSession:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors are raised as well
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Threads may spin between the operators of a step, but afterwards the cores belong to the environments.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     if threads > 1:  # for the pool's threads; Step sees to the calling one
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
     try:

@@ -49,6 +49,17 @@ class Trace:
             state[...] = before
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For a single call on small tensors. PyTorch's pool would spin, and wait for a core that the game is using."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def trace(function: Function, inputs: Mapping[str, np.ndarray], *, frozen: bool = False) -> Trace:
     """Call `function` once. The tensors it closes over become live inputs, or constants if `frozen`."""
     recorder = _Recorder(Memory(constant if frozen else lambda array: leaf("Input", array)))
@@ -57,7 +68,7 @@ def trace(function: Function, inputs: Mapping[str, np.ndarray], *, frozen: bool 
     for name, tensor in tensors.items():
         record.inputs[name] = leaf("Input", tensor.numpy().copy())
         recorder.define(tensor, record.inputs[name])
-    with _Guard(recorder), recorder:
+    with one_thread(), _Guard(recorder), recorder:
         record.results = function(tensors)
     if record.failure is None:
         with recorder.translating("its results"):
