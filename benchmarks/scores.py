@@ -33,6 +33,7 @@ STEPS = {
     "pdqn": {"Platform": 200_000},
 }
 PRESETS = {
+    "LunarLander": {"settings": {"hyperparameters": {"n_step": 8}}},
     "MountainCar": {"settings": {"hyperparameters": {"noise_correlation": 0.9}}},
     "Goal": {
         "envs": 64,

@@ -25,7 +25,7 @@ EPISODES = 200
 # For each part: the environment, and the agent steps that each algorithm gets.
 CURVES = {
     "heist": ("gearstick/Heist-v0", {"poca": 100_000, "ppo": 100_000}),
-    "simple_spread": ("mpe2.simple_spread_v4", {"poca": 600_000, "maddpg": 400_000, "ppo": 600_000}),
+    "simple_spread": ("mpe2.simple_spread_v4", {"poca": 600_000, "maddpg": 500_000, "ppo": 600_000}),
     "simple_speaker_listener": ("mpe2.simple_speaker_listener_v4", {"maddpg": 100_000, "ppo": 100_000}),
 }
 
@@ -34,8 +34,8 @@ def settings_of(part: str, algorithm: str) -> dict:
     """The particle games last 25 steps, so the default horizon of about 100 would add only noise."""
     if part == "heist":
         return {}
-    trace = {} if algorithm == "maddpg" else {"lambd": 0.7}
-    return {"reward_signals": {"extrinsic": {"gamma": 0.85}}, "hyperparameters": trace}
+    tuned = {"lambd": 0.7} if algorithm != "maddpg" else {"beta": 0.03} if part == "simple_speaker_listener" else {}
+    return {"reward_signals": {"extrinsic": {"gamma": 0.85}}, "hyperparameters": tuned}
 
 
 def steer(agent: Any, target: Any) -> int:

@@ -7,7 +7,7 @@ from tests.teams.scripted import make_learner, run, steps_of
 
 LEFT, RIGHT = Stream("left"), Stream("right.hand")
 SMALL = {
-    "hyperparameters": {"batch_size": 64, "steps_per_update": 8, "n_step": 3, "beta": 0.1},
+    "hyperparameters": {"batch_size": 64, "steps_per_update": 8, "n_step": 3},
     "network_settings": {"hidden_units": 32},
 }
 

@@ -52,7 +52,7 @@ class MADDPG(nn.Module):
     @staticmethod
     def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
         # A longer return would hold the mates' outdated play.
-        defaults = off_policy.replay_defaults(spec, steps, exploration_noise=0.2, n_step=1, beta=0.03)
+        defaults = off_policy.replay_defaults(spec, steps, exploration_noise=0.2, n_step=1)
         defaults["network_settings"]["condition_on_choice"] = False
         return defaults
 
