@@ -185,5 +185,5 @@ def test_a_minari_datasets_keys_are_matched_by_name(dataset):
 
 def test_without_minari_the_error_says_how_to_get_it(dataset, monkeypatch):
     monkeypatch.setitem(sys.modules, "minari", None)
-    with pytest.raises(gs.GearstickError, match=r"pip install \"gearstick\[minari\]\""):
+    with pytest.raises(gs.GearstickError, match=r"pip install \"minari"):
         load_recordings(dataset)

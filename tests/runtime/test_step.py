@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
+import gearstick as gs
 from gearstick.networks import Adam, flat_parameters
 from gearstick.networks.layers import LSTM
-from gearstick.runtime import Step
+from gearstick.runtime import Step, sessions
 
 
 def step(function, *, compile=True, batched=False):
@@ -219,3 +220,28 @@ step({"x": numpy.ones(2)})
 print(step.compiled, {"onnx", "sympy", "torch._dynamo"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True set()"
+
+
+def test_the_faster_of_two_ways_is_used_and_a_change_is_noticed(monkeypatch):
+    calls, seconds, clock = [], [1.0, 2.0], [0.0]
+
+    def way(index):
+        calls.append(index)
+        clock[0] += seconds[index]
+
+    monkeypatch.setattr(sessions, "perf_counter", lambda: clock[0])
+    faster = sessions.Faster(lambda: way(0), lambda: way(1))
+    for best, seconds[1] in ((0, 2.0), (1, 0.5), (0, 2.0)):
+        for _ in range(160):
+            faster()
+        assert calls[-32:].count(best) == 30
+
+
+def test_threads_do_not_change_the_result(monkeypatch):
+    def trained(threads):
+        monkeypatch.setattr(sessions, "_useful_threads", lambda _: threads)
+        settings = {"network_settings": {"hidden_units": 256}, "hyperparameters": {"batch_size": 256}}
+        agent = gs.train("gearstick/Platform-v0", algorithm="sac", steps=330, settings=settings, progress=False)
+        return agent._checkpoint.behaviors["agent"].tensors
+
+    torch.testing.assert_close(trained(1), trained(4), rtol=0, atol=0)

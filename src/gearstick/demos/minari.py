@@ -42,7 +42,7 @@ def read_dataset(folder: Path, source: str) -> Recording:
     except ImportError as error:
         raise StorageError(
             f"{source} is a Minari dataset, which needs {error.name or 'more packages'}. "
-            'Run: pip install "gearstick[minari]", and "minari[arrow]" for a dataset in that format.'
+            'Run: pip install "minari[hdf5]", or "minari[arrow]" for a dataset in that format.'
         ) from error
     except Exception as error:  # Minari, h5py and pyarrow raise all kinds.
         raise StorageError(f"Minari cannot read {source}: {error!r}.") from error

@@ -122,7 +122,7 @@ def _import(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if error.name == "pettingzoo":
-            raise EnvError(f'{name} needs PettingZoo. Install it: pip install "gearstick[pettingzoo]".') from None
+            raise EnvError(f"{name} needs PettingZoo. Install it: pip install pettingzoo") from None
         if not f"{name}.".startswith(f"{error.name}."):
             if name.startswith("pettingzoo."):
                 raise EnvError(f'{name} needs {error.name}: pip install "pettingzoo[{name.split(".")[1]}]".') from None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gearstick.core import StorageError
 from gearstick.networks import Normaliser, Policy
-from gearstick.runtime.program import open_session
+from gearstick.runtime.sessions import open_session
 from gearstick.runtime.tracer import Function, one_thread
 from gearstick.runtime.values import UntranslatableError
 
