@@ -109,3 +109,9 @@ def test_each_channel_of_a_stretched_image_is_divided_by_its_largest_value_so_fa
         inputs.observe({"obs.0": np.uint8([seen])})
     (features,) = inputs({"obs.0": torch.tensor([[[[1, 200]], [[51, 0]], [[5, 10]]]], dtype=torch.uint8)})
     torch.testing.assert_close(features.flatten(), torch.tensor([0.25, 5, 0.2, 0, 0.5, 1]))
+
+
+def test_covered_rows_are_not_clipped_however_rare():
+    inputs = Inputs(BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, ())), NetworkSettings(normalize=True))
+    inputs.observe({"obs.0": np.float32([[0]] * 997 + [[-50], [-50], [100]])}, cover=True)
+    torch.testing.assert_close(inputs({"obs.0": torch.tensor([[-50.0], [100]])})[0], torch.tensor([[-2.5], [5]]))

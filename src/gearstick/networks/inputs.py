@@ -14,6 +14,7 @@ from gearstick.maths.ranges import OPEN_BOUND
 from gearstick.settings.networks import EncoderSettings
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
+_CLIP = 5.0
 
 
 class Normaliser(nn.Module):
@@ -35,7 +36,7 @@ class Normaliser(nn.Module):
         self.register_buffer("scale", torch.ones(size))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.shift) / self.scale).clamp(-5.0, 5.0)
+        return ((x - self.shift) / self.scale).clamp(-_CLIP, _CLIP)
 
     def observe(self, rows: np.ndarray) -> None:
         """Merge in the statistics of `rows` (Chan et al. 1979)."""
@@ -45,6 +46,12 @@ class Normaliser(nn.Module):
         gap = rows.mean(0, dtype=np.float64) - mean
         variance = (1 - share) * (variance + share * gap**2) + share * rows.var(0, dtype=np.float64)
         self.set_statistics(count, mean + share * gap, variance)
+
+    def cover(self, rows: np.ndarray) -> None:
+        """Widen the variance until none of `rows` is clipped."""
+        mean = self.mean.cpu().numpy()
+        reach = np.maximum(rows.max(0) - mean, mean - rows.min(0))
+        self.set_statistics(int(self.count), mean, np.maximum(self.variance.cpu().numpy(), (reach / _CLIP) ** 2))
 
     def set_statistics(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
         # The floor keeps float32 rounding of a constant feature from being magnified into a signal.
@@ -78,7 +85,7 @@ class StretchedPixels(Pixels):
         self.register_buffer("peak", torch.zeros(channels, 1, 1))
 
     def forward(self, image: Tensor) -> Tensor:
-        return (super().forward(image) / torch.where(self.peak > 0, self.peak, 1.0)).clamp(-5.0, 5.0)
+        return (super().forward(image) / torch.where(self.peak > 0, self.peak, 1.0)).clamp(-_CLIP, _CLIP)
 
     def observe(self, rows: np.ndarray) -> None:
         extremes = np.stack([rows.min((0, 2, 3)), rows.max((0, 2, 3))])
@@ -108,11 +115,13 @@ class Inputs(nn.Module):
     def forward(self, batch: Mapping[str, Tensor]) -> list[Tensor]:
         return [layer(_finite(column, batch[column])) for column, layer in zip(self.columns, self.layers, strict=True)]
 
-    def observe(self, batch: Mapping[str, np.ndarray]) -> None:
-        """Update the running statistics with new rows."""
+    def observe(self, batch: Mapping[str, np.ndarray], *, cover: bool = False) -> None:
+        """Update the running statistics with new rows. With `cover`, even the rarest of them stay unclipped."""
         for column, layer in zip(self.columns, self.layers, strict=True):
             if isinstance(layer, Normaliser | StretchedPixels) and len(batch[column]):
-                layer.observe(_finite(column, batch[column]))
+                layer.observe(rows := _finite(column, batch[column]))
+                if cover and isinstance(layer, Normaliser):
+                    layer.cover(rows)
 
 
 def _preparation(spec: ObservationSpec, settings: EncoderSettings) -> nn.Module:

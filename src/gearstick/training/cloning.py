@@ -64,7 +64,8 @@ def fit(
     """Leaves the best weights in `policy`. Yields (gradient steps, loss, validation loss) as it goes."""
     training, validation = split(table, _VALIDATION_SHARE, context.rng)
     validation = validation if validation.transitions else training
-    policy.inputs.observe(table.gather(policy.inputs.columns, np.flatnonzero(table["next"] != NO_ROW)))
+    # A teacher may idle in one place for most of a recording, and the few steps elsewhere must still be told apart.
+    policy.inputs.observe(table.gather(policy.inputs.columns, np.flatnonzero(table["next"] != NO_ROW)), cover=True)
     cloning, judge = Cloning(policy, training, batch_size, settings, context), Judge(policy, context)
     batches = chain.from_iterable(cloning.one_pass() for _ in count())
     period = int(np.clip(training.transitions // cloning.batch_size, *_STEPS_PER_CHECK))
