@@ -19,7 +19,7 @@ every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
 def small(algorithm, settings=None):
     """Settings for short runs: narrow networks, and few summaries."""
-    replay = {"batch_size": 64, "steps_per_update": 4, "buffer_init_steps": 200, "learning_rate": 0.01, "tau": 0.05}
+    replay = {"batch_size": 64, "steps_per_update": 4, "buffer_init_steps": 200, "learning_rate": 0.005, "tau": 0.05}
     base = {
         "summary_freq": 10**6,
         "checkpoint_interval": 10**6,
@@ -39,7 +39,7 @@ def train(task, algorithm, steps, settings=None, **options):
     return gs.train(task, algorithm=algorithm, steps=steps, settings=small(algorithm, settings), **options)
 
 
-def make_learner(spec, algorithm, steps=1000, settings=None, *, name="agent", compile=False):
+def make_learner(spec, algorithm, steps=1000, settings=None, *, name="agent", compile=False, seed=0):
     defaults = find_algorithm(algorithm).tuned_defaults(spec, steps)
     resolved = resolve_behavior(read_overrides(small(algorithm, settings)), algorithm, defaults)
-    return Learner(name, spec, resolved, Context(0, torch.device("cpu"), compile=compile))
+    return Learner(name, spec, resolved, Context(seed, torch.device("cpu"), compile=compile))

@@ -15,8 +15,9 @@ import pytest
 
 import gearstick as gs
 from gearstick.core import WORKER_SHIFT, ActionTuple, ConfigError, EnvError, Stream
-from gearstick.envs import Casting, Recipe, workers
+from gearstick.envs import Casting, Recipe
 from gearstick.envs.sources import resolve
+from gearstick.envs.workers import pool
 from gearstick.envs.workers.channel import create, inherit
 from gearstick.envs.workers.pool import Workers
 from tests.envs.games import Scripted
@@ -155,7 +156,7 @@ def test_one_worker_gives_the_result_of_none_also_after_a_resume(tmp_path):
     ],
 )
 def test_a_failure_stops_the_run_and_says_why(monkeypatch, source, message):
-    monkeypatch.setattr(workers, "MOST_RESTARTS", 1)
+    monkeypatch.setattr(pool, "MOST_RESTARTS", 1)
     with pytest.raises(EnvError, match=message):
         gs.train(source, steps=100, workers=1, **QUICK)
 
