@@ -4,8 +4,10 @@ The part `unity` needs the folder with ML-Agents' example recordings. Results ar
 """
 
 import argparse
+import gc
 import tempfile
 import time
+import timeit
 import tracemalloc
 from functools import partial
 from pathlib import Path
@@ -78,10 +80,9 @@ def loading(seed, demo, args):
     space.seed(seed)
     for episodes in (100, 1000):
         gs.record(MOVING, lambda _: space.sample(), demo, episodes=episodes, seed=seed, force=True)
-        load_recordings(demo)  # so that imports and the disk are not timed
-        began = time.process_time()
         records = float(sum(map(len, load_recordings(demo))))
-        seconds = time.process_time() - began
+        # timeit would turn off the garbage collector.
+        seconds = min(timeit.repeat(partial(load_recordings, demo), gc.enable, time.process_time, number=1))
         tracemalloc.start()
         load_recordings(demo)
         peak = tracemalloc.get_traced_memory()[1]

@@ -25,7 +25,7 @@ EPISODES = 200
 # For each part: the environment, and the agent steps that each algorithm gets.
 CURVES = {
     "heist": ("gearstick/Heist-v0", {"poca": 100_000, "ppo": 100_000}),
-    "simple_spread": ("mpe2.simple_spread_v4", {"poca": 600_000, "maddpg": 500_000, "ppo": 600_000}),
+    "simple_spread": ("mpe2.simple_spread_v4", {"poca": 900_000, "maddpg": 500_000, "ppo": 900_000}),
     "simple_speaker_listener": ("mpe2.simple_speaker_listener_v4", {"maddpg": 100_000, "ppo": 100_000}),
 }
 

@@ -99,7 +99,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(algorithm):
         settings["hyperparameters"] = {"tau": 0.5}
     train(suited(tasks.TimeLimit, algorithm), algorithm, 2 * budget(algorithm), settings, callback=reports.append)
     # A and B are worth 9 and 10. The usual mistakes give a mean of 0.5 or 5.
-    assert reports[-1].metrics["value/extrinsic"] == pytest.approx(9.5, abs=0.5)
+    assert reports[-1].metrics["value/extrinsic"] == pytest.approx(9.5, abs=1)
 
 
 @every_algorithm

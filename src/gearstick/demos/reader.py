@@ -38,11 +38,12 @@ def read_demo(path: Path) -> Recording:
     for info, action in file.records():
         infos.append(info)
         old, is_continuous = action.deprecated[:], declared.continuous_size > 0
-        values.append(action.continuous[:] or (old if is_continuous and not action.discrete else []))
-        choices.append(action.discrete[:] or (old if not (is_continuous or action.continuous) else []))
+        # As tuples, which the garbage collector does not walk again and again as they pile up.
+        values.append(tuple(action.continuous[:] or (old if is_continuous and not action.discrete else ())))
+        choices.append(tuple(action.discrete[:] or (old if not (is_continuous or action.continuous) else ())))
         if codec:
-            lows.append(action.low[:])
-            highs.append(action.high[:])
+            lows.append(tuple(action.low[:]))
+            highs.append(tuple(action.high[:]))
     if len(infos) < 2:
         raise EmptyRecording(file.place, len(infos))
 
@@ -81,7 +82,7 @@ def read_demo(path: Path) -> Recording:
     return _with_bounds(file, replace(recording, spec=codec.spec, codec=codec, env=env), lows, highs)
 
 
-def _with_bounds(file: DemoFile, recording: Recording, lows: list[list], highs: list[list]) -> Recording:
+def _with_bounds(file: DemoFile, recording: Recording, lows: list[tuple], highs: list[tuple]) -> Recording:
     if not (given := np.array([bool(low) for low in lows])).any():
         return recording
     low, high = (
@@ -115,7 +116,7 @@ def _notes(file: DemoFile) -> tuple[Codec | None, str | None]:
         raise StorageError(f"{file.place} has a damaged description of its spaces. Record it again.") from error
 
 
-def _matrix(file: DemoFile, lists: Sequence[list], rows: np.ndarray, lag: int, width: int, what: str) -> np.ndarray:
+def _matrix(file: DemoFile, lists: Sequence[tuple], rows: np.ndarray, lag: int, width: int, what: str) -> np.ndarray:
     """(records, width) float32, with the list of record `row + lag` in each of `rows` and zeros elsewhere."""
     wanted = [lists[row] for row in (rows + lag).tolist()]
     for row, found in zip(rows, wanted, strict=True):
