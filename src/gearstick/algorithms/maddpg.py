@@ -72,7 +72,8 @@ class MADDPG(nn.Module):
         size = self.encoder.size + settings.network_settings.hidden_units
         self.critics = Critics(1, size, self.policy, len(self.signals.names), layer_norm=h.critic_layer_norm)
         # At the scale that they would have alone, or the mates' many inputs would leave the agent's own too faint.
-        self.critics.networks[0].from_state.weight.detach()[:, : self.encoder.size] *= (size / self.encoder.size) ** 0.5
+        weights = self.critics.get_parameter("networks.0.from_state.weight").detach()
+        weights[:, : self.encoder.size] *= (size / self.encoder.size) ** 0.5
         self.target_policy = off_policy.target_copy(self.policy)
         self.target_critics = off_policy.target_copy(self.critics)
         self.memory_size = 2 * self.policy.memory_size
