@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -86,6 +87,11 @@ def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
     """Measure without the imports, threads and memory of earlier measurements."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def leave_peers_their_threads() -> None:
+    """Importing gearstick sets this, and it can slow a peer. Call it before that loads torch."""
+    os.environ.pop("OMP_WAIT_POLICY", None)
 
 
 def peak_megabytes() -> float:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import gymnasium
 
 import gearstick as gs
-from benchmarks.harness import in_new_process
+from benchmarks.harness import in_new_process, leave_peers_their_threads
 
 
 class Work(NamedTuple):
@@ -77,6 +77,7 @@ def steps_per_second(trainer, algorithm):
     if trainer == "gearstick":
         gs.train(make, algorithm=algorithm, steps=total, envs=work.copies, settings=work.ours, progress=False)
     else:
+        leave_peers_their_threads()
         from stable_baselines3.common.vec_env import DummyVecEnv
 
         kind = getattr(importlib.import_module(trainer), algorithm.upper())

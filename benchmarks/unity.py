@@ -22,7 +22,7 @@ import numpy as np
 import psutil
 import yaml
 
-from benchmarks.harness import plot_curves, save_results
+from benchmarks.harness import leave_peers_their_threads, plot_curves, save_results
 
 OURS, PEER = "gearstick", "mlagents-learn"
 # mlagents-learn listens on every interface, so it gets a network of its own; and so do we, for equal terms.
@@ -108,6 +108,7 @@ def main() -> None:
     parser.add_argument("--plot", metavar="NAME", help="draw docs/images/NAME.png")
     args = parser.parse_args()
 
+    leave_peers_their_threads()
     trainers = {OURS: [sys.executable, "-m", "gearstick", "learn"]}
     trainers |= {PEER: [str(args.peer.absolute())]} if args.peer else {}
     panels: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))

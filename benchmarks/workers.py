@@ -17,6 +17,7 @@ import gymnasium
 import numpy as np
 
 import gearstick as gs
+from benchmarks.harness import leave_peers_their_threads
 
 WARM_UP_SECONDS, SECONDS = 3, 8
 BUFFER, BATCH, EPOCHS = 1024, 256, 6
@@ -84,6 +85,7 @@ def ours_with_a_slow_worker():
 
 
 def stable_baselines(make, workers):
+    leave_peers_their_threads()
     from stable_baselines3 import PPO
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.vec_env import SubprocVecEnv
