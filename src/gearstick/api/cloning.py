@@ -121,8 +121,7 @@ def _resolve(overrides: Overrides, algorithm: str | None, recording: Recording, 
 def _fit(learner: Learner, recordings: list[Recording], overrides: Overrides, held_out: float) -> HeldOut | None:
     policy, settings, context = learner.algorithm.policy, learner.settings, learner.context
     if settings.init_path:
-        behaviors = find_checkpoint(Path(settings.init_path)).behaviors
-        learner.initialise(behaviors.get(learner.name, next(iter(behaviors.values()))).tensors, settings.init_path)
+        learner.initialise(find_checkpoint(Path(settings.init_path)).tensors_for(learner.name), settings.init_path)
     seen, unseen = split(demonstration_table(recordings, policy), held_out, context.rng)
     logger.info("Cloning from %s steps, with %s held out.", f"{seen.transitions:,}", f"{unseen.transitions:,}")
     memory = settings.network_settings.memory

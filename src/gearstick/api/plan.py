@@ -117,8 +117,7 @@ class Plan:
         if saved:
             learner.resume(saved)
         elif settings.init_path:
-            behaviors = find_checkpoint(Path(settings.init_path)).behaviors
-            learner.initialise(behaviors.get(name, next(iter(behaviors.values()))).tensors, settings.init_path)
+            learner.initialise(find_checkpoint(Path(settings.init_path)).tensors_for(name), settings.init_path)
         return learner
 
     def snapshot(self, loop: Loop) -> Checkpoint:

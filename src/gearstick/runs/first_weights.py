@@ -42,10 +42,11 @@ class FirstWeights:
         if source.suffix == ".pt":
             import_from_mlagents(source, learner)
         else:
-            behaviors = find_checkpoint(source).behaviors
+            checkpoint = find_checkpoint(source)
+            behaviors = checkpoint.behaviors
             if learner.name not in behaviors and len(behaviors) > 1:
                 raise StorageError(f"{source} has {', '.join(behaviors)}, but not {learner.name}. Name one's folder.")
-            learner.initialise(behaviors.get(learner.name, next(iter(behaviors.values()))).tensors, str(source))
+            learner.initialise(checkpoint.tensors_for(learner.name), str(source))
         return True
 
     def _of_run(self, name: str) -> Path | None:

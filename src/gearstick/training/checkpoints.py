@@ -45,6 +45,10 @@ class Checkpoint:
     behaviors: dict[str, SavedBehavior]
     run: dict[str, Any] = field(default_factory=dict)  # JSON about the run as a whole
 
+    def tensors_for(self, behavior: str) -> dict[str, torch.Tensor]:
+        """What `behavior` can start from: its namesake's tensors, or else the first one's."""
+        return self.behaviors.get(behavior, next(iter(self.behaviors.values()))).tensors
+
     def for_acting(self) -> "Checkpoint":
         """Without the critics and optimisers."""
         behaviors = {
