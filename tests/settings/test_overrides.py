@@ -82,3 +82,8 @@ def test_the_users_dict_is_left_as_it_was():
     given = {"network_settings": {"memory": {}}}
     resolve(given)
     assert given == {"network_settings": {"memory": {}}}
+
+
+def test_train_takes_a_seed_and_the_kind_of_each_observation():
+    found = resolve({"observations": {"prices": "Vector"}}, "seed=0")
+    assert (found.seed, found.observations) == (0, {"prices": "vector"})

@@ -1,6 +1,6 @@
 """The settings of one behaviour. The defaults are those of ML-Agents."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
 
@@ -41,6 +41,14 @@ class AgentSettings(Block):
     group: Integer | None = setting(None, "Its group in POCA and MADDPG; by default 1. 0 is none.", ge=0, lt=2**16)
 
 
+# The keys that `learn` refuses, each with its advice.
+TRAIN_ONLY = {
+    "agents": "Unity names its own behaviours, teams and groups. Remove this",
+    "observations": "Unity says what each of its observations is. Remove this",
+    "seed": "`learn` has one seed for all behaviours. Move this under env_settings",
+}
+
+
 class BehaviorSettings(Block):
     trainer_type: Annotated[str, ANY_CASE] = setting("ppo", f"The algorithm: {', '.join(TRAINERS)}.")
     hyperparameters: SerializeAsAny[Hyperparameters] = block("The algorithm's own settings.")
@@ -61,6 +69,10 @@ class BehaviorSettings(Block):
     agents: dict[str, AgentSettings] | None = setting(
         None, "PettingZoo's agents, by name or by a pattern such as red_*. Later entries win."
     )
+    observations: dict[str, Annotated[Literal["vector", "image"], ANY_CASE]] | None = setting(
+        None, "For `train` only: whether each is a `vector` or an `image`, by the name that `gearstick check` shows."
+    )
+    seed: Integer | None = setting(None, "For `train` only: the run's seed. `learn` has env_settings.seed.", ge=0)
     behavioral_cloning: BehavioralCloningSettings | None = setting(None, "Also imitate demonstrations.")
 
     @field_validator("trainer_type")

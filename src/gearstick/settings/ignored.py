@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 
-from gearstick.settings.behavior import BehavioralCloningSettings, SelfPlaySettings
+from gearstick.settings.behavior import TRAIN_ONLY, BehavioralCloningSettings, SelfPlaySettings
 from gearstick.settings.document import Document, KeyPath
 from gearstick.settings.networks import EncoderSettings, MemorySettings, NetworkSettings
 from gearstick.settings.parameters import CompletionCriteria
@@ -24,8 +24,9 @@ def drop_ignored_keys(document: Document) -> None:
     for path in [("default_settings",), *(("behaviors", name) for name in document.block("behaviors"))]:
         if document.block(*path).pop("framework", None):
             warn(document, (*path, "framework"), "ignored, because PyTorch is the only framework. Remove it")
-        if document.at(*path, "agents") is not None:
-            raise document.error((*path, "agents"), "Unity names its own behaviours, teams and groups. Remove this")
+        for key, advice in TRAIN_ONLY.items():
+            if document.at(*path, key) is not None:
+                raise document.error((*path, key), advice)
         _drop_unknown(document, (*path, "self_play"), SelfPlaySettings.model_fields)
         _drop_unknown(document, (*path, "behavioral_cloning"), BehavioralCloningSettings.model_fields)
         networks: dict[KeyPath, Collection[str]] = {(*path, "network_settings"): NetworkSettings.model_fields}

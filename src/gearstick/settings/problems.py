@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from gearstick.core import ConfigError
-from gearstick.settings.behavior import BehaviorSettings
+from gearstick.settings.behavior import TRAIN_ONLY, BehaviorSettings
 from gearstick.settings.document import Document, KeyPath
 from gearstick.settings.fields import Block, Conflict, UnknownKeys, block_type, describe
 from gearstick.settings.hyperparameters import TRAINERS
@@ -80,6 +80,8 @@ def _homes(root: type[Block]) -> dict[str, str]:
     top = "at the top of a behaviour's settings" if root is BehaviorSettings else "at the top of the file"
     for path, kind in queue:
         for key, field in kind.model_fields.items():
+            if key in TRAIN_ONLY and kind is BehaviorSettings and root is not BehaviorSettings:
+                continue
             homes.setdefault(key, f"under {path[1:]}" if path else top)
             if key == "default_settings":  # `behaviors` has the same keys, and is the more usual place.
                 continue

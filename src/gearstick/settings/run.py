@@ -64,7 +64,7 @@ class CheckpointSettings(Block):
 
 
 class TorchSettings(Block):
-    device: Text | None = setting(None, "cpu, cuda or cuda:N; null is cuda if there is one.")
+    device: Text | None = setting(None, "cpu, cuda, cuda:N or mps; null is cpu.")
     compile: bool = setting(True, "false runs every step in plain PyTorch.")
 
 
