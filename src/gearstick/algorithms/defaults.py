@@ -49,6 +49,7 @@ def on_policy_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
             # The second half sharpens the policy, so that its likeliest action is as good as its samples.
             "beta_fraction": 0.5,
             "beta_continuous_scale": 0.2,
+            "beta_schedule": "linear",
             "epsilon_schedule": "constant",
             "lambd": 0.9,
             "ratio": "joint",
