@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gearstick.core import StorageError
 from gearstick.networks import Normaliser, Policy
+from gearstick.runtime import Isolation
 from gearstick.runtime.sessions import open_session
 from gearstick.runtime.tracer import Function, one_thread
 from gearstick.runtime.values import UntranslatableError
@@ -26,7 +27,7 @@ def exporting(policy: Policy, path: Path) -> Iterator[Policy]:
         if not all(weights.isfinite().all() for weights in policy.state_dict().values()):
             raise UntranslatableError("its weights are no longer finite")
         on_cpu = all(weights.device.type == "cpu" for weights in policy.parameters())
-        with torch.no_grad(), one_thread():
+        with Isolation(), torch.no_grad(), one_thread():
             yield policy if on_cpu else copy.deepcopy(policy).cpu()
     except (UntranslatableError, TypeError) as error:  # PyTorch raises the second for a dtype that it lacks
         raise StorageError(f"{path} was not written, because the policy cannot be exported: {error}.") from error

@@ -3,11 +3,13 @@
 import logging
 import sys
 from collections.abc import Mapping
+from typing import NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gearstick.runtime.isolation import Isolation
 from gearstick.runtime.program import Program
 from gearstick.runtime.tracer import Function, trace
 from gearstick.runtime.values import UntranslatableError
@@ -24,14 +26,23 @@ class Step:
     The tensors that it closes over are live state. Changes made to them in place, by the function or from
     outside, carry over; putting another tensor or Python value in their stead after the first call does not.
     It may differentiate with `torch.autograd.grad`, and draw with `torch.rand` and `torch.randn`.
+    It runs in `Isolation`, so a draw without a generator follows `seed`.
 
     If `batched`, every input and output has a leading axis of independent rows, whose number may change.
     One Step serves one thread at a time.
     """
 
     def __init__(
-        self, function: Function, *, compile: bool, device: torch.device, name: str, batched: bool = False
+        self,
+        function: Function,
+        *,
+        compile: bool,
+        device: torch.device,
+        name: str,
+        batched: bool = False,
+        seed: int = 0,
     ) -> None:
+        self._isolation = Isolation(seed)
         self._function, self._device, self._name, self._batched = function, device, name, batched
         self._compiling = compile and device.type == "cpu"
         self._programs: dict[tuple, Program] = {}
@@ -52,6 +63,11 @@ class Step:
         finally:
             torch.set_flush_denormal(was_flushing)
 
+    def close(self) -> None:
+        """Free the programs, and let go of the function: its owner usually holds this step, which makes a cycle."""
+        self._function = _closed
+        self._programs.clear()
+
     def _call(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         rows, room = None, 0
         if self._batched:
@@ -65,10 +81,11 @@ class Step:
             return program(inputs, None if rows == room else rows)
         if rows is not None and rows != room:
             inputs = {name: _padded(array, room) for name, array in inputs.items()}
-        if self._compiling:
-            return self._compile(signature, inputs, rows)
-        tensors = {name: torch.from_numpy(np.array(x, order="C")).to(self._device) for name, x in inputs.items()}
-        return _arrays(self._function(tensors), rows)
+        with self._isolation:
+            if self._compiling:
+                return self._compile(signature, inputs, rows)
+            tensors = {name: torch.from_numpy(np.array(x, order="C")).to(self._device) for name, x in inputs.items()}
+            return _arrays(self._function(tensors), rows)
 
     def _compile(self, signature: tuple, inputs: Mapping[str, np.ndarray], rows: int | None) -> dict[str, np.ndarray]:
         record = trace(self._function, inputs)
@@ -87,6 +104,10 @@ class Step:
         # Repeat the call on ONNX Runtime, so that rounding does not depend on which call came first.
         record.undo()
         return program.run(rows)
+
+
+def _closed(batch: dict[str, Tensor]) -> NoReturn:
+    raise RuntimeError("This step has been closed.")
 
 
 def _bucket(rows: int) -> int:

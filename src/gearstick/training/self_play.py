@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gearstick.algorithms import Algorithm, Context
 from gearstick.experience import with_prefix
 from gearstick.networks import Policy
+from gearstick.runtime import Isolation
 from gearstick.settings import BehaviorSettings
 from gearstick.training.checkpoints import SavedBehavior
 from gearstick.training.collector import Actor
@@ -64,7 +64,7 @@ class SelfPlay:
 
     def opponent(self, team: int) -> Opponent:
         if team not in self.opponents:
-            with torch.random.fork_rng(devices=[]):
+            with Isolation():
                 policy = self._make_policy().to(self._context.device)
             noise = None if self._greedy else self._context.generator()
             act = self._context.step(partial(policy.act, generator=noise), "opponent", batched=True)
