@@ -71,11 +71,17 @@ def test_stacked_frames_become_channels():
         (Box(0, 255, (84, 84), np.uint8), (1, 84, 84)),
         (Box(0, 255, (84, 84, 1), np.uint8), (1, 84, 84)),
         (Box(0, 255, (4, 84, 84), np.uint8), (4, 84, 84)),
-        (Box(0, 1, (8, 8, 111)), (111, 8, 8)),
-        (Box(0, 1, (17, 9, 9)), (17, 9, 9)),
+        (Box(0, 1, (84, 84)), (1, 84, 84)),
+        (Box(0, 1, (20, 20, 111)), (111, 20, 20)),
+        (Box(0, 1, (17, 21, 21), np.uint8), (17, 21, 21)),
+        (Box(0, 1, (8, 8, 12), np.uint8), (768,)),  # a one-hot board
+        (Box(0, 1, (8, 6)), (48,)),  # windows of prices
+        (Box(0, 1, (30, 24)), (720,)),
+        (Box(0, 1, (100, 40)), (4000,)),
+        (Box(0, 1, (10, 30, 6)), (1800,)),
         (Box(-np.inf, np.inf, (64, 64, 3)), (3, 64, 64)),
         (Box(0, 1, (3, 3, 2)), (18,)),
-        (Box(-np.inf, np.inf, (30, 5)), (150,)),  # a window of prices
+        (Box(-np.inf, np.inf, (30, 5)), (150,)),
         (Box(0, 1e4, (10, 10, 3)), (300,)),
     ],
 )
@@ -88,7 +94,7 @@ def test_shape_and_bounds_tell_an_image_from_a_table(box, shape):
     [(1, np.float32, 1), (255, np.float32, 1), (255, np.int64, 1), (255, np.uint8, 255), (4, np.uint8, 4)],
 )
 def test_brightness_is_scaled_but_the_codes_of_a_grid_are_not(high, dtype, stored):
-    box = Box(0, high, (8, 8, 3), dtype)
+    box = Box(0, high, (20, 20, 3), dtype)
     assert np.unique(observe(box, box.high)).tolist() == pytest.approx([stored])
     assert (specs(box)[0].dtype == "uint8") == (stored == 255)
 

@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 
 from gearstick.core import ActionTuple, ConfigError, EnvError, SpaceError, Stream
 from gearstick.envs import open_env, reference
-from gearstick.envs.sources import resolve
+from gearstick.envs.sources import code_named, resolve
 
 CORRIDOR = """
 import gymnasium as gym
@@ -89,6 +89,26 @@ def test_text_names_an_environment_that_is_found_again_from_another_folder(proje
     gym.registry.pop("Maze-v1", None)
     monkeypatch.chdir(project.parent)
     assert first_observations(stored) == [start, start]
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("corridor.py:make", "corridor.py"),
+        ("maze/../my game.py", "my game.py"),
+        ("corridor", "corridor.py"),
+        ("maze.rooms:Corridor", "maze"),
+        ("maze:Maze-v1", "maze"),
+        ("shadow.json:Corridor", "shadow/json.py"),
+        ("CartPole-v1", None),
+        ("gearstick/Heist-v0", None),
+        ("nowhere.at_all:Env", None),
+    ],
+)
+def test_the_code_that_a_text_names_is_found_without_importing_it(project, text, place):
+    modules, path = set(sys.modules), list(sys.path)
+    assert code_named(text) == (place and (project / place).resolve())
+    assert (set(sys.modules), sys.path) == (modules, path)
 
 
 def test_a_class_or_a_factory_makes_copies_and_an_instance_is_the_only_one_unless_asked(project):

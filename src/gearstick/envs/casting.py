@@ -14,6 +14,7 @@ from gearstick.envs.adapter import BEHAVIOR
 from gearstick.envs.translation.codec import Codec
 
 Spaces = tuple[Space, Space]  # for observations and for actions
+Readings = Callable[[str], Mapping[str, str]]  # from a behaviour to how its observations are to be read
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,13 @@ class Cast:
     """`names` are the agents that are known ahead. One that appears later joins a behaviour of theirs."""
 
     def __init__(
-        self, casting: Casting, names: Sequence[Hashable], spaces_of: Callable[[Any], Spaces], *, complete: bool
+        self,
+        casting: Casting,
+        names: Sequence[Hashable],
+        spaces_of: Callable[[Any], Spaces],
+        readings: Readings,
+        *,
+        complete: bool,
     ) -> None:
         self._casting, self._spaces_of = casting, spaces_of
         labels = [str(name) for name in names]
@@ -60,7 +67,7 @@ class Cast:
         for label, own in zip(labels, spaces, strict=True):
             if self.behavior_of[label] not in self.codecs:
                 try:
-                    self.codecs[self.behavior_of[label]] = Codec(*own)
+                    self.codecs[self.behavior_of[label]] = Codec(*own, readings(self.behavior_of[label]))
                 except SpaceError as error:
                     raise SpaceError(f"Agent {label!r}: {error}") from None
         self._known = {name: self._cast(name, own) for name, own in zip(names, spaces, strict=True)}

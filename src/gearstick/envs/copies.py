@@ -29,9 +29,11 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 class Copies(SpacesEnv):
     """A copy whose episode ends is reset at once. `close` closes only those in `owned`."""
 
-    def __init__(self, envs: Sequence[gym.Env], seed: int, *, owned: Sequence[gym.Env]) -> None:
+    def __init__(
+        self, envs: Sequence[gym.Env], seed: int, readings: Mapping[str, str], *, owned: Sequence[gym.Env]
+    ) -> None:
         self._envs, self._owned = envs, list(owned)
-        codec = Codec(envs[0].observation_space, envs[0].action_space)
+        codec = Codec(envs[0].observation_space, envs[0].action_space, readings)
         self._methods = [None if codec.observes_mask else mask_method(env) for env in envs]
         codec.mask_by_method = any(self._methods)
         super().__init__(codec, len(envs), seed)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream, Tick
 from gearstick.envs.adapter import SUCCESS_KEY, Adapter, copy_seeds, read_outcomes, read_rewards
-from gearstick.envs.casting import Cast, Casting, Role, Spaces
+from gearstick.envs.casting import Cast, Casting, Readings, Role, Spaces
 from gearstick.envs.games import Game, News, Turn, agents_at_once, game_of, split_mask
 from gearstick.envs.translation.actions import Bounds
 from gearstick.envs.translation.batches import RowError, column, describe
@@ -35,7 +35,9 @@ class MultiAgent(Adapter):
     An agent's seat is its place in `possible_agents`. One that is not listed there takes the first free seat.
     """
 
-    def __init__(self, envs: Sequence[Any], seed: int, casting: Casting, *, owned: Sequence[Any]) -> None:
+    def __init__(
+        self, envs: Sequence[Any], seed: int, casting: Casting, readings: Readings, *, owned: Sequence[Any]
+    ) -> None:
         self._games, self._owned = [game_of(env) for env in envs], list(owned)
         self._steps = 0
         self._finished: list[int] = []
@@ -44,7 +46,7 @@ class MultiAgent(Adapter):
         names = possible or list(getattr(envs[0], "agents", None) or (turn.name for turn in starts[0].deciding))
         # An agent's spaces may exist only while it does, and only in its own copy.
         self._current = envs[0]
-        self._cast = Cast(casting, names, self._spaces_of, complete=bool(possible))
+        self._cast = Cast(casting, names, self._spaces_of, readings, complete=bool(possible))
         self._listed = {name: seat for seat, name in enumerate(names)}
         super().__init__(self._cast.codecs, len(envs))
         self.width = len(envs) * agents_at_once(envs[0])

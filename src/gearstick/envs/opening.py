@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,12 +15,13 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
 from gearstick.core import ConfigError, EnvError, SpaceError
-from gearstick.envs.adapter import OLD_API, Adapter
+from gearstick.envs.adapter import BEHAVIOR, OLD_API, Adapter
 from gearstick.envs.casting import Casting
 from gearstick.envs.copies import Copies
 from gearstick.envs.games import agents_at_once, is_pettingzoo
 from gearstick.envs.multi_agent import MultiAgent
 from gearstick.envs.sources import resolve
+from gearstick.envs.translation.codec import Codec, check_readings
 from gearstick.envs.translation.spaces import check_supported, difference
 from gearstick.envs.vector import Vector
 
@@ -40,6 +41,8 @@ class Recipe:
     seed: int
     render: bool = False  # ask copy 0 for frames
     casting: Casting = field(default_factory=Casting)
+    observations: Mapping[str, str] = field(default_factory=dict)  # "image" or "vector", by an observation's name
+    trained: Mapping[str, Codec] = field(default_factory=dict)  # by behaviour, if a trained agent is to play there
 
     def __post_init__(self) -> None:
         if self.copies is not None and self.copies < 1:
@@ -67,7 +70,8 @@ class Recipe:
             adapter: Adapter
             if is_pettingzoo(first):
                 count = self.copies or math.ceil(count / agents_at_once(first))
-                adapter = MultiAgent(self._multiply(first, make, count, owned), self.seed, self.casting, owned=owned)
+                envs = self._multiply(first, make, count, owned)
+                adapter = MultiAgent(envs, self.seed, self.casting, self._readings, owned=owned)
             elif self.casting.opposed or (self.casting.rules and not self.casting.trained):
                 raise ConfigError(
                     f"{'self_play' if self.casting.opposed else 'The setting `agents`'} needs several agents, but a "
@@ -79,15 +83,20 @@ class Recipe:
                         f"envs is {self.copies}, but the vector environment has {first.num_envs} copies. "
                         "Leave envs out, or build it with that many."
                     )
-                adapter = Vector(first, self.seed, owned=bool(owned))
+                adapter = Vector(first, self.seed, self._readings(BEHAVIOR), owned=bool(owned))
             else:
                 envs = self._multiply(first, make, count, owned)
                 for number, other in enumerate(envs[1:], 1):
                     _check_same_spaces(first, other, number)
-                adapter = Copies(envs, self.seed, owned=owned)
+                adapter = Copies(envs, self.seed, self._readings(BEHAVIOR), owned=owned)
+            check_readings(self.observations, adapter.codecs.values())
             on_failure.pop_all()
         adapter.render_fps = (getattr(first, "metadata", None) or {}).get("render_fps") or adapter.render_fps
         return adapter
+
+    def _readings(self, behavior: str) -> dict[str, str]:
+        learned = self.trained[behavior].readings if behavior in self.trained else {}
+        return {**learned, **self.observations}
 
     def _multiply(self, first: Any, make: Callable[[bool], Any] | None, count: int, owned: list[Any]) -> list[Any]:
         """`first` and its fellows. Those that we must close are kept in `owned`."""

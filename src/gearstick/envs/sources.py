@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Iterable
 from functools import reduce
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -55,6 +55,36 @@ def _find(text: str) -> Any:
 def names_a_place(source: Any) -> bool:
     """Whether `source` is text that names a file or a module, and so needs no registry."""
     return isinstance(source, str | Path) and bool(_split(str(source))[0])
+
+
+def code_named(source: str) -> Path | None:
+    """The file, or the top package's folder, that resolving `source` would import first. Nothing is imported.
+
+    None for a registered id, and for a module that is missing or built into Python.
+    """
+    place, _ = _split(source)
+    if not place:
+        return None
+    if _is_file(place):
+        return Path(place).expanduser().resolve()
+    top, *inner = place.split(".")
+    spec = _top_spec(top)
+    # A folder with no __init__.py has no code of its own, and others of its name may lie elsewhere on the path.
+    while spec and not spec.has_location and spec.submodule_search_locations and inner:
+        spec = PathFinder.find_spec(inner.pop(0), list(spec.submodule_search_locations))
+    if spec and spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations))).resolve()
+    return Path(spec.origin).resolve() if spec and spec.has_location and spec.origin else None
+
+
+def _top_spec(name: str) -> ModuleSpec | None:
+    """What `_import` would find for a name with no dots."""
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None)
+    importlib.invalidate_caches()
+    folders = [*sys.path, str(Path.cwd())]
+    specs = (finder.find_spec(name, folders if finder is PathFinder else None) for finder in sys.meta_path)
+    return next(filter(None, specs), None)
 
 
 def _split(text: str) -> tuple[str, str]:

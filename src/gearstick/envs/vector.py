@@ -1,6 +1,6 @@
 """Gymnasium's vector environments, in any autoreset mode."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,10 +19,10 @@ from gearstick.envs.translation.masks import MASK_KEY, MaskReader, first_legal
 class Vector(SpacesEnv):
     """Under NEXT_STEP a copy sits out one tick after each ending, while it spends a step on its reset."""
 
-    def __init__(self, env: VectorEnv, seed: int, *, owned: bool) -> None:
+    def __init__(self, env: VectorEnv, seed: int, readings: Mapping[str, str], *, owned: bool) -> None:
         self._env, self._owned = env, owned
         self._mode = _autoreset_mode(env)
-        codec = Codec(env.single_observation_space, env.single_action_space)
+        codec = Codec(env.single_observation_space, env.single_action_space, readings)
         self._method = None if codec.observes_mask else _vector_mask_method(env)
         codec.mask_by_method = self._method is not None
         # A wrapper has no such method, so its own `step` is never bypassed.

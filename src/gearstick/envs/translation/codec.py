@@ -1,17 +1,19 @@
 """The translation between a pair of Gymnasium spaces and what training sees."""
 
+import difflib
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from gymnasium.spaces import Space
 
-from gearstick.core import ActionTuple, BehaviorSpec, SpaceError, Steps
+from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, SpaceError, Steps
 from gearstick.envs.translation.actions import ActionCodec, Bounds
 from gearstick.envs.translation.batches import RowError, describe, is_rows, part_of, to_rows
 from gearstick.envs.translation.bounds import BOUNDS_KEY, BoundsReader
+from gearstick.envs.translation.images import IMAGE, VECTOR, can_be_image, former_reading
 from gearstick.envs.translation.masks import MASK_KEY, MaskReader
 from gearstick.envs.translation.observations import ObservationCodec
 from gearstick.envs.translation.spaces import (
@@ -25,19 +27,27 @@ from gearstick.envs.translation.spaces import (
 
 logger = logging.getLogger(__name__)
 
+_MOST_LISTED = 8
+
 
 class Codec:
     """`observations.leaves` and `actions.leaves` say where each leaf of the spaces goes.
+
+    `readings` has "image" or "vector" for each observation that could be either.
 
     `masked` and `bounded` turn true with the first mask and the first bounds, whenever those come. `spec.bounded`
     makes the bounds inputs of the network as well, so it is set before training or never, by `expect_bounds`.
     """
 
-    def __init__(self, observation_space: Space, action_space: Space) -> None:
+    def __init__(
+        self, observation_space: Space, action_space: Space, readings: Mapping[str, str] | None = None
+    ) -> None:
         check_supported(observation_space, "obs")
         check_supported(action_space, "action")
         self.observation_space, self.action_space = observation_space, action_space
-        self.observations, self.actions = ObservationCodec(observation_space), ActionCodec(action_space)
+        self.observations = ObservationCodec(observation_space, readings or {})
+        self.actions = ActionCodec(action_space)
+        self.readings = {leaf.name: leaf.reading for leaf in self.observations.leaves if can_be_image(leaf.space)}
         self._masks = MaskReader(self.actions)
         self._bounds = BoundsReader(self.actions, self._masks)
         layout = self.actions.layout
@@ -143,13 +153,26 @@ class Codec:
         if [spec.name for spec, *_ in ours] != [spec.name for spec, *_ in theirs]:
             return f"it observes {[spec.name for spec, *_ in theirs]}, not {[spec.name for spec, *_ in ours]}"
         at = next(i for i, leaf in enumerate(ours) if leaf != theirs[i])
-        leaf = self.observations.leaves[at]
-        return f"{leaf.name} is {other.observations.leaves[at].space}, not {leaf.space}"
+        leaf, given = self.observations.leaves[at], other.observations.leaves[at]
+        if leaf.space.shape == given.space.shape and leaf.reading != given.reading:
+            return f"{leaf.name} is read as {given.reading!r}, not {leaf.reading!r} (see the setting `observations`)"
+        return f"{leaf.name} is {given.space}, not {leaf.space}"
+
+    def reread(self, obs: Sequence[np.ndarray], spec: BehaviorSpec) -> tuple[Self, tuple[np.ndarray, ...]]:
+        """This codec and the observations that it encoded, with images and vectors where `spec` has them."""
+        wanted = {each.name: IMAGE if len(each.shape) == 3 else VECTOR for each in spec.observation_specs}
+        other = self.from_json(self.to_json() | {"readings": self.readings | wanted})
+        columns = list(obs)
+        for i, (old, new) in enumerate(zip(self.observations.leaves, other.observations.leaves, strict=True)):
+            if old.reading != new.reading:
+                columns[i] = other.observations.encode_leaf(new, old.original(obs[i]), len(obs[i]))
+        return other, tuple(columns)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
+            "readings": self.readings,
             "masked": self.masked,
             "mask_by_method": self.mask_by_method,
             "bounded": self.bounded,
@@ -158,12 +181,36 @@ class Codec:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        codec = cls(space_from_json(data["observation_space"]), space_from_json(data["action_space"]))
+        observation_space, readings = space_from_json(data["observation_space"]), data.get("readings")
+        if readings is None:
+            leaves = ObservationCodec(observation_space, {}).leaves
+            readings = {leaf.name: former_reading(leaf.space) for leaf in leaves}
+        codec = cls(observation_space, space_from_json(data["action_space"]), dict(readings))
         codec.masked, codec.bounded = data["masked"], data["bounded"]
         codec.mask_by_method = data.get("mask_by_method", False)
         if data["observes_bounds"]:
             codec.expect_bounds()
         return codec
+
+
+def check_readings(wanted: Mapping[str, str], codecs: Iterable[Codec]) -> None:
+    """Refuse an entry of the setting `observations` that has taken effect in none of `codecs`."""
+    leaves = [leaf for codec in codecs for leaf in codec.observations.leaves]
+    for name, reading in wanted.items():
+        named = [leaf for leaf in leaves if leaf.name == name]
+        if not named:
+            nearest = difflib.get_close_matches(name, {leaf.name for leaf in leaves}, n=_MOST_LISTED, cutoff=0)
+            raise ConfigError(
+                f"The setting `observations` names {name!r}, which is not observed. "
+                f"Use a name that `gearstick check` shows: {', '.join(nearest)}."
+            )
+        if reading not in (IMAGE, VECTOR):
+            raise ConfigError(f"The setting `observations` has {reading!r} for {name}. Use {IMAGE!r} or {VECTOR!r}.")
+        if all(leaf.reading != reading for leaf in named):
+            raise ConfigError(
+                f"The setting `observations` asks for {name} as an image, but it is {named[0].space}. "
+                "Declare it as a Box of shape (H, W), (H, W, C) or (C, H, W), or remove the setting."
+            )
 
 
 def _entry(info: Mapping[str, Any] | None, key: str) -> list[Any] | None:

@@ -7,18 +7,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space
+from gymnasium.spaces import Discrete, MultiDiscrete, OneOf, Space
 
 from gearstick.core import ObservationSpec, SpaceError
 from gearstick.envs.translation.batches import RowError, check_finite, leaf_array, part_of, split_arms, take
+from gearstick.envs.translation.images import (
+    IMAGE,
+    VECTOR,
+    brightness_scale,
+    can_be_image,
+    holds_pixels,
+    image_axes,
+    usual_reading,
+)
 from gearstick.envs.translation.spaces import COMPOSITES, Namer, categories, shape_of, subspaces
 
 logger = logging.getLogger(__name__)
 
-MIN_IMAGE_SIDE = 5
-MIN_UNBOUNDED_IMAGE_SIDE = 32
-# A grid whose values stay this low holds codes. Scaled as brightness, they would all but vanish.
-MAX_GRID_CODE = 15
 # A discrete leaf with more values than this is read as numbers: one-hot, a rollout of it would fill the memory.
 MAX_ONE_HOT = 20_000
 
@@ -41,6 +46,18 @@ class ObservationLeaf:
     under: tuple[tuple[str, int], ...] = ()
     scale: float = 1.0  # other than 1 only for a float32 image
 
+    @property
+    def reading(self) -> str:
+        return VECTOR if self.axes is None else IMAGE
+
+    def original(self, array: np.ndarray) -> np.ndarray:
+        """A batch of a Box as the environment gave it, from its encoded form."""
+        shape = shape_of(self.space)
+        axes = self.axes or tuple(range(len(shape)))
+        permuted = array.reshape(len(array), *(shape[axis] for axis in axes))
+        values = permuted.transpose(0, *(np.argsort(axes) + 1))
+        return values if self.scale == 1 else values / np.float32(self.scale)
+
 
 @dataclass(frozen=True)
 class _Node:
@@ -51,7 +68,10 @@ class _Node:
 
 
 class ObservationCodec:
-    def __init__(self, space: Space) -> None:
+    """`readings` asks for leaves, by name, as images or vectors. What cannot be had is left for the caller to see."""
+
+    def __init__(self, space: Space, readings: Mapping[str, str]) -> None:
+        self._wanted = readings
         self.leaves: list[ObservationLeaf] = []
         self._names = Namer()
         self._root = self._add(space, "obs", (), ())
@@ -67,7 +87,7 @@ class ObservationCodec:
             arms = (*under, (index.name, key)) if isinstance(space, OneOf) else under
             children[key] = self._add(part, f"{name}.{key}", (*path, key), arms)
         if not isinstance(space, COMPOSITES) and all(shape_of(space)):
-            self.leaves.append(_leaf(space, name, path, under))
+            self.leaves.append(_leaf(space, name, path, under, self._wanted.get(name) or usual_reading(space)))
         return _Node(name, space, slice(first, len(self.leaves)), children)
 
     def encode(self, batch: Any, count: int) -> tuple[np.ndarray, ...]:
@@ -90,7 +110,7 @@ class ObservationCodec:
     def _encode(self, node: _Node, batch: Any, count: int) -> list[np.ndarray]:
         leaves = self.leaves[node.leaves]
         if not node.children:
-            return [self._encode_leaf(leaves[0], batch, count)] if leaves else []
+            return [self.encode_leaf(leaves[0], batch, count)] if leaves else []
         if not isinstance(node.space, OneOf):
             parts = ((child, part_of(batch, key, node.name)) for key, child in node.children.items())
             return [array for child, values in parts for array in self._encode(child, values, count)]
@@ -106,7 +126,7 @@ class ObservationCodec:
                 arrays[position][rows] = array
         return arrays
 
-    def _encode_leaf(self, leaf: ObservationLeaf, batch: Any, count: int) -> np.ndarray:
+    def encode_leaf(self, leaf: ObservationLeaf, batch: Any, count: int) -> np.ndarray:
         array = leaf_array(batch, count, shape_of(leaf.space), leaf.name)
         if array.dtype.kind == "f":
             if array.dtype != np.float32 and leaf.start is None:
@@ -136,40 +156,16 @@ class ObservationCodec:
             logger.warning("%s %s", leaf.name, problem)
 
 
-def _leaf(space: Space, name: str, path: tuple, under: tuple) -> ObservationLeaf:
+def _leaf(space: Space, name: str, path: tuple, under: tuple, reading: str) -> ObservationLeaf:
     shape = shape_of(space)
     if isinstance(space, Discrete | MultiDiscrete) and categories(space)[0].sum(dtype=float) <= MAX_ONE_HOT:
         sizes, start = categories(space)
         spec = ObservationSpec((len(sizes),), name=name, categories=tuple(sizes.tolist()))
         return ObservationLeaf(name, path, space, spec, start=start.astype(np.int64), under=under)
-    if isinstance(space, Box) and (axes := _image_axes(space)):
+    if reading == IMAGE and can_be_image(space):
+        axes = image_axes(shape)
         *channels, height, width = (shape[axis] for axis in axes)
-        brightest = max(float(space.high.max()), -float(space.low.min()))
-        pixels = space.dtype == np.uint8 and brightest > MAX_GRID_CODE
-        scale = 1 / brightest if not pixels and MAX_GRID_CODE < brightest <= np.iinfo(np.uint16).max else 1.0
-        spec = ObservationSpec((math.prod(channels), height, width), name=name, dtype="uint8" if pixels else "float32")
-        return ObservationLeaf(name, path, space, spec, axes=axes, under=under, scale=scale)
+        image_shape = (math.prod(channels), height, width)
+        spec = ObservationSpec(image_shape, name=name, dtype="uint8" if holds_pixels(space) else "float32")
+        return ObservationLeaf(name, path, space, spec, axes=axes, under=under, scale=brightness_scale(space))
     return ObservationLeaf(name, path, space, ObservationSpec((math.prod(shape),), name=name), under=under)
-
-
-def _image_axes(box: Box) -> tuple[int, ...] | None:
-    """The order that puts frames and channels first and height and width last, if `box` looks like an image."""
-    rank = len(box.shape)
-    if not 2 <= rank <= 4:
-        return None
-    axes = tuple(range(rank))
-    if rank > 2:
-        first, middle, last = box.shape[-3:]
-        if first == middle or (middle != last and last <= first):
-            axes = (*axes[:-3], rank - 1, rank - 3, rank - 2)
-    short, long = sorted(box.shape[axis] for axis in axes[-2:])
-    low, high = box.low.min(), box.high.max()
-    if short < MIN_IMAGE_SIDE or (box.low != low).any() or (box.high != high).any():
-        return None
-    if box.dtype == np.uint8:
-        plausible = True
-    elif rank == 2:  # A window of features over time has this rank too, but seldom these bounds and shape.
-        plausible = low == 0 and high in (1, 255) and (long < 2 * short or short >= MIN_UNBOUNDED_IMAGE_SIDE)
-    else:
-        plausible = (float(low) >= -1 and float(high) <= 255) or short >= MIN_UNBOUNDED_IMAGE_SIDE
-    return axes if plausible else None
