@@ -1,0 +1,65 @@
+trainer_type: sac
+hyperparameters:
+  batch_size: 16
+  buffer_size: 64
+  learning_rate: 0.003
+  learning_rate_schedule: linear
+  buffer_init_steps: 12
+  tau: 0.02
+  steps_per_update: 16.0
+  reward_signal_steps_per_update: 16.0
+  save_replay_buffer: true
+  n_step: 3
+  burn_in: 4
+  max_grad_norm: null
+  normalize_returns: true
+  critic_layer_norm: true
+  init_entcoef: 0.2
+  discrete_entropy_target: 0.05
+  continuous_entropy_target: -2.0
+  entropy_target_schedule: linear
+  policy_delay: 2
+  noise_correlation: 0.0
+network_settings:
+  normalize: true
+  hidden_units: 4
+  num_layers: 2
+  vis_encode_type: simple
+  pad_images: true
+  stretch_images: true
+  memory: null
+  goal_conditioning_type: hyper
+  deterministic: false
+  activation: relu
+  continuous_head: tanh_gaussian
+  bins: 11
+  action_range: 3.0
+  initial_std: 1.0
+  condition_on_choice: true
+reward_signals:
+  extrinsic:
+    gamma: 0.99
+    strength: 1.0
+    network_settings:
+      normalize: false
+      hidden_units: 128
+      num_layers: 2
+      vis_encode_type: simple
+      pad_images: false
+      stretch_images: false
+      memory: null
+      goal_conditioning_type: hyper
+      deterministic: false
+      activation: swish
+max_steps: 256
+target_return: null
+time_horizon: null
+summary_freq: 64
+checkpoint_interval: 128
+keep_checkpoints: 5
+even_checkpoints: false
+init_path: null
+threaded: false
+self_play: null
+agents: null
+behavioral_cloning: null
