@@ -23,3 +23,18 @@ def test_any_text_becomes_one_distinct_file_name(tmp_path):
         (tmp_path / file_name(text)).write_text(text)
     assert sorted(path.read_text() for path in tmp_path.iterdir()) == sorted(texts)
     assert file_name("3D Ball") == "3D Ball"
+
+
+def test_a_file_that_a_scanner_holds_for_a_moment_is_still_replaced(tmp_path, monkeypatch):
+    refusals, replace = iter([True, True, True]), os.replace
+
+    def held(source, target):
+        if next(refusals, False):
+            raise PermissionError(errno.EACCES, "The file is being used by another process")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", held)
+    with pytest.raises(StorageError, match="used by another process"):
+        write_atomically(tmp_path / "file", b"new", patience=0)
+    write_atomically(tmp_path / "file", b"new")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"new"}

@@ -1,11 +1,15 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 from gearstick.core.errors import StorageError
 
+PATIENCE, _PAUSE = 5.0, 0.05  # seconds
 _WINDOWS_DEVICES = {
     "CON",
     "PRN",
@@ -15,21 +19,46 @@ _WINDOWS_DEVICES = {
 }
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, *, patience: float = PATIENCE) -> None:
     """Afterwards `path` holds either all of `content` or what it held before."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
+    with replacing(path, patience=patience) as partial, partial.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path, *, patience: float = PATIENCE) -> Iterator[Path]:
+    """Gives a temporary path to write. If that goes well, the file then takes the place of `path` in one step."""
+    with explaining("write", path):
+        partial = path.parent / f".{path.name}.partial"
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial.unlink(missing_ok=True)  # left by a crash
         try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+            yield partial
+            rename(partial, path, patience=patience)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def rename(source: Path, target: Path, *, patience: float = PATIENCE) -> None:
+    """Tries for `patience` seconds: on Windows, a virus scanner or an indexer often holds a file for a moment."""
+    for _ in range(round(patience / _PAUSE)):
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(_PAUSE)
+    source.replace(target)
+
+
+@contextmanager
+def explaining(verb: str, path: Path) -> Iterator[None]:
+    """Turns the system's errors into ours: "Cannot <verb> <path>: <cause>."."""
+    try:
+        yield
     except OSError as error:
-        raise StorageError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise StorageError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
 
 
 def file_name(text: str) -> str:
