@@ -3,17 +3,30 @@
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
+import torch
 from torch import Generator, Tensor
 
 from gearstick.experience import NO_ROW, Table, rollout_minibatches
-from gearstick.maths import Action, HybridDistribution, Score, clipped_policy_loss, masked_mean, scheduled
-from gearstick.networks import decision
+from gearstick.experience.sampling import rollout_windows
+from gearstick.maths import (
+    Action,
+    HybridDistribution,
+    Score,
+    approximate_kl,
+    clip_fraction,
+    clipped_policy_loss,
+    masked_mean,
+    scheduled,
+)
+from gearstick.networks import Policy, decision
 from gearstick.runtime import Step
 from gearstick.runtime.context import Batch, Metrics
 from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 # Rows evaluated in one call: enough to be quick, and few enough for images to fit in memory.
 _CHUNK = 1024
+# The most that a step can count for being likelier now than when it was taken.
+_LARGEST_WEIGHT = 2.0
 
 # From row numbers of any shape to a batch.
 Gather = Callable[[np.ndarray], dict[str, np.ndarray]]
@@ -45,7 +58,53 @@ def policy_loss(
     # Summed over branches but averaged over dimensions, so that one beta suits a hand and a humanoid.
     continuous = score.entropy.continuous.sum(-1) / score.in_force.continuous.sum(-1).clamp(min=1)
     entropy = masked_mean(score.entropy.discrete.sum(-1) + hyperparameters.beta_continuous_scale * continuous, valid)
-    return surrogate - batch["beta"] * entropy, {"policy_loss": surrogate, "entropy": entropy}
+    metrics = {
+        "policy_loss": surrogate,
+        "entropy": entropy,
+        "approx_kl": approximate_kl(log_ratio.detach(), counted),
+        "clip_fraction": clip_fraction(log_ratio.detach(), counted, clip=batch["epsilon"]),
+    }
+    return surrogate - batch["beta"] * entropy, metrics
+
+
+@torch.no_grad()
+def score_actions(policy: Policy, hyperparameters: PPOHyperparameters, batch: Batch) -> dict[str, Tensor]:
+    """The "log_prob" that `policy` gives the batch's actions."""
+    score = policy(batch)[0].score(Action(batch["discrete"], batch["continuous"]))
+    return {"log_prob": ratio_terms(score, hyperparameters)}
+
+
+def current_log_probs(
+    score: Step, table: Table, columns: Mapping[str, np.ndarray], settings: BehaviorSettings
+) -> np.ndarray:
+    """(rows, R), from a step of `score_actions`. Ratios that start from these are 1 at the first gradient step.
+
+    The stored ones will not do. Since they were taken the normaliser has moved, and so have the weights if the step
+    began before the last update or was played by a copy of the policy.
+    """
+    width, memory = settings.hyperparameters.batch_size, settings.network_settings.memory
+    if memory:
+        # The windows that will be learned from, because memory is replayed from the start of each.
+        pool, width = rollout_windows(table, memory.sequence_length), max(width // memory.sequence_length, 1)
+        longest = int((pool != NO_ROW).any(1).sum())
+        pool = pool[: 1 << (longest - 1).bit_length()]
+    else:
+        pool = np.flatnonzero(table["next"] != NO_ROW)
+    log_prob = table["log_prob"].copy()
+    for first in range(0, pool.shape[-1], width):
+        # The last batch wraps round, so that all have one shape.
+        rows = pool.take(np.arange(first, first + width), axis=-1, mode="wrap")
+        real = rows != NO_ROW
+        log_prob[rows[real]] = score(_minibatch(columns, rows))["log_prob"][real]
+    return log_prob
+
+
+def importance_weights(log_prob: np.ndarray, acted_log_prob: np.ndarray) -> np.ndarray:
+    """(rows,): how much likelier each action is now than when it was taken. Both arguments are (rows, R).
+
+    Weighted by this, the clipped surrogate stays right for steps of an older policy (Hilton et al. 2022).
+    """
+    return np.exp(np.minimum((log_prob - acted_log_prob).sum(1), np.float32(np.log(_LARGEST_WEIGHT))))
 
 
 def schedules(hyperparameters: PPOHyperparameters, progress: float) -> Metrics:
@@ -97,15 +156,16 @@ def run_epochs(
     length = memory.sequence_length if memory else None
     outputs = []
     for rows in rollout_minibatches(table, hyperparameters.batch_size, length, hyperparameters.num_epoch, rng):
-        # A window starts from the memory that was stored with its first row.
-        batch = {
-            name: column.take(rows[0] if memory and name == "memory" else rows, axis=0)
-            for name, column in columns.items()
-        }
-        batch |= gather(rows) if gather else {}
+        batch = _minibatch(columns, rows) | (gather(rows) if gather else {})
         outputs.append(learn(batch | constants | {"valid": (rows != NO_ROW).astype(np.float32)}))
     return {name: float(np.mean([output[name] for output in outputs])) for name in outputs[0]}
 
 
 def columns_of(table: Table, names: Iterable[str]) -> dict[str, np.ndarray]:
     return {name: table[name] for name in names}
+
+
+def _minibatch(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Of rows (B,) or windows (T, B). A window starts from the memory that was stored with its first row."""
+    first = rows[0] if rows.ndim == 2 else rows
+    return {name: column.take(first if name == "memory" else rows, axis=0) for name, column in columns.items()}

@@ -1,5 +1,7 @@
 """Multi-agent posthumous credit assignment (Cohen et al. 2022): PPO's actor under a critic of the whole group."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,8 +9,8 @@ from torch import Tensor, nn
 from gearstick.algorithms import on_policy
 from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
 from gearstick.core import BehaviorSpec
-from gearstick.experience import NO_ROW, Table
-from gearstick.maths import generalised_advantages, squared_error
+from gearstick.experience import NO_ROW, Table, with_prefix
+from gearstick.maths import explained_variance, generalised_advantages, squared_error
 from gearstick.networks import Adam, Policy, ValueHead
 from gearstick.networks.critics import critic_inputs, taken
 from gearstick.networks.groups import CounterfactualCritic
@@ -45,12 +47,11 @@ class POCA(nn.Module):
             [self.policy, nn.ModuleList([self.critic, self.value])], max_grad_norm=self.hyperparameters.max_grad_norm
         )
 
-        self._member_columns = [*self.policy.inputs.columns, "discrete", "continuous"]
-        self._member_columns += ["memory"] if self.memory_size else []
         self._rng = context.rng
         self._noise = None if settings.network_settings.deterministic else context.generator()
         self._act = context.step(self._decide, "act", batched=True)
         self._evaluate = context.step(self._estimates, "evaluate", batched=True)
+        self._score = context.step(partial(on_policy.score_actions, self.policy, self.hyperparameters), "score")
         self._learn = context.step(self._gradient_step, "learn")
 
     def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -62,12 +63,18 @@ class POCA(nn.Module):
             return None
         closed = table["next"] != NO_ROW
         estimates = on_policy.in_chunks(self._evaluate, self._groups_at, table.end)
-        states = on_policy.columns_of(table, self.policy.columns)
+        states = on_policy.columns_of(table, self.policy.columns_in(table.columns))
         self.policy.inputs.observe(states)
-        returns = self.returns(estimates["value"])
+        values = estimates["value"]
+        returns = self.returns(values)
         self.value.observe(returns[closed])
-        columns = states | on_policy.columns_of(table, ("discrete", "continuous", "log_prob"))
-        columns |= {"advantage": on_policy.standardised((returns - estimates["baseline"]).mean(1), closed)}
+        columns = states | on_policy.columns_of(table, ("discrete", "continuous"))
+        log_prob = on_policy.current_log_probs(self._score, table, columns, self.settings)
+        weights = on_policy.importance_weights(log_prob, table["log_prob"])
+        columns |= {
+            "log_prob": log_prob,
+            "advantage": weights * on_policy.standardised((returns - estimates["baseline"]).mean(1), closed),
+        }
         columns |= {"target": self.value.targets(returns)}
         scalars = on_policy.schedules(self.hyperparameters, steps / self.settings.max_steps)
         losses = on_policy.run_epochs(self._learn, table, columns, scalars, self.settings, self._rng, self._groups_at)
@@ -76,7 +83,8 @@ class POCA(nn.Module):
             for kind, estimate in estimates.items()
             for signal, mean in zip(self.signals.names, estimate[closed].mean(0), strict=True)
         }
-        return losses | scalars | means
+        fit = {"explained_variance": explained_variance(values[closed].sum(1), returns[closed].sum(1))}
+        return losses | scalars | fit | means
 
     def returns(self, values: np.ndarray) -> np.ndarray:
         """The group's lambda-returns (rows, S), from its values (rows, S).
@@ -98,8 +106,11 @@ class POCA(nn.Module):
     def _groups_at(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """What the critic reads: (..., G, *shape) columns of each agent and its mates."""
         members = np.concatenate([rows[..., None], self.table.get("mates", rows)], -1)
+        unread = {"mask"} if self.memory_size else {"mask", "memory"}
+        names = [name for name in self.policy.columns_in(self.table.columns) if name not in unread]
         # Padding repeats the agent's own row, which is sure to hold sane values.
-        columns = self.table.gather(self._member_columns, np.where(members == NO_ROW, rows[..., None], members))
+        padded = np.where(members == NO_ROW, rows[..., None], members)
+        columns = self.table.gather([*names, "discrete", "continuous"], padded)
         return {f"members.{name}": x for name, x in columns.items()} | {"real": (members != NO_ROW).astype(np.float32)}
 
     @torch.no_grad()
@@ -108,7 +119,7 @@ class POCA(nn.Module):
         return on_policy.decide(distribution, memory, self._noise, self.hyperparameters)
 
     def _critic(self, batch: Batch) -> Tensor:
-        members = {name: batch[f"members.{name}"] for name in self._member_columns}
+        members = with_prefix(batch, "members.")
         actions = torch.cat(critic_inputs(self.policy, members, taken(members)), -1)
         return self.critic(self.policy.inputs(members), members.get("memory"), actions, batch["real"])
 

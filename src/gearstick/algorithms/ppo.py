@@ -1,5 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017), for any action space."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,7 @@ from gearstick.algorithms import on_policy
 from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Table
-from gearstick.maths import generalised_advantages, squared_error
+from gearstick.maths import explained_variance, generalised_advantages, squared_error
 from gearstick.networks import Adam, Body, Policy, ValueHead
 from gearstick.rewards import Signals
 from gearstick.runtime.context import Batch, Context, Metrics
@@ -44,6 +46,7 @@ class PPO(nn.Module):
         self._noise = None if settings.network_settings.deterministic else context.generator()
         self._act = context.step(self._decide, "act", batched=True)
         self._evaluate = context.step(self._values, "evaluate", batched=True)
+        self._score = context.step(partial(on_policy.score_actions, self.policy, self.hyperparameters), "score")
         self._learn = context.step(self._gradient_step, "learn")
 
     def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -54,7 +57,7 @@ class PPO(nn.Module):
         if table.transitions < hyperparameters.buffer_size:
             return None
         rows, closed = np.arange(table.end), table["next"] != NO_ROW
-        states = on_policy.columns_of(table, self.policy.columns)
+        states = on_policy.columns_of(table, self.policy.columns_in(table.columns))
         # Values come before the normaliser moves, from the inputs that the critic was trained on.
         values = on_policy.over_all_rows(self._evaluate, states)["value"]
         self.policy.inputs.observe(states)
@@ -67,13 +70,16 @@ class PPO(nn.Module):
         )
         returns = advantages + values
         self.value.observe(returns[closed])
-        columns = states | on_policy.columns_of(table, ("discrete", "continuous", "log_prob"))
-        columns |= {"advantage": on_policy.standardised(advantages.mean(1), closed)}
+        columns = states | on_policy.columns_of(table, ("discrete", "continuous"))
+        log_prob = on_policy.current_log_probs(self._score, table, columns, self.settings)
+        weights = on_policy.importance_weights(log_prob, table["log_prob"])
+        columns |= {"log_prob": log_prob, "advantage": weights * on_policy.standardised(advantages.mean(1), closed)}
         columns |= {"target": self.value.targets(returns)}
         scalars = on_policy.schedules(hyperparameters, steps / self.settings.max_steps)
         losses = on_policy.run_epochs(self._learn, table, columns, scalars, self.settings, self._rng)
         estimates = zip(self.signals.names, values[closed].mean(0), strict=True)
-        return losses | scalars | {f"value/{name}": float(value) for name, value in estimates}
+        fit = {"explained_variance": explained_variance(values[closed].sum(1), returns[closed].sum(1))}
+        return losses | scalars | fit | {f"value/{name}": float(value) for name, value in estimates}
 
     @torch.no_grad()
     def _decide(self, batch: Batch) -> dict[str, Tensor]:

@@ -22,6 +22,18 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, valid: Tensor, *, 
     return -masked_mean(torch.minimum(ratio * advantage, limit), valid)
 
 
+def approximate_kl(log_ratio: Tensor, valid: Tensor) -> Tensor:
+    """KL(old, new) from samples of the old policy, as the mean of ratio - 1 - log ratio (Schulman 2020)."""
+    log_ratio = log_ratio.clamp(-20.0, 20.0)
+    return masked_mean(log_ratio.exp() - 1 - log_ratio, valid)
+
+
+def clip_fraction(log_ratio: Tensor, valid: Tensor, *, clip: Tensor | float) -> Tensor:
+    """The share of valid ratios that lie further than `clip` from 1."""
+    ratio = log_ratio.clamp(max=20.0).exp()
+    return masked_mean(((ratio - 1).abs() > clip).float(), valid)
+
+
 def squared_error(prediction: Tensor, target: Tensor, valid: Tensor) -> Tensor:
     """prediction, target: (..., S), one column per reward signal. valid: (...)."""
     error = prediction - target

@@ -28,3 +28,9 @@ def generalised_advantages(
     """
     delta = np.where(following[:, None] >= 0, reward + discount * value[following] - value, 0.0)
     return discounted_sums(delta, discount * trace[:, None], following)
+
+
+def explained_variance(values: np.ndarray, returns: np.ndarray) -> float:
+    """1 - Var(returns - values) / Var(returns): 1 for a perfect critic, 0 for a constant or if returns do not vary."""
+    variance = returns.var(dtype=np.float64)
+    return float(1 - (returns - values).var(dtype=np.float64) / variance) if variance else 0.0

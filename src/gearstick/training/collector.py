@@ -96,9 +96,7 @@ class Collector:
         age = agents.age[slots]
         reward = self._credit(steps, slots, age > 0)
         state = self._state(steps, slots)
-        # Bounds that first appear in mid-run have no column, but are still obeyed.
-        bounds = {} if steps.low is None or steps.high is None else {"low": steps.low, "high": steps.high}
-        self.outputs = decision.outputs if decision else self.actor(state | bounds)
+        self.outputs = decision.outputs if decision else self.actor(state)
         outputs = dict(self.outputs)
         memory = outputs.pop("next_memory")  # An opponent's lacks the critic's share.
         agents.memory[slots, : memory.shape[1]] = memory
@@ -116,6 +114,9 @@ class Collector:
         return actions, int(np.count_nonzero(age))
 
     def _store(self, table: Table, row: dict[str, np.ndarray], slots: np.ndarray) -> np.ndarray:
+        if "low" in row and "low" not in table.columns:
+            # Bounds may first come in mid-run. Until then, those of the action space held.
+            table.columns |= {name: side.repeat(table.capacity, axis=0) for name, side in self._widest.items()}
         if table.mates:
             row["mates_reward"] = self.agents.mates_reward[slots]
             self.agents.mates_reward[slots] = 0
@@ -135,7 +136,8 @@ class Collector:
         state["memory"] = self.agents.memory.take(slots, axis=0)
         if choices := self.spec.layout.choice_count:
             state["mask"] = np.ones((len(slots), choices), bool) if steps.mask is None else steps.mask
-        if self.spec.bounded:
+        stores_bounds = self.table is not None and "low" in self.table.columns
+        if self.spec.bounded or stores_bounds or steps.low is not None:
             for name, given in (("low", steps.low), ("high", steps.high)):
                 state[name] = self._widest[name].repeat(len(slots), axis=0) if given is None else given
         return state
