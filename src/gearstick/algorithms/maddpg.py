@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from gearstick.algorithms import off_policy
 from gearstick.algorithms.replaying import Arrays, Draw, Replay, encode_next, encode_now, following
 from gearstick.core import BehaviorSpec
-from gearstick.experience import with_prefix
+from gearstick.experience import Table, with_prefix
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.maths.families import gumbel_noise
 from gearstick.networks import Adam, Policy, decision
@@ -39,10 +39,12 @@ class Watcher(nn.Module):
 
 
 class Mates(NamedTuple):
-    """The groupmates of one behaviour: the table's `column` that points at them, and whose they are."""
+    """The groupmates of one behaviour: the table's `column` that points at them, and that behaviour's parts."""
 
     column: str
-    algorithm: "MADDPG"
+    table: Table
+    policy: Policy
+    target_policy: Policy
     watcher: Watcher
 
 
@@ -83,7 +85,7 @@ class MADDPG(nn.Module):
         self.to(context.device)
         self.watcher = Watcher(self.policy, self.encoder.size, settings, context.device)
         self.peers = nn.ModuleDict()
-        self._mates = [Mates("mates", self, self.watcher)]
+        self._mates = [Mates("mates", self.table, self.policy, self.target_policy, self.watcher)]
         self.actor_optimiser = Adam([self.policy], max_grad_norm=h.max_grad_norm)
         critic = off_policy.with_parameters(self.encoder, self.critics)
         self.critic_optimiser = Adam(critic, max_grad_norm=h.max_grad_norm)
@@ -99,7 +101,7 @@ class MADDPG(nn.Module):
         """From now on the critic also sees the groupmates of that `behavior`."""
         watcher = Watcher(other.policy, self.encoder.size, self.settings, self._device)
         self.peers[behavior.encode().hex()] = watcher  # A module's name may not hold a dot.
-        self._mates.append(Mates(f"mates.{behavior}", other, watcher))
+        self._mates.append(Mates(f"mates.{behavior}", other.table, other.policy, other.target_policy, watcher))
 
     def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return self._act(batch) if self.replay.gradient_steps else self._warm_up(batch)
@@ -112,15 +114,16 @@ class MADDPG(nn.Module):
     def _gather_mates(self, draw: Draw) -> Arrays:
         """Columns (M × G, ...) named "<now or next><index>/<column>", with "real" (M, G)."""
         batch: Arrays = {}
-        for index, (column, other, _) in enumerate(self._mates):
-            table = other.table
+        for index, (column, table, policy, _, _) in enumerate(self._mates):
             if not (table.end and column in self.table.columns and self.table.columns[column].shape[1]):
                 continue
-            now, later = [*other.policy.inputs.columns, "discrete", "continuous"], other.policy.columns
+            now, later = [*policy.inputs.columns, "discrete", "continuous"], policy.columns
             for moment, rows, names in (("now", draw.rows, now), ("next", draw.ends, later)):
                 links = self.table.get(column, rows)
                 real = (links >= table.start) & (links < table.end)  # A ring may have overwritten the oldest.
-                columns = table.gather(names, np.where(real, links, table.start).ravel())
+                # If the mates' replay was not loaded with ours, new rows have taken the numbers of theirs.
+                real &= (rows[:, None] >= self.table.loaded.stop) | (links < table.loaded.stop)
+                columns = table.gather([*names, *table.bounds], np.where(real, links, table.start).ravel())
                 batch |= {f"{moment}{index}/{name}": x for name, x in columns.items()}
                 batch[f"{moment}{index}/real"] = real.astype(np.float32)
         return batch
@@ -153,12 +156,12 @@ class MADDPG(nn.Module):
         policy, later = self.policy, following(batch)
         state = encode_next(policy, self.encoder, batch)
         seen = state.new_zeros((len(state), self.settings.network_settings.hidden_units))
-        for (_, other, watcher), mates in self._present(batch, "next"):
+        for other, mates in self._present(batch, "next"):
             features = other.policy.inputs(mates)
             hidden, _ = other.target_policy.encode(features, mates["memory"])
             action = self._target_action(other.target_policy.distribution(hidden, mates))
             actions = torch.cat(critic_inputs(other.policy, mates, action), -1)
-            seen = seen + watcher.target_view(state, features, actions, mates["real"])
+            seen = seen + other.watcher.target_view(state, features, actions, mates["real"])
         hidden = encode_next(policy, self.target_policy.encode, batch)
         action = self._target_action(self.target_policy.distribution(hidden, later))
         inputs = critic_inputs(policy, later, action, all_values=True)
@@ -192,9 +195,9 @@ class MADDPG(nn.Module):
         policy, rate = self.policy, batch["learning_rate"]
         state, present = encode_now(policy, self.encoder, batch), self._present(batch, "now")
         views = []
-        for (_, other, watcher), mates in present:
+        for other, mates in present:
             actions = torch.cat(critic_inputs(other.policy, mates, taken(mates)), -1)
-            views.append(watcher.view(state.detach(), other.policy.inputs(mates), actions, mates["real"]))
+            views.append(other.watcher.view(state.detach(), other.policy.inputs(mates), actions, mates["real"]))
         # A leaf, so that the critic's gradient can be handed on to each watcher's optimiser.
         nobody = state.new_zeros((len(state), self.settings.network_settings.hidden_units))
         seen = sum(views, nobody).detach().requires_grad_()
@@ -205,7 +208,8 @@ class MADDPG(nn.Module):
         (slope,) = torch.autograd.grad(loss, seen, retain_graph=True)
         self.actor_optimiser.minimise(actor_loss, rate)
         self.critic_optimiser.minimise(loss, rate)
-        for ((_, _, watcher), _), view in zip(present, views, strict=True):
+        for (other, _), view in zip(present, views, strict=True):
+            watcher = other.watcher
             watcher.optimiser.minimise((view * slope).sum(), rate)
             off_policy.move_towards(watcher.target_view, watcher.view, self.hyperparameters.tau)
         self._move_targets(self.hyperparameters.tau)

@@ -5,6 +5,7 @@ A batch has M transitions: the policy's columns and the action, "valid" (M), the
 (T, B) that start from "memory", and "next.index" (M) says where in them each transition ends.
 """
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from gearstick.core import ConfigError
 from gearstick.experience import with_prefix
 from gearstick.experience.replay import look_ahead, n_step_sums, replay_table, sample_transitions
 from gearstick.maths import scheduled
@@ -23,6 +25,8 @@ from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import OffPolicyHyperparameters
 
+logger = logging.getLogger(__name__)
+
 Arrays = dict[str, np.ndarray]
 Encode = Callable[[Sequence[Tensor], Tensor], tuple[Tensor, Tensor]]
 
@@ -31,6 +35,8 @@ _STEPS_PER_BURST = 32
 _BATCHES_PER_DRAW = 32
 # A trained policy would collapse if it were fitted to a handful of fresh transitions.
 _BATCHES_TO_REFILL = 10
+# The shares of steps that may be overwritten before they are complete: without a warning, and at all.
+_FEW_LOST, _MOST_LOST = 0.05, 0.5
 
 
 class Draw(NamedTuple):
@@ -91,10 +97,18 @@ class Replay(nn.Module):
         self.register_buffer("gradient_steps", torch.zeros((), dtype=torch.int64))
         # Only their methods: as modules, they would be saved a second time.
         self._observe, self._rewards, self._discounts = policy.inputs.observe, signals.rewards, signals.discounts
+        self._skip_rows = signals.skip_rows
         self._signals, self._observations = signals.names, policy.inputs.columns
-        self._limits = [name for name in policy.columns if name in ("mask", "low", "high")]
         self._paid_until: float | None = None  # in agent steps; a resumed run owes nothing for its past
         self._observed_rows = self._longest_episode = 0
+        self._warned_of_losses = False
+        if context.learning and (warm_up := self._hyperparameters.buffer_init_steps) >= settings.max_steps:
+            logger.warning(
+                "hyperparameters.buffer_init_steps (%s) is not below the run's %s steps, so nothing will be learned. "
+                "Lower it, or train for longer.",
+                f"{warm_up:,}",
+                f"{settings.max_steps:,}",
+            )
 
     def learn(
         self,
@@ -108,6 +122,7 @@ class Replay(nn.Module):
         Each batch also gets "learning_rate", the `scalars`, and what `more` gives.
         The output "value" (S) is reported for each signal, in the rewards' units.
         """
+        self._check_losses()
         if not (due := self._due(steps)):
             return None
         self._observe_new_rows()
@@ -129,6 +144,24 @@ class Replay(nn.Module):
             means |= {f"value/{name}": value for name, value in zip(self._signals, values, strict=True)}
         return {name: float(mean) for name, mean in means.items()} | {"learning_rate": rate} if means else None
 
+    def _check_losses(self) -> None:
+        """A step is lost if other agents' reports overwrite its first row before its second has come."""
+        lost, kept = self.table.lost_transitions, self.table.transitions
+        if lost <= _FEW_LOST * (lost + kept):
+            return
+        if lost > _MOST_LOST * (lost + kept):
+            raise ConfigError(self._too_small("most"))
+        if not self._warned_of_losses:
+            self._warned_of_losses = True
+            logger.warning(self._too_small("some"))
+
+    def _too_small(self, share: str) -> str:
+        return (
+            f"hyperparameters.buffer_size ({self.table.capacity:,}) is too small for this many agents: {share} steps "
+            "are overwritten before they can be learned from. Raise it to hundreds of steps for each agent, "
+            "or run fewer agents or copies."
+        )
+
     def _due(self, steps: int) -> int:
         h = self._hyperparameters
         if self._paid_until is None:
@@ -146,10 +179,14 @@ class Replay(nn.Module):
     def _observe_new_rows(self) -> None:
         table = self.table
         rows = np.arange(max(self._observed_rows, table.start), table.end)
+        self._longest_episode = max(self._longest_episode, int(table.get("age", rows).max(initial=0)) + 1)
+        if not self._observed_rows and self.gradient_steps:
+            # The updates before a resume took the loaded rows into the statistics.
+            rows = rows[rows >= table.loaded.stop]
+            self._skip_rows(table.loaded.stop)
         self._observed_rows = table.end
         for chunk in np.array_split(rows, len(rows) // 1024 + 1):
             self._observe(table.gather(self._observations, chunk))
-        self._longest_episode = max(self._longest_episode, int(table.get("age", rows).max(initial=0)) + 1)
 
     def _sample(self, count: int) -> list[tuple[Draw, Arrays]]:
         """`count` draws, each with its rewards and discounts."""
@@ -158,7 +195,7 @@ class Replay(nn.Module):
         width = max(h.batch_size // length, 1)
         starts = sample_transitions(table, count * width, self._rng, stride=length)
         if not len(starts):
-            return []
+            raise ConfigError(self._too_small("all"))
         recurrent = self._settings.network_settings.memory is not None
         span = burn_in + length
         # (count, T, B). Past the end of its episode a window repeats the final row.
@@ -192,11 +229,12 @@ class Replay(nn.Module):
 
     def _columns(self, draw: Draw) -> Arrays:
         table = self.table
+        limits = [*table.bounds, "mask"] if "mask" in table.columns else table.bounds
         if draw.window is None:
-            states = list(dict.fromkeys([*self._observations, *self._limits]))
+            states = list(dict.fromkeys([*self._observations, *limits]))
             batch = table.gather([*states, "memory", "discrete", "continuous"], draw.rows)
         else:
-            states = self._limits
+            states = limits
             batch = table.gather([*states, "discrete", "continuous"], draw.rows)
             batch |= {f"window.{name}": table.get(name, draw.window) for name in self._observations}
             batch["memory"] = table.get("memory", draw.window[0])

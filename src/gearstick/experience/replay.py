@@ -1,17 +1,13 @@
 """Replay is the experience table as a ring. These functions size it and draw from it."""
 
 import math
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
-import psutil
 
-from gearstick.core import BehaviorSpec, ConfigError
+from gearstick.core import BehaviorSpec
+from gearstick.experience.limits import check_fits
 from gearstick.experience.sampling import follow
 from gearstick.experience.table import NO_ROW, Table
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def row_bytes(spec: BehaviorSpec, memory_size: int = 0) -> int:
@@ -24,14 +20,7 @@ def row_bytes(spec: BehaviorSpec, memory_size: int = 0) -> int:
 
 
 def replay_table(spec: BehaviorSpec, capacity: int, memory_size: int) -> Table:
-    """Pages are only claimed as they fill, so without this check a run would die hours in."""
-    each, memory = row_bytes(spec, memory_size), _memory_bytes()
-    if capacity * each > memory:
-        raise ConfigError(
-            f"A replay buffer of {capacity:,} steps at {each:,} bytes each takes {capacity * each / 2**30:,.1f} GiB, "
-            f"but this machine has {memory / 2**30:,.1f} GiB. "
-            f"Lower hyperparameters.buffer_size; {memory // 2 // each:,} would take half of that."
-        )
+    check_fits("A replay buffer", capacity, row_bytes(spec, memory_size), "hyperparameters.buffer_size")
     return Table(capacity, ring=True)
 
 
@@ -74,11 +63,3 @@ def _complete(table: Table, rows: np.ndarray, stride: int) -> np.ndarray:
     if stride > 1:
         rows = rows[table.get("age", rows) % stride == 0]
     return rows[table.get("next", rows) != NO_ROW]
-
-
-def _memory_bytes() -> int:
-    limits = [psutil.virtual_memory().total]
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
-    return min(limits)

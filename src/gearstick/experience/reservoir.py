@@ -12,7 +12,9 @@ class Reservoir:
         self.offered = 0
 
     def offer(self, batch: Mapping[str, np.ndarray]) -> None:
-        """Every row that has been offered is equally likely to be held."""
+        """Every row that has been offered is equally likely to be held. A change of columns empties the sample."""
+        if batch.keys() != self._columns.keys():
+            self._columns, self.offered = {}, 0
         numbers = self.offered + np.arange(len(next(iter(batch.values()))))
         slots = np.where(numbers < self._capacity, numbers, self._rng.integers(numbers + 1))
         kept = slots < self._capacity

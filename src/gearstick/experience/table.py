@@ -33,14 +33,21 @@ class Table:
         self.columns: dict[str, np.ndarray] = {"next": np.full(capacity, NO_ROW, np.int64)}
         self.end = 0
         self.transitions = 0  # links made since the table was last emptied
+        self.lost_transitions = 0  # links that could not be made, as a ring had overwritten the earlier row
+        self.loaded = range(0)  # the rows that came from a file
 
     @property
     def start(self) -> int:
         """The oldest row that is still here."""
-        return max(self.end - self.capacity, 0)
+        return max(self.end - self.capacity, self.loaded.start)
+
+    @property
+    def bounds(self) -> list[str]:
+        """The columns "low" and "high", once they exist. They may first come in mid-run."""
+        return ["low", "high"] if "low" in self.columns else []
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """The filled part of a column. Outside a ring, row i is at index i."""
+        """The filled part of a column, with row i at index i. Read a ring with `get`."""
         return self.columns[name][: self.end]
 
     def get(self, name: str, rows: np.ndarray) -> np.ndarray:
@@ -69,6 +76,8 @@ class Table:
         targets = rows[linked]
         following[self._slots(previous[linked])] = targets
         self.transitions += len(targets)
+        if self.ring and len(targets) < count:
+            self.lost_transitions += int(np.count_nonzero(previous != NO_ROW)) - len(targets)
         return rows
 
     def link(self, name: str, rows: np.ndarray, targets: np.ndarray) -> None:

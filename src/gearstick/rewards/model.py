@@ -69,7 +69,8 @@ class RewardModel(nn.Module):
 
     def batch(self, table: Table, rows: np.ndarray) -> Arrays:
         following = table.gather(self.later, table.get("next", rows))
-        return table.gather(self.now, rows) | {f"next.{name}": column for name, column in following.items()}
+        now = [*self.now, *table.bounds] if "continuous" in self.now else self.now
+        return table.gather(now, rows) | {f"next.{name}": column for name, column in following.items()}
 
     def training_batch(self, table: Table, rows: np.ndarray) -> Arrays:
         return self.batch(table, rows)

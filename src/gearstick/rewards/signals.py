@@ -75,6 +75,10 @@ class Signals(nn.Module):
         """Called after each of the algorithm's updates, while the table still holds what it used."""
         return (self._train_models(table, steps) if self._models else {}) | self._clone(steps)
 
+    def skip_rows(self, end: int) -> None:
+        """The models have already observed the rows before `end`."""
+        self._observed_rows = end
+
     def _train_models(self, table: Table, steps: int) -> Metrics:
         metrics, outputs = self._observe(table), []
         for rows in self._minibatches(table, steps):
