@@ -96,7 +96,7 @@ def test_a_clone_is_a_run_that_is_scored_and_trained_further(aim_demo, tmp_path,
     started = gs.train(Aim, steps=8, settings={"init_path": run} | imitation, progress=False)
     assert started.act([0.3])[1] == gs.load(run).act([0.3])[1]
     fresh = caplog.text.partition("start fresh:")[2]
-    assert "signals.gail" in fresh and "signals.cloning" in fresh and "policy" not in fresh
+    assert "signals.gail" in fresh and "policy" not in fresh
     assert gs.train(Aim, steps=2000, out=run, resume=True, progress=False).evaluate().mean_return > 0.85
 
 

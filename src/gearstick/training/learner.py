@@ -3,15 +3,16 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 
 from gearstick.algorithms import Context, Metrics, find_algorithm
+from gearstick.algorithms.sizes import check_sizes
 from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, Decision, GearstickError, Report
 from gearstick.experience import Table
+from gearstick.runtime import Isolation
 from gearstick.settings import BehaviorSettings
 from gearstick.training.checkpoints import SavedBehavior
 from gearstick.training.collector import Actor, Collector, Episodes, start_next_rollout
@@ -24,8 +25,10 @@ logger = logging.getLogger(__name__)
 class Learner:
     def __init__(self, name: str, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         self.name, self.spec, self.settings, self.context = name, spec, settings, context
-        with self._own_seed():
+        check_sizes(spec, settings)
+        with Isolation(self.context.draw_seed()):
             self.algorithm = find_algorithm(settings.trainer_type)(spec, settings, context)
+        self._isolation = Isolation(context.spawn_seed())
         self.statistics = Statistics()
         self.collectors: dict[int, Collector] = {}
         self.steps = 0
@@ -90,7 +93,7 @@ class Learner:
     def meet(self, other: "Learner") -> None:
         """Show `other` to a critic that spans behaviours, if both train by the algorithm that has one."""
         if (meet := getattr(self.algorithm, "meet", None)) and type(other.algorithm) is type(self.algorithm):
-            with self._own_seed():
+            with Isolation(self.context.draw_seed()):
                 meet(other.name, other.algorithm)
             self.peers.append(other)
             for name, tensor in self.algorithm.state_dict().items():
@@ -107,10 +110,13 @@ class Learner:
 
     def update(self) -> Metrics | None:
         """Learn, if that is due."""
-        metrics = self.algorithm.update(self.steps) if self.learning else None
-        if metrics is None:
+        if not self.learning:
             return None
-        metrics |= self.algorithm.signals.learn(self.algorithm.table, self.steps)
+        with self._isolation:
+            metrics = self.algorithm.update(self.steps)
+            if metrics is None:
+                return None
+            metrics |= self.algorithm.signals.learn(self.algorithm.table, self.steps)
         if not math.isfinite(sum(metrics.values())):
             broken = ", ".join(name for name, value in metrics.items() if not math.isfinite(value))
             raise GearstickError(
@@ -129,6 +135,11 @@ class Learner:
         self.learning = False
         self.assign_roles()
 
+    def close(self) -> None:
+        """Break the reference cycles that would keep the table and the networks. It can no longer act or learn."""
+        self.context.close()
+        self.peers.clear()
+
     def saved(self) -> SavedBehavior:
         state = {"recent_returns": self.statistics.recent_returns.tolist()}
         saved = SavedBehavior(self.spec, self.settings, self.steps, self.algorithm.state_dict(), state)
@@ -145,8 +156,9 @@ class Learner:
                     f"Cannot resume {self.name!r}: the checkpoint's networks differ from the settings at {name}. "
                     "Undo the change of settings, or start a new run from this one with init_path."
                 )
-        for name, tensor in own.items():
-            tensor.copy_(saved.tensors[name])
+        self._load({name: saved.tensors[name] for name in own})
+        if not saved.steps:  # A clone has trained its policy and nothing else.
+            self._reset_targets()
         self.steps = saved.steps
         self.statistics.recent_returns = np.array(saved.state["recent_returns"])
         if self.self_play:
@@ -157,25 +169,38 @@ class Learner:
         """Take every network whose shapes fit from another run. Optimisers and counters start afresh."""
         own = self.algorithm.state_dict()
         networks: dict[str, list[str]] = defaultdict(list)
+        targets = _targets(own)
         for name in own:
-            network = ".".join(name.split(".")[: 2 if name.startswith("signals.") else 1])
-            if "optimiser" not in network:
-                networks[network] += [] if "optimiser" in name else [name]
+            if name not in targets and not _is_progress(name):
+                networks[".".join(name.split(".")[: 2 if name.startswith("signals.") else 1])].append(name)
         fresh = []
         for network, names in networks.items():
-            known = any(f"{name}.".startswith(f"{network}.") for name in tensors)
-            if known and all(name in tensors and tensors[name].shape == own[name].shape for name in names):
-                for name in names:
-                    own[name].copy_(tensors[name])
+            if all(name in tensors and tensors[name].shape == own[name].shape for name in names):
+                self._load({name: tensors[name] for name in names})
             else:
                 fresh.append(network)
+        self._reset_targets()
         logger.info("%s starts from %s.", self.name, source)
         if fresh:
             logger.warning("%s has nothing that fits these, so they start fresh: %s.", source, ", ".join(fresh))
 
-    @contextmanager
-    def _own_seed(self) -> Iterator[None]:
-        # Layers draw their first weights from torch's global generator, which belongs to the user.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.context.draw_seed())
-            yield
+    def _load(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        with self._isolation:
+            own = self.algorithm.state_dict()
+            for name, tensor in tensors.items():
+                own[name].copy_(tensor)
+
+    def _reset_targets(self) -> None:
+        own = self.algorithm.state_dict()
+        self._load({target: own[source] for target, source in _targets(own).items()})
+
+
+def _targets(state: Mapping[str, torch.Tensor]) -> dict[str, str]:
+    """For each tensor of a network that is named "target_<name>", that of the network "<name>" which it follows."""
+    sources = {name: name.replace("target_", "", 1) for name in state if "target_" in name}
+    return {target: source for target, source in sources.items() if source in state}
+
+
+def _is_progress(name: str) -> bool:
+    """Whether this tensor says how far a run has come."""
+    return name == "epsilon" or name.startswith("replay.") or "optimiser" in name
