@@ -8,11 +8,11 @@ from pydantic.fields import FieldInfo
 
 from gearstick.settings import TRAINERS, BehaviorSettings, RewardSignals, RunSettings
 from gearstick.settings.behavior import AgentSettings
-from gearstick.settings.fields import Block, block_type
+from gearstick.settings.fields import MAX_DIGITS, MAX_PATH, Block, block_type
 from gearstick.settings.networks import EncoderSettings, MemorySettings, NetworkSettings
 from gearstick.settings.parameters import SAMPLERS, CompletionCriteria, Lesson, SamplerSettings
-from gearstick.settings.reader import MAX_BYTES, MAX_DEPTH, MAX_VALUES
-from gearstick.settings.run_reader import flag_keys
+from gearstick.settings.reader import MAX_BYTES, MAX_CHARACTERS, MAX_DEPTH, MAX_KEY, MAX_VALUES
+from gearstick.settings.run_reader import MAX_BEHAVIORS, flag_keys
 
 PAGE = Path(__file__).with_name("settings.md")
 
@@ -34,12 +34,36 @@ INTRODUCTION = f"""\
 
 ## Files
 
-- YAML in UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark, with any line endings.
-- Numbers may be written `0.0003`, `3e-4`, `5.0e5` or `1_000`, and counts also `200k` or `1.5M`. A comma is an error.
+- YAML in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, with any line endings. No-break spaces may indent.
+- Windows-1252, Windows-1251 and GBK open too. A few letters do not always tell them apart, so a warning says which \
+was taken.
+- Numbers may be written `0.0003`, `3e-4`, `5.0e5` or `1_000`, and counts also `200k` or `1.5M`. A comma is an error, \
+and so is a count such as `200.000` or `1.500k`, whose dot may mark thousands.
 - Choices such as `PPO` and `Linear`, and truth values, may be in any case.
-- Anchors and `<<` work. Of a repeated key the last counts, with a warning.
-- An unknown key is an error that names the nearest match. In `learn`, those that ML-Agents ignores get a warning.
-- Limits: {MAX_BYTES // 1024} KiB, {MAX_DEPTH} levels of nesting, and {MAX_VALUES:,} values once aliases are expanded.
+- A path may start with `~`.
+- Anchors and `<<` work, but tags such as `!!python/object` do not. Of a repeated key the last counts, with a warning.
+- `memory: {{}}` turns a block on and `memory: null` off. A bare `memory:` is off too, with a warning.
+- An unknown key is an error that names the nearest match, also for the names of Stable-Baselines3. In `learn`, those \
+that ML-Agents ignores get a warning.
+
+## --set
+
+The value is YAML, as in `--set network_settings.memory={{}}`. But a path or a name is taken as typed, with any \
+quotes, `#` or `null` in it. To unset one, give nothing: `--set init_path=`.
+
+## Settings that do nothing
+
+A key gets a warning if the algorithm or another setting leaves it no use, such as `time_horizon` with replay or \
+`bins` with a Gaussian head. The defaults that a run's `settings.yaml` spells out get none, nor does any \
+default under `learn`. Nor do keys for what the environment lacks, such as images or continuous actions.
+
+## Limits
+
+| Of | At most |
+|---|---|
+| A file | {MAX_BYTES // 1024} KiB, and {MAX_BEHAVIORS:,} behaviours |
+| A file with its aliases expanded | {MAX_DEPTH} levels, {MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters |
+| A number, a key, a path | {MAX_DIGITS}, {MAX_KEY:,} and {MAX_PATH:,} characters |
 """
 
 

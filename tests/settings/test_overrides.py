@@ -1,6 +1,7 @@
 import pytest
 
-from gearstick.core import ConfigError
+from gearstick.algorithms import find_algorithm
+from gearstick.core import ActionSpec, BehaviorSpec, ConfigError, ObservationSpec
 from gearstick.settings import read_overrides, resolve_behavior
 
 TUNED = {"hyperparameters": {"batch_size": 256, "buffer_size": 1024, "beta": 0.1}}
@@ -87,3 +88,57 @@ def test_the_users_dict_is_left_as_it_was():
 def test_train_takes_a_seed_and_the_kind_of_each_observation():
     found = resolve({"observations": {"prices": "Vector"}}, "seed=0")
     assert (found.seed, found.observations) == (0, {"prices": "vector"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run #2",
+        "a: b",
+        "[old]",
+        "*best",
+        "&x",
+        "!x",
+        "{x}",
+        "null",
+        "007",
+        "'a'",
+        '"',
+        r"C:\new\table",
+        "a=b",
+        "- a",
+        "@",
+        "a ",
+    ],
+)
+def test_an_assigned_path_or_name_stays_as_typed(text):
+    keys = ("init_path", "behavioral_cloning.demo_path", "reward_signals.gail.demo_path", "agents.red.behavior")
+    found = resolve(None, *(f"{key}={text}" for key in keys))
+    paths = {found.init_path, found.behavioral_cloning.demo_path, found.reward_signals.gail.demo_path}
+    assert paths == {found.agents["red"].behavior} == {text}
+
+
+def test_assigning_nothing_unsets_a_path():
+    assert resolve({"init_path": "old"}, "init_path=").init_path is None
+
+
+def test_an_assigned_name_may_hold_dots():
+    found = resolve(None, "observations.arm.camera=vector", "agents.red.1.team=2", "agents.blue={team: 3}")
+    assert found.observations == {"arm.camera": "vector"}
+    assert {name: agent.team for name, agent in found.agents.items()} == {"red.1": 2, "blue": 3}
+
+
+def test_a_hint_follows_an_algorithm_that_the_settings_do_not_name():
+    with pytest.raises(ConfigError, match="nearest for sac is 'init_entcoef', under hyperparameters"):
+        resolve(None, "ent_coef=0.1", algorithm="sac")
+    with pytest.raises(ConfigError, match=r"It is a setting of sac and .* only"):
+        resolve(None, "tau=0.1")
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "poca"])
+def test_a_constant_learning_rate_leaves_the_tuned_entropy_bonus_falling(algorithm):
+    tuned = find_algorithm(algorithm).tuned_defaults(BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, (2,))), 1000)
+    found = resolve_behavior(
+        read_overrides(None, ["hyperparameters.learning_rate_schedule=constant"]), algorithm, tuned
+    )
+    assert found.hyperparameters.beta_schedule == "linear"

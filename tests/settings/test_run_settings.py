@@ -157,6 +157,7 @@ def sampler(kind, parameters):
         ("behaviors:\n  A:\n    agents: {a: {}}", "line 3: .*Unity names its own"),
         ("behaviors:\n  A:\n    observations: {a: image}", "line 3: .*Unity says what each"),
         ("behaviors:\n  A:\n    seed: 0", "line 3: .*under env_settings"),
+        ("behaviors:\n  A:\n    envs: 2", "line 3: .*env_settings.num_envs"),
         ("seed: 0", "line 1: .*belongs under env_settings"),
         ("behaviors:\n  A?team=0: {}", "line 2: .*Leave out"),
         ("default_settings:\n  max_steps: lots", "line 2: default_settings.max_steps: expected a whole number"),
@@ -188,7 +189,9 @@ def test_a_bad_flag_is_named():
 def check(path, capsys, *flags):
     assert main(["check", str(path), *flags]) == 0
     printed = capsys.readouterr()
-    assert printed.err == ""
+    # Unity's own examples of SAC hold two keys that do nothing.
+    idle = ("time_horizon: ignored, because sac", "reward_signal_steps_per_update: ignored")
+    assert [line for line in printed.err.splitlines() if not any(key in line for key in idle)] == []
     return printed.out
 
 

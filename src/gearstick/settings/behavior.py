@@ -4,14 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from gearstick.settings.fields import ANY_CASE, Block, Conflict, Integer, Real, Text, block, derived, setting
+from gearstick.settings.fields import ANY_CASE, Block, Conflict, Integer, PathText, Real, Text, block, derived, setting
 from gearstick.settings.hyperparameters import TRAINERS, Hyperparameters
 from gearstick.settings.networks import NetworkSettings
 from gearstick.settings.rewards import RewardSignals
 
 
 class BehavioralCloningSettings(Block):
-    demo_path: Text = setting(..., "A .demo file, or a folder of them.")
+    demo_path: PathText = setting(..., "A .demo file, or a folder of them.")
     strength: Real = setting(1.0, "Cloning's learning rate, as a multiple of the trainer's.", ge=0)
     steps: Integer = setting(0, "That rate falls to zero over this many steps; 0 keeps it constant.", ge=0)
     batch_size: Integer | None = setting(None, "Samples in one cloning step; null or 0: the trainer's.", ge=0)
@@ -46,6 +46,7 @@ TRAIN_ONLY = {
     "agents": "Unity names its own behaviours, teams and groups. Remove this",
     "observations": "Unity says what each of its observations is. Remove this",
     "seed": "`learn` has one seed for all behaviours. Move this under env_settings",
+    "envs": "`learn` runs as many players as env_settings.num_envs says. Remove this",
 }
 
 
@@ -63,7 +64,7 @@ class BehaviorSettings(Block):
     checkpoint_interval: Integer = setting(500000, "Steps between checkpoints.", ge=1)
     keep_checkpoints: Integer = setting(5, "Numbered checkpoints to keep; 0 or less keeps all.")
     even_checkpoints: bool = setting(False, "Set checkpoint_interval to max_steps / keep_checkpoints.")
-    init_path: Text | None = setting(None, "A checkpoint to take the first weights from.")
+    init_path: PathText | None = setting(None, "A checkpoint to take the first weights from.")
     threaded: bool = setting(False, "Learn in the background while the environments keep stepping.")
     self_play: SelfPlaySettings | None = setting(None, "Play against earlier copies; `{}` takes its defaults.")
     agents: dict[str, AgentSettings] | None = setting(
@@ -73,6 +74,7 @@ class BehaviorSettings(Block):
         None, "For `train` only: whether each is a `vector` or an `image`, by the name that `gearstick check` shows."
     )
     seed: Integer | None = setting(None, "For `train` only: the run's seed. `learn` has env_settings.seed.", ge=0)
+    envs: Integer | None = setting(None, "For `train` only: copies of the environment; null lets it choose.", ge=1)
     behavioral_cloning: BehavioralCloningSettings | None = setting(None, "Also imitate demonstrations.")
 
     @field_validator("trainer_type")

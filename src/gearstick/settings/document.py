@@ -1,6 +1,6 @@
 """Nested values that remember where each one was written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,8 @@ from gearstick.settings.fields import describe
 
 KeyPath = tuple[str | int, ...]
 MAX_DEPTH = 20
+MAX_VALUES = 50_000
+_LONGEST_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Document:
     values: dict[str, Any] = field(default_factory=dict)
     places: dict[KeyPath, str] = field(default_factory=dict)
     """For each key, and for the root `()`: a file and line, a flag, or the name of an argument."""
+    blanks: tuple[KeyPath, ...] = ()
+    """The keys of a file that have nothing after their colon, not even `null`."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any], place: str) -> "Document":
@@ -25,6 +29,8 @@ class Document:
         def copy(value: Any, path: KeyPath) -> Any:
             if len(path) > MAX_DEPTH:
                 raise ConfigError(f"{place}: nested more than {MAX_DEPTH} levels deep.")
+            if len(places) > MAX_VALUES:
+                raise ConfigError(f"{place}: more than {MAX_VALUES:,} values.")
             places[path] = place
             if isinstance(value, Mapping):
                 return {str(key): copy(item, (*path, str(key))) for key, item in value.items()}
@@ -34,7 +40,11 @@ class Document:
 
     @classmethod
     def of_key(cls, dotted_key: str, value: Any, place: str) -> "Document":
-        *parents, last = dotted_key.split(".")
+        return cls.of_path(dotted_key.split("."), value, place)
+
+    @classmethod
+    def of_path(cls, path: Sequence[str], value: Any, place: str) -> "Document":
+        *parents, last = path
         values = {last: value}
         for key in reversed(parents):
             values = {key: values}
@@ -71,11 +81,17 @@ class Document:
         """`text` behind the place and name of a key. A key never written has the place of its block."""
         prefixes = (path[:length] for length in range(len(path), -1, -1))
         place = next((self.places[prefix] for prefix in prefixes if prefix in self.places), "")
-        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)[1:]
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{printable(key)}" for key in path)[1:]
         return ": ".join(filter(None, (place, name, text))) + ("" if text.endswith("?") else ".")
 
     def error(self, path: KeyPath, text: str) -> ConfigError:
         return ConfigError(self.message(path, text))
+
+
+def printable(text: str) -> str:
+    """A user's text for a message: not too long, and with no code that a terminal would obey."""
+    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text[:_LONGEST_SHOWN])
+    return shown + "..." if len(text) > _LONGEST_SHOWN else shown
 
 
 def merge(base: Any, top: Any) -> Any:

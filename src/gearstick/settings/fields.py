@@ -7,16 +7,22 @@ import math
 import numbers
 import os
 import re
+import reprlib
 from collections.abc import Mapping
-from decimal import Decimal
+from fractions import Fraction
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
 from gearstick.core import ConfigError
 
-_NUMBER = r"[-+]?(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:e[-+]?\d{1,3})?"
+MAX_DIGITS = 100
+MAX_PATH = 4096
+
+_NUMBER = r"[-+]?(?:\d[\d_]*(?:\.[\d_]*)?|\.\d[\d_]*)(?:e[-+]?\d{1,3})?"
+# Some countries write thousands like this, and others decimals.
+_AMBIGUOUS = r"[-+]?[1-9]\d{0,2}(?:[.,]\d{3})+\s?[kmb]?"
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _LARGEST_INTEGER = 2**63 - 1
 
@@ -30,9 +36,15 @@ def parse_count(value: object) -> int:
 
 
 def _parse_integer(value: object) -> int:
-    match = re.fullmatch(rf"({_NUMBER}) ?([kmb]?)", _number_text(value))
-    number = Decimal(match[1].replace("_", "")) * _MULTIPLIERS[match[2]] if match else None
-    if number is None or number != number.to_integral_value():
+    text = _number_text(value)
+    if re.fullmatch(_AMBIGUOUS, text):
+        raise ConfigError(
+            f"{describe(value)} is ambiguous, because a dot or a comma may mark thousands or decimals. "
+            "Write a whole number such as 200000, 200_000, 200k or 1.5M"
+        )
+    match = re.fullmatch(rf"({_NUMBER})\s?([kmb]?)", text)
+    number = Fraction(match[1].replace("_", "")) * _MULTIPLIERS[match[2]] if match else None
+    if number is None or number.denominator != 1:
         raise ConfigError(f"expected a whole number such as 64, 200k or 1e6, but got {describe(value)}")
     if abs(number) > _LARGEST_INTEGER:
         raise ConfigError(f"expected a whole number below 2^63, but got {describe(value)}")
@@ -49,11 +61,30 @@ def parse_real(value: object) -> float:
 def _number_text(value: object) -> str:
     if not isinstance(value, str | numbers.Real):
         return ""
-    return str(value).strip().lower().replace("\N{MINUS SIGN}", "-")
+    text = str(value).strip()
+    if len(text) > MAX_DIGITS:
+        raise ConfigError(f"expected a number of at most {MAX_DIGITS} characters, but got {describe(value)}")
+    return text.lower().replace("\N{MINUS SIGN}", "-")
 
 
 def _parse_text(value: object) -> object:
     return str(value) if isinstance(value, os.PathLike | numbers.Real) else value
+
+
+def _expand_path(text: str) -> str:
+    if len(text) > MAX_PATH:
+        raise ConfigError(f"expected a path of at most {MAX_PATH:,} characters, but got {describe(text)}")
+    if any(character < " " for character in text.rstrip()):
+        raise ConfigError(
+            f"the path {describe(text)} holds a control character. Between double quotes a backslash "
+            "starts an escape, so write / in its place"
+        )
+    return expand_home(text)
+
+
+def expand_home(path: str | os.PathLike[str]) -> str:
+    """`~` becomes the home folder. Unlike with pathlib, a name such as `~old.demo` stays as it is."""
+    return os.path.expanduser(path)  # noqa: PTH111
 
 
 def _fold(value: object) -> object:
@@ -66,13 +97,14 @@ def describe(value: object) -> str:
         return "no value"
     if isinstance(value, Mapping):
         return "a block of keys"
-    text = repr(value)
+    text = reprlib.repr(value) if isinstance(value, list | tuple) else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
 Integer = Annotated[int, BeforeValidator(_parse_integer)]
 Real = Annotated[float, BeforeValidator(parse_real)]
 Text = Annotated[str, BeforeValidator(_parse_text)]
+PathText = Annotated[Text, AfterValidator(_expand_path)]
 ANY_CASE = BeforeValidator(_fold)
 
 

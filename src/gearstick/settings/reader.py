@@ -1,26 +1,32 @@
 """Reads YAML as people save it. Every scalar but null stays text, for the model to interpret."""
 
-import codecs
 import logging
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from gearstick.core import ConfigError
-from gearstick.settings.document import MAX_DEPTH, Document, KeyPath
-from gearstick.settings.fields import describe
+from gearstick.settings.document import MAX_DEPTH, MAX_VALUES, Document, KeyPath, printable
+from gearstick.settings.fields import describe, expand_home
 
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 1024
-MAX_VALUES = 50_000
+MAX_CHARACTERS = 1_000_000
+MAX_KEY = 1024
 _TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = {"null", "bool", "int", "float", "str", "timestamp", "value", "merge", "seq", "map", "python/tuple"}
+_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+# A few names say little about their encoding, so each further one would make the others less sure.
+_CODE_PAGES = ["cp1252", "cp1251", "gbk"]
+_ENCODINGS = _UNICODE + _CODE_PAGES
 
 
 def read_document(path: str | Path) -> Document:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with Path(expand_home(path)).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}.") from None
@@ -31,10 +37,9 @@ def read_document(path: str | Path) -> Document:
     if values is None:
         logger.warning("%s is empty, so it sets nothing.", path)
     elif not isinstance(values, dict):
-        raise ConfigError(
-            f"{path}: expected `key: value` lines, with a space after each colon, but got {describe(values)}."
-        )
-    return Document(values or {}, {(): str(path)} | reader.places)
+        expected = "`key: value` lines, with a space after each colon"
+        raise ConfigError(f"{path}: expected {expected}, but got {describe(values)}. Is this a YAML file?")
+    return Document(values or {}, {(): str(path)} | reader.places, tuple(reader.blanks))
 
 
 def read_value(text: str, place: str) -> Any:
@@ -43,39 +48,50 @@ def read_value(text: str, place: str) -> Any:
 
 
 def _decode(data: bytes, path: str | Path) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data:  # UTF-16 without a mark: ASCII characters have a zero in their high byte.
-        encodings = ["utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"]
-    else:
-        encodings = ["utf-8", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        # Text copied from a web page is often indented with no-break spaces.
-        return text.lstrip("\ufeff").replace("\N{NO-BREAK SPACE}", " ")
-    raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    # All of the file counts, and nothing is too messy: settings are no prose, and may hold a single foreign name.
+    match = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=MAX_BYTES, threshold=10.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    if match.encoding in _CODE_PAGES:
+        advice = "If a name in it comes out wrong, save it as UTF-8 with a byte-order mark (BOM)"
+        logger.warning("%s was read as %s. %s.", path, match.encoding, advice)
+    return str(match)
+
+
+class _Loader(yaml.SafeLoader):
+    """Text from a web page is often laid out with no-break spaces, so they count as spaces in YAML's grammar.
+
+    Within a value they stay, because the scanner copies values without `peek`.
+    """
+
+    def peek(self, index: int = 0) -> str:
+        character = super().peek(index)
+        return " " if character == "\N{NO-BREAK SPACE}" else character
 
 
 class _Reader:
     def __init__(self, text: str, name: str, *, numbered: bool) -> None:
         self.text, self.name, self.numbered = text, name, numbered
         self.places: dict[KeyPath, str] = {}
-        self.count = 0
+        self.blanks: list[KeyPath] = []
+        self.repeated: set[yaml.Node] = set()
+        self.count = self.characters = 0
 
     def read(self) -> Any:
         try:
             self._check_depth()
-            node = yaml.compose(self.text, yaml.SafeLoader)
+            node = yaml.compose(self.text, _Loader)
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except yaml.reader.ReaderError as error:
             place = self._place(self.text.count("\n", 0, error.position))
             raise ConfigError(f"{place}: a control character. Is this a YAML file?") from None
+        except ConfigError:
+            raise
+        except (ValueError, OverflowError):  # PyYAML's own slip, on an escape such as \UFFFFFFFF
+            raise ConfigError(f"{self.name}: not valid YAML (an escape or a version is out of range).") from None
         return None if node is None else self._convert(node, (), 0)
 
     def _place(self, line: int) -> str:
@@ -87,7 +103,7 @@ class _Reader:
     def _check_depth(self) -> None:
         # Before composing, which recurses.
         depth = 0
-        for event in yaml.parse(self.text, yaml.SafeLoader):
+        for event in yaml.parse(self.text, _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise self._error(event, f"nested more than {MAX_DEPTH} levels deep")
@@ -98,7 +114,11 @@ class _Reader:
             return ConfigError(f"{self._place(mark.line)}: YAML does not allow a tab here. Use spaces.")
         if self.text.startswith("```", mark.index):
             return ConfigError(f"{self._place(mark.line)}: this is Markdown's mark for code. Remove the ``` lines.")
-        problem = ", ".join(filter(None, (error.context, error.problem)))
+        problem = printable(", ".join(filter(None, (error.context, error.problem))))
+        if "escape" in str(error.problem):
+            return ConfigError(
+                f"{self._place(mark.line)}: not valid YAML ({problem}). Put a path with backslashes in single quotes."
+            )
         return ConfigError(
             f"{self._place(mark.line)}: not valid YAML ({problem}). "
             "Check the indentation, colons and quotes here and just above."
@@ -110,11 +130,22 @@ class _Reader:
             raise self._error(node, f"more than {MAX_VALUES:,} values once aliases are expanded")
         if depth > MAX_DEPTH:
             raise self._error(node, f"nested more than {MAX_DEPTH} levels deep once aliases are expanded")
+        if isinstance(node, yaml.ScalarNode):
+            self.characters += len(node.value)
+        if self.characters > MAX_CHARACTERS:
+            raise self._error(node, f"more than {MAX_CHARACTERS:,} characters once aliases are expanded")
+        if node.tag.removeprefix(_TAG) not in _PLAIN_TAGS:
+            tag = printable(node.tag.replace(_TAG, "!!"))
+            raise self._error(node, f"tags such as {tag} are not read. Remove them, and write plain keys and values")
 
     def _convert(self, node: yaml.Node, path: KeyPath, depth: int) -> Any:
         self._visit(node, depth)
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag == _TAG + "null" else node.value
+            if node.tag != _TAG + "null":
+                return node.value
+            if not node.value:
+                self.blanks.append(path)
+            return None
         if isinstance(node, yaml.SequenceNode):
             self.places |= {(*path, i): self._place(item.start_mark.line) for i, item in enumerate(node.value)}
             return [self._convert(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
@@ -134,12 +165,15 @@ class _Reader:
             self._visit(key, depth)
             if not isinstance(key, yaml.ScalarNode):
                 raise self._error(key, "a key must be a plain name")
+            if len(key.value) > MAX_KEY:
+                raise self._error(key, f"a key may have at most {MAX_KEY:,} characters")
             if key.tag == _TAG + "merge":
                 for source in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
                     self._visit(source, depth)
                     merged |= self._entries(source, depth + 1)
                 continue
-            if key.value in own:
+            if key.value in own and key not in self.repeated:
+                self.repeated.add(key)  # Aliases would repeat the warning.
                 place, first = self._place(key.start_mark.line), own[key.value][0].start_mark.line + 1
                 logger.warning("%s: %r was already set on line %d. The last one counts.", place, key.value, first)
             own[key.value] = key, value

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from gearstick.settings.fields import Block, Conflict, Integer, Real, Text, block, setting
+from gearstick.settings.fields import Block, Conflict, Integer, PathText, Real, block, setting
 from gearstick.settings.networks import EncoderSettings
 
 
@@ -41,7 +41,7 @@ class RNDSettings(CuriositySettings):
 
 
 class GAILSettings(RewardModelSettings):
-    demo_path: Text = setting(..., "A .demo file, a folder of them, or a Minari dataset.")
+    demo_path: PathText = setting(..., "A .demo file, a folder of them, or a Minari dataset.")
     use_actions: bool = setting(False, "The discriminator sees actions as well as observations.")
     use_vail: bool = setting(False, "Give the discriminator a variational bottleneck.")
     gradient_penalty: Real = setting(10.0, "Weight of the penalty that keeps the discriminator smooth.", ge=0)

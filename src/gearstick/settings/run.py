@@ -6,14 +6,14 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer, model_vali
 
 from gearstick.core import ConfigError
 from gearstick.settings.behavior import BehaviorSettings
-from gearstick.settings.fields import ANY_CASE, Block, Conflict, Integer, Real, Text, block, setting
+from gearstick.settings.fields import ANY_CASE, Block, Conflict, Integer, PathText, Real, Text, block, setting
 from gearstick.settings.parameters import LARGEST_SEED, Curriculum
 
 _LAST_PORT = 65535
 
 
 class EnvSettings(Block):
-    env_path: Text | None = setting(None, "The built player to launch; null waits for the Editor.")
+    env_path: PathText | None = setting(None, "The built player to launch; null waits for the Editor.")
     env_args: list[Text] | None = setting(None, "Further arguments for the player.")
     base_port: Integer = setting(5005, "The first player's port; the others count up.", ge=1, le=_LAST_PORT)
     num_envs: Integer = setting(1, "Players to run at once.", ge=1)
@@ -26,7 +26,7 @@ class EnvSettings(Block):
     editor_port: Integer = setting(5004, "The port in the Editor's project settings.", ge=1, le=_LAST_PORT)
     listen_address: Text | None = setting(None, "Listen here as well as on loopback. Nobody is authenticated.")
     image_layout: Annotated[Literal["auto", "hwc", "chw"], ANY_CASE] = setting(
-        "auto", "The order of the values in uncompressed images; auto goes by the package's version."
+        "auto", "The order of the values in uncompressed images, also of demos; auto goes by the package's version."
     )
 
     @model_validator(mode="after")
@@ -54,10 +54,10 @@ class EngineSettings(Block):
 
 class CheckpointSettings(Block):
     run_id: Text = setting("ppo", "The run's folder, inside results_dir.", min_length=1)
-    results_dir: Text = setting("results", "The folder that holds the runs.")
+    results_dir: PathText = setting("results", "The folder that holds the runs.")
     resume: bool = setting(False, "Go on from the last whole checkpoints, with the lessons reached.")
     force: bool = setting(False, "Replace the run in that folder.")
-    initialize_from: Text | None = setting(None, "The run_id of a run to take the first weights from.")
+    initialize_from: PathText | None = setting(None, "The run_id of a run to take the first weights from.")
     inference: bool = setting(False, "Only act, until stopped. Use it with resume.")
     load_model: bool = setting(False, "Has no effect; use resume.")
     train_model: bool = setting(False, "Has no effect.")

@@ -13,13 +13,16 @@ from gearstick.settings.document import Document, KeyPath, merge
 from gearstick.settings.fields import block_type
 from gearstick.settings.flat_format import refuse_flat_format
 from gearstick.settings.hyperparameters import TRAINERS
-from gearstick.settings.ignored import drop_ignored_keys, warn, warn_of_idle_settings
+from gearstick.settings.ignored import drop_ignored_keys, warn, warn_of_blanks, warn_of_idle_settings, written_algorithm
 from gearstick.settings.parameters import Curriculum
 from gearstick.settings.problems import explain
 from gearstick.settings.reader import read_document
 from gearstick.settings.run import RunSettings
 
 T = TypeVar("T")
+
+# Each gets a copy of default_settings, so a small file could otherwise stand for a huge one.
+MAX_BEHAVIORS = 1000
 
 # Any other key's flag is its own name, with hyphens.
 _ODD_FLAGS = {
@@ -45,6 +48,9 @@ def read_run_settings(path: str | Path | None, flags: Mapping[str, Any]) -> RunS
     """`flags` holds only those that were typed, such as {"--seed": "3", "--resume": True}."""
     document = Document({"default_settings": {}}) if path is None else read_document(path)
     refuse_flat_format(document)
+    if len(document.block("behaviors")) > MAX_BEHAVIORS:
+        raise document.error(("behaviors",), f"more than {MAX_BEHAVIORS:,} behaviours. Let default_settings serve them")
+    warn_of_blanks(document, RunSettings)
     drop_ignored_keys(document)
     keys = flag_keys()
     for flag in flags.keys() & keys.keys():
@@ -76,7 +82,8 @@ def _checked(validate: Callable[[Any], T], document: Document, path: KeyPath) ->
     try:
         return validate(document.at(*path))
     except ValidationError as error:
-        raise explain(error, document, path, root=BehaviorSettings if path else RunSettings) from None
+        root = BehaviorSettings if path else RunSettings
+        raise explain(error, document, path, root, written_algorithm(document, path)) from None
     except ConfigError as error:
         raise document.error(path, str(error)) from None
 

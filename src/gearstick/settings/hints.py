@@ -1,0 +1,111 @@
+"""What a user probably meant by a key that its block does not have."""
+
+import difflib
+from collections.abc import Sequence
+from functools import cache
+
+from gearstick.settings.behavior import TRAIN_ONLY, BehaviorSettings
+from gearstick.settings.document import KeyPath
+from gearstick.settings.fields import Block, block_type
+from gearstick.settings.hyperparameters import TRAINERS
+
+# Stable-Baselines3's names, and our nearest keys. The first that the algorithm takes is suggested.
+STABLE_BASELINES = {
+    "action_noise": ["exploration_noise"],
+    "activation_fn": ["activation"],
+    "clip_range": ["epsilon"],
+    "clip_range_vf": [],
+    "ent_coef": ["beta", "init_entcoef", "exploration_noise"],
+    "exploration_final_eps": ["final_epsilon"],
+    "exploration_initial_eps": [],
+    "gae_lambda": ["lambd"],
+    "gradient_steps": ["steps_per_update"],
+    "learning_starts": ["buffer_init_steps"],
+    "log_std_init": ["exploration_noise", "initial_std"],
+    "lstm_hidden_size": ["memory_size"],
+    "n_critics": ["critics"],
+    "n_envs": ["num_envs", "envs"],
+    "n_epochs": ["num_epoch"],
+    "n_steps": ["n_step", "buffer_size"],
+    "n_timesteps": ["max_steps"],
+    "net_arch": ["hidden_units"],
+    "noise_std": ["exploration_noise"],
+    "noise_type": ["noise_correlation"],
+    "norm_obs": ["normalize"],
+    "norm_reward": ["normalize_returns"],
+    "normalize_advantage": [],
+    "optimize_memory_usage": [],
+    "ortho_init": [],
+    "policy": [],
+    "policy_kwargs": ["network_settings"],
+    "replay_buffer_class": [],
+    "replay_buffer_kwargs": [],
+    "rollout_buffer_class": [],
+    "rollout_buffer_kwargs": [],
+    "sde_sample_freq": ["noise_correlation"],
+    "share_features_extractor": ["shared_critic"],
+    "stats_window_size": [],
+    "target_entropy": ["continuous_entropy_target"],
+    "target_kl": ["epsilon"],
+    "target_policy_noise": ["target_noise"],
+    "target_update_interval": ["tau"],
+    "tensorboard_log": [],
+    "total_timesteps": ["max_steps"],
+    "train_freq": ["steps_per_update"],
+    "use_sde": ["noise_correlation"],
+    "use_sde_at_warmup": [],
+    "verbose": [],
+    "vf_coef": [],
+}
+# Nothing is near a longer key, and comparing takes time.
+_LONGEST_COMPARED = 100
+
+
+def advise(
+    parent: KeyPath, key: str, known: Sequence[str], root: type[Block] = BehaviorSettings, algorithm: str | None = None
+) -> str:
+    """Where `algorithm` is known, only keys that it takes are suggested."""
+    homes = _homes(root, algorithm)
+    if key in homes:
+        return f"It belongs {homes[key]}"
+    if owners := [name for name, kind in TRAINERS.items() if key in kind.model_fields]:
+        return f"It is a setting of {' and '.join(owners)} only. Remove it or change the algorithm"
+    if key in STABLE_BASELINES:
+        return _translate(key, _homes(root, algorithm or "ppo"), algorithm or "ppo")
+    if "." in key:
+        return "Write each part of a dotted name as a block of its own"
+    typed = key[:_LONGEST_COMPARED].lower()
+    if near := difflib.get_close_matches(typed, known, n=1):
+        return f"Did you mean {near[0]!r}?"
+    if near := difflib.get_close_matches(typed, homes, n=1, cutoff=0.75):
+        return f"Did you mean {near[0]!r}, which belongs {homes[near[0]]}?"
+    if not parent and root is not BehaviorSettings:
+        return f"A behaviour's settings go under `behaviors`. The keys here are {', '.join(known)}"
+    return f"The keys here are {', '.join(known)}"
+
+
+def _translate(key: str, homes: dict[str, str], algorithm: str) -> str:
+    for ours in STABLE_BASELINES[key]:
+        if ours in homes:
+            return f"It is a name from Stable-Baselines3. The nearest for {algorithm} is {ours!r}, {homes[ours]}"
+    return f"It is a name from Stable-Baselines3, and {algorithm} has nothing like it. Remove it"
+
+
+@cache
+def _homes(root: type[Block], algorithm: str | None) -> dict[str, str]:
+    """Where each key lives. Of several blocks that have it, the shallowest."""
+    homes: dict[str, str] = {}
+    trainers = [TRAINERS[algorithm]] if algorithm else list(TRAINERS.values())
+    queue: list[tuple[str, type[Block]]] = [("", root)]
+    top = "at the top of a behaviour's settings" if root is BehaviorSettings else "at the top of the file"
+    for path, kind in queue:
+        for key, field in kind.model_fields.items():
+            if key in TRAIN_ONLY and kind is BehaviorSettings and root is not BehaviorSettings:
+                continue
+            homes.setdefault(key, f"under {path[1:]}" if path else top)
+            if key == "default_settings":  # `behaviors` has the same keys, and is the more usual place.
+                continue
+            children = trainers if key == "hyperparameters" else [block_type(field)]
+            heading = "behaviors.<name>" if key == "behaviors" else key
+            queue.extend((f"{path}.{heading}", child) for child in children if child)
+    return homes
