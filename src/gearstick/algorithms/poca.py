@@ -89,18 +89,21 @@ class POCA(nn.Module):
     def returns(self, values: np.ndarray) -> np.ndarray:
         """The group's lambda-returns (rows, S), from its values (rows, S).
 
-        The return of a member that dies goes on along the rows of a mate that lives: posthumous credit.
+        The return of a member that dies goes on along the rows of a mate that lives, its heir: posthumous credit.
         """
         table, rows = self.table, np.arange(self.table.end)
         following, signals = table["next"], self.settings.reward_signals.active()
         rewards, discounts = self.signals.rewards(table, rows), self.signals.discounts(table, rows)
-        if "extrinsic" in signals:
-            mates_reward = signals["extrinsic"].strength * table["mates_reward"][following]
-            rewards = rewards + mates_reward[:, None] * [name == "extrinsic" for name in signals]
+        strengths = np.array([signal.strength * (name == "extrinsic") for name, signal in signals.items()])
+        rewards = rewards + table["mates_reward"][following, None] * strengths
         heir = table["mates"].max(1, initial=NO_ROW)[following]
         survived = (following != NO_ROW) & table["terminated"][following] & (heir != NO_ROW)
         discounts = np.where(survived[:, None], [signal.gamma for signal in signals.values()], discounts)
         traces = on_policy.traces(table, self.hyperparameters.lambd, self.settings.time_horizon)
+        # The heir may be in mid-step. Then its return holds rewards that the member has had already.
+        rewards -= discounts * (survived * table["overlap"][following])[:, None] * strengths
+        # And its value dates from before the death, so its return stands in for it.
+        traces = np.where(survived & (heir < following), 1.0, traces)
         return values + generalised_advantages(rewards, values, discounts, traces, np.where(survived, heir, following))
 
     def _groups_at(self, rows: np.ndarray) -> dict[str, np.ndarray]:

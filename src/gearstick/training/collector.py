@@ -54,6 +54,8 @@ class Collector:
         actions, steps = self._decide(report.deciding, decision) if report.deciding else (None, 0)
         if linked is not None:
             self.groups.link(linked, "mates", [self.groups])
+            if not linked.ring:
+                self.groups.note_overlaps(linked)
         return actions, episodes, steps + (len(episodes.returns) if episodes else 0)
 
     def hand_over(self, actor: Actor, table: Table | None) -> None:
@@ -81,8 +83,7 @@ class Collector:
             row = self._state(steps, slots) | {"reward": reward, "terminated": steps.terminated}
             rows = self._store(self.table, row, slots)
             if self.table.mates:
-                self.groups.ended = Members(group, rows)
-                self.groups.truncated = self.groups.ended.select(~steps.terminated)
+                self.groups.end(slots, rows, steps.terminated)
         totals = agents.score[slots], agents.group_score[slots], agents.age[slots]
         agents.clear(slots)
         group_over = group == NO_GROUP
@@ -102,6 +103,8 @@ class Collector:
         agents.memory[slots, : memory.shape[1]] = memory
         agents.age[slots] = age + 1
         if steps.group_id is not None:
+            if steps.group_reward is not None and self.table is not None and self.table.mates:
+                self.groups.join(slots, steps.group_id)
             agents.group[slots] = steps.group_id
         actions = ActionTuple(outputs.pop("scaled"), outputs["discrete"])
         if decision and not decision.usable:
@@ -128,6 +131,7 @@ class Collector:
         if steps.group_reward is None:
             return steps.reward
         self.agents.group_score[slots] += steps.group_reward * playing
+        self.agents.group_total[slots] += steps.group_reward * playing
         return steps.reward + steps.group_reward
 
     def _state(self, steps: Steps, slots: np.ndarray) -> dict[str, np.ndarray]:

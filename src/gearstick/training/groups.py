@@ -51,6 +51,28 @@ class Groups:
 
     def forget_tick(self) -> None:
         self.deciding = self.ended = self.truncated = NOBODY
+        self._ended_totals = np.empty(0)
+
+    def end(self, slots: np.ndarray, rows: np.ndarray, terminated: np.ndarray) -> None:
+        """These members have ended in `rows`. Call it before the roster forgets them."""
+        self.ended = Members(self._agents.group[slots], rows)
+        self.truncated = self.ended.select(~terminated)
+        self._ended_totals = self._agents.group_total[slots]
+
+    def join(self, slots: np.ndarray, groups: np.ndarray) -> None:
+        """Those who are new to their group take its total from the mate that reported last."""
+        agents = self._agents
+        joining = agents.group[slots] != groups
+        if not joining.any():
+            return
+        settled = np.ones(len(agents.ids), bool)
+        settled[slots[joining]] = False
+        group = np.concatenate([agents.group[settled], self.ended.group])
+        totals = np.concatenate([agents.group_total[settled], self._ended_totals, [0.0]])  # The last serves NO_ROW.
+        reported = np.concatenate([agents.seen[settled], np.full(len(self.ended.row), agents.seen.max())])
+        in_order = reported.argsort(kind="stable")
+        latest = Members(group[in_order], np.arange(len(group))).rows_of(groups[joining]).max(1, initial=NO_ROW)
+        agents.group_total[slots[joining]] = totals[np.append(in_order, NO_ROW)[latest]]
 
     def share_rewards(self, report: Report) -> None:
         """Credit each member with what its mates earned in this tick. Call it before the roster changes."""
@@ -77,6 +99,22 @@ class Groups:
                     rows[rows == own.row[:, None]] = NO_ROW
                     rows = -np.sort(-rows)[:, : (rows != NO_ROW).sum(1).max()]
                 table.link(column, own.row, rows)
+
+    def note_overlaps(self, table: Table) -> None:
+        """Write the "overlap" of this tick's final rows, once they are linked.
+
+        A member that ends between two decisions of its heir, the mate with the latest row, has already been credited
+        with part of what the heir will report for that step: the mates' rewards so far, and the group's.
+        """
+        if "overlap" not in table.columns:
+            table.columns["overlap"] = np.zeros(table.capacity, np.float32)
+        if not len(rows := self.ended.row):
+            return
+        agents, heir = self._agents, table.get("mates", rows).max(1, initial=NO_ROW)
+        by_row = agents.row.argsort()
+        slots = by_row.take(agents.row[by_row].searchsorted(heir), mode="clip")
+        overlap = agents.mates_reward[slots] + self._ended_totals - agents.group_total[slots]
+        table.columns["overlap"][rows] = np.where((heir != NO_ROW) & (heir < rows[0]), overlap, 0)
 
     def _playing(self) -> Members:
         agents = self._agents

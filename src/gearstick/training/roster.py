@@ -12,7 +12,10 @@ _PATIENCE = 4096
 class Roster:
     """An agent's slot is its index in every array. Slots move only when `enrol` meets a new id."""
 
-    _COLUMNS = ("ids", "row", "age", "score", "group_score", "seen", "memory", "group", "mates_reward", "missed")
+    _COLUMNS = (
+        *("ids", "row", "age", "score", "group_score", "seen", "memory"),
+        *("group", "mates_reward", "missed", "group_total"),
+    )
 
     def __init__(self, memory_size: int) -> None:
         self.ids = np.empty(0, np.int64)
@@ -25,6 +28,9 @@ class Roster:
         self.group = np.empty(0, np.int64)  # NO_GROUP between episodes
         self.mates_reward = np.empty(0, np.float32)  # earned by its groupmates since its last report
         self.missed = np.empty(0, np.int64)  # ticks in which they have reported since
+        self.group_total = np.empty(
+            0, np.float64
+        )  # its group's reward up to its last report, from before it joined too
         self._tick = 0
         self._last_ids, self._last_slots = b"", np.empty(0, np.int64)
 
@@ -53,7 +59,7 @@ class Roster:
     def clear(self, slots: np.ndarray | slice) -> None:
         """Put these agents between episodes."""
         self.row[slots] = NO_ROW
-        self.age[slots] = self.score[slots] = self.group_score[slots] = 0
+        self.age[slots] = self.score[slots] = self.group_score[slots] = self.group_total[slots] = 0
         self.memory[slots] = self.mates_reward[slots] = self.missed[slots] = 0
         self.group[slots] = NO_GROUP
 
