@@ -54,6 +54,8 @@ class BehaviorSpec:
     action_spec: ActionSpec
     layout: ActionLayout = field(default=ActionLayout(), repr=False)
     bounded: bool = False
+    # The order in which Unity's players write uncompressed images, by which their recordings are read too.
+    image_layout: str = field(default="auto", compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "observation_specs", tuple(self.observation_specs))
