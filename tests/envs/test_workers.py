@@ -17,7 +17,7 @@ import gearstick as gs
 from gearstick.core import WORKER_SHIFT, ActionTuple, ConfigError, EnvError, Stream
 from gearstick.envs import Casting, Recipe
 from gearstick.envs.sources import resolve
-from gearstick.envs.workers import pool
+from gearstick.envs.workers import channel, pool
 from gearstick.envs.workers.channel import create, inherit
 from gearstick.envs.workers.pool import Workers
 from tests.envs.games import Scripted
@@ -102,6 +102,37 @@ def test_a_dead_or_hung_worker_is_replaced(tmp_path, caplog, fate, message):
         assert not psutil.pid_exists(int(before[0]))
     assert after[1] == -1 and after[2] != before[2]
     assert message in caplog.text
+
+
+def test_a_worker_that_dies_just_after_a_wait_is_replaced_though_polling_its_pipe_raises(monkeypatch):
+    def poll_as_on_windows(pipe, timeout=0):
+        raise BrokenPipeError(109, "The pipe has been ended")
+
+    with started(Echo, 1) as env:
+        played, (worker,) = ticks(env), env._workers
+        next(played)
+        worker.group.process.kill()
+        worker.group.process.wait()
+        waits = [[]]  # The first wait ends just before the death.
+        monkeypatch.setattr(pool, "readable", lambda *given: waits.pop() if waits else channel.readable(*given))
+        monkeypatch.setattr(pool, "_CHECK_SECONDS", 0)
+        monkeypatch.setattr(type(worker.channel.pipe), "poll", poll_as_on_windows)
+        assert next(tick.lost_workers for tick in played if tick.lost_workers) == [0]
+
+
+@pytest.mark.parametrize("ready", [[], [0], [63], [5, 70, 199]])
+def test_more_workers_are_heard_than_windows_can_wait_for_at_once(monkeypatch, ready):
+    calls = []
+
+    def wait_as_on_windows(handles, timeout):
+        if len(handles) > 63:
+            raise ValueError(f"need at most 63 handles, got a sequence of length {len(handles)}")
+        calls.append(timeout)
+        return [handle for handle in handles if handle in ready and len(calls) > 8]  # They answer after a while.
+
+    monkeypatch.setattr(channel.connection, "wait", wait_as_on_windows)
+    assert channel.wait_in_groups(range(200), 60 if ready else 0.01) == ready
+    assert set(calls) == {0}  # A silent group must not hold up the others.
 
 
 def test_training_outlives_a_worker(tmp_path):

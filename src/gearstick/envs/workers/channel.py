@@ -11,6 +11,7 @@ import select
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Collection, Hashable, Mapping
 from multiprocessing import Pipe, connection
@@ -19,6 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _ALIGNMENT = 64
+_MOST_HANDLES = 60  # in one wait on Windows, whose limit is 63 with some to spare for Python
+_PAUSE_SECONDS = 0.001
 
 # Labelled batches, each of named columns with equally many rows.
 Batches = Mapping[Any, Mapping[str, np.ndarray]]
@@ -96,6 +99,20 @@ class FarEnd(NamedTuple):
     options: dict[str, Any]  # for `Popen`
 
 
+def wait_in_groups(pipes: Collection[Any], seconds: float) -> list[Any]:
+    """`connection.wait` for any number of pipes. A closed one counts as readable, where its `poll` would raise."""
+    listed = list(pipes)
+    if len(listed) <= _MOST_HANDLES:
+        return connection.wait(listed, seconds)
+    groups = [listed[first : first + _MOST_HANDLES] for first in range(0, len(listed), _MOST_HANDLES)]
+    deadline = time.monotonic() + seconds
+    while True:
+        ready = [pipe for group in groups for pipe in connection.wait(group, 0)]
+        if ready or time.monotonic() >= deadline:
+            return ready
+        time.sleep(_PAUSE_SECONDS)
+
+
 if sys.platform == "win32":
 
     def create() -> tuple[Channel, FarEnd]:
@@ -109,7 +126,7 @@ if sys.platform == "win32":
         return Channel(connection.PipeConnection(int(pipe)), memory)
 
     def readable(pipes: Collection[Any], seconds: float) -> list[Any]:
-        return connection.wait(pipes, seconds)
+        return wait_in_groups(pipes, seconds)
 
     def _map(memory: str, size: int, grow: bool) -> mmap.mmap:
         return mmap.mmap(-1, size, tagname=f"{memory}-{size}")

@@ -141,11 +141,11 @@ class Workers(HostedEnv):
         for pipe, worker in list(self._busy.items()):
             limit = self._timeout if worker.ready_at else max(self._timeout, _LEAST_START_SECONDS)
             # A process that the environment has forked can hold a dead worker's pipe open.
-            if worker.group.process.poll() is not None and not pipe.poll():
+            if worker.group.process.poll() is not None and not readable([pipe], 0):
                 self._replace(self._busy.pop(pipe), worker.stop(0))
             elif began - worker.ordered_at > limit:
                 worker.stop(0)
-                self._replace(self._busy.pop(pipe), f"gave no answer for {limit:g} seconds (see --worker-timeout)")
+                self._replace(self._busy.pop(pipe), f"gave no answer for {limit:g} seconds (see `worker_timeout=`)")
 
     def _read(self, worker: _Worker) -> None:
         try:
