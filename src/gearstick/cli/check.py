@@ -1,19 +1,32 @@
 """`gearstick check`: what we make of an environment or a file, or what is wrong with it."""
 
+import hashlib
 import json
+import logging
 import math
 import sys
 from argparse import Namespace, _SubParsersAction
 from contextlib import closing, redirect_stdout
+from copy import deepcopy
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gearstick.cli.train import ENV_HELP
-from gearstick.core import NO_OWNER, ActionLayout, ObservationSpec
+from gearstick.core import NO_OWNER, ActionLayout, ObservationSpec, Tick
+
+if TYPE_CHECKING:
+    from gearstick.envs import Adapter
+
+logger = logging.getLogger(__name__)
 
 _TRIAL_TICKS = 500
+_REPLAYED_TICKS = 100
 _MOST_LISTED = 24
+_UNSEEDED = (
+    "The environment does not follow its seed: the same seed and actions gave other results, so runs will not repeat. "
+    "Call super().reset(seed=seed), and draw from self.np_random rather than np.random or random."
+)
 
 
 def add_commands(commands: _SubParsersAction) -> None:
@@ -84,7 +97,6 @@ def _check_env(source: str) -> dict[str, Any]:
     import torch
 
     from gearstick.algorithms import Context, find_algorithm
-    from gearstick.api.evaluation import play
     from gearstick.api.plan import DEFAULT_STEPS
     from gearstick.envs import open_env
     from gearstick.settings import read_overrides, resolve_behavior
@@ -98,8 +110,16 @@ def _check_env(source: str) -> dict[str, Any]:
             learner = Learner(name, spec, resolve_behavior(read_overrides(None), "ppo", defaults), context)
             learner.stop_learning()
             collectors[name] = learner.collector(0)
-        ticks = islice(play(env, collectors), _TRIAL_TICKS)
-        returns = [score for ended in ticks for batch in ended for score in batch.returns.tolist()]
+        returns, history = [], []
+        for _ in range(_TRIAL_TICKS):
+            tick, actions = env.receive(), {}
+            history.append((_digest(tick), actions))
+            for stream, report in tick.reports.items():
+                action, episodes, _ = collectors[stream.behavior].step(report)
+                if action is not None:
+                    actions[stream] = deepcopy(action)
+                returns += episodes.returns.tolist() if episodes else []
+            env.send(actions)
         behaviors = {
             name: {
                 "observations": _abridged({each.name: _observation(each) for each in spec.observation_specs}),
@@ -111,11 +131,50 @@ def _check_env(source: str) -> dict[str, Any]:
             }
             for name, spec in env.behaviors.items()
         }
+    follows_seed, seed_notes = _check_seed(source, history[:_REPLAYED_TICKS])
+    notes = [*_readings(env), *env.assumptions, *seed_notes]
     mean_return = float(f"{sum(returns) / len(returns):.4g}") if returns else None
     trial = {"steps": _TRIAL_TICKS, "episodes_ended": len(returns), "mean_return": mean_return}
     described = next(iter(behaviors.values())) if len(behaviors) == 1 else {"behaviors": behaviors}
     agents = {"agents": dict(env.behavior_of)} if env.behavior_of else {}
-    return described | agents | {"untrained_play": trial}
+    findings = described | agents | {"follows_seed": follows_seed, "untrained_play": trial}
+    return findings | ({"notes": notes} if notes else {})
+
+
+def _digest(tick: Tick) -> bytes:
+    digest = hashlib.sha256(repr(list(tick.reports)).encode())
+    for report in tick.reports.values():
+        for steps in filter(None, report):
+            for array in (steps.agent_id, *steps.obs, steps.reward, steps.mask, steps.low, steps.high):
+                digest.update(b"" if array is None else array.tobytes())
+    return digest.digest()
+
+
+def _check_seed(source: str, history: list[tuple[bytes, Any]]) -> tuple[bool | None, list[str]]:
+    """Whether the actions of `history` lead a new instance to the same ticks, and what to say about that."""
+    from gearstick.envs import open_env
+
+    try:
+        env = open_env(source, copies=None, default_copies=1, seed=0)
+    except Exception as error:  # Some simulators start only once in a process, which is enough to train.
+        return None, [f"Its seed was not tried, because a second instance failed to start: {error!r}"]
+    with closing(env):
+        for digest, actions in history:
+            if _digest(env.receive()) != digest:
+                return False, [_UNSEEDED]
+            env.send(actions)
+    return True, []
+
+
+def _readings(env: "Adapter") -> list[str]:
+    """A note for each observation that could be an image or a vector."""
+    notes = []
+    for codec in env.codecs.values():
+        for name, reading in codec.readings.items():
+            chosen, other = ("an image", "vector") if reading == "image" else ("a vector", "image")
+            setting = f"observations: {{{name}: {other}}}"
+            notes.append(f"{name} is read as {chosen}. To change that, give the setting {setting}.")
+    return list(dict.fromkeys(notes))[:_MOST_LISTED]
 
 
 def _observation(spec: ObservationSpec) -> str:

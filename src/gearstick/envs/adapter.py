@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec, EnvError, Report, Steps, Stream, Tick
+from gearstick.envs.hidden import LimitWatch
 from gearstick.envs.translation.actions import Bounds
-from gearstick.envs.translation.batches import RowError, check_finite, describe, leaf_array, numeric
+from gearstick.envs.translation.batches import RowError, check_finite, describe, is_rows, leaf_array, numeric, snapshot
+from gearstick.envs.translation.bounds import BOUNDS_KEY
 from gearstick.envs.translation.codec import Codec
+from gearstick.envs.translation.masks import MASK_KEY
 
 BEHAVIOR = "agent"
 STREAM = Stream(BEHAVIOR)
@@ -18,6 +21,27 @@ OLD_API = (
     "That is the old gym interface. Subclass gymnasium.Env, with reset(self, *, seed=None, options=None) "
     "returning (obs, info) and step returning (obs, reward, terminated, truncated, info)."
 )
+NEEDS_PIXELS = 'It must take render_mode="rgb_array", and then return (height, width, 3) pixels from render().'
+_ONE_REWARD = (
+    "Training maximises one number, so weigh the parts into one: in step, or with a wrapper such as "
+    "gymnasium.wrappers.TransformReward(env, lambda reward: reward @ weights)."
+)
+_INFO_KEYS = (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY)
+
+
+def is_old_gym(kind: type) -> bool:
+    return any(base.__module__.startswith("gym.") for base in kind.__mro__)
+
+
+def snapshot_info(info: Any) -> Any:
+    """`info`, with copies of the entries that we read. One that is no dict is left for the caller to refuse."""
+    if not (type(info) is dict or isinstance(info, Mapping)):
+        return info
+    kept = dict(info)
+    for key in _INFO_KEYS if kept else ():
+        if key in kept:
+            kept[key] = snapshot(kept[key])
+    return kept
 
 
 def copy_seeds(seed: int, count: int) -> list[int]:
@@ -47,10 +71,42 @@ def step_error(result: Any) -> EnvError:
 
 def read_rewards(rewards: Any, count: int) -> np.ndarray:
     """(count,) float32. Raises `RowError`."""
+    try:
+        values = leaf_array(rewards, count, (), "The reward")
+    except RowError as error:
+        if _has_parts(rewards, count, error.row):
+            raise RowError(f"{error} {_ONE_REWARD}", error.row) from None
+        raise
     with np.errstate(over="ignore"):
-        values = leaf_array(rewards, count, (), "The reward").astype(np.float32)
+        values = values.astype(np.float32)
     check_finite(values, "The reward")
     return values
+
+
+def _has_parts(rewards: Any, count: int, row: int) -> bool:
+    """Whether an agent has several rewards."""
+    if is_rows(rewards) and len(rewards) == count:
+        rewards, count = rewards[row], 1
+    values = numeric(rewards)
+    return isinstance(rewards, Mapping) or (values is not None and values.size > count)
+
+
+def read_flag(value: Any, name: str) -> bool:
+    """`terminated` or `truncated` of one agent. Raises `RowError`."""
+    if value is None or isinstance(value, bool | np.bool_):
+        return bool(value)
+    flag = numeric(value)
+    if flag is None or flag.size != 1:
+        raise RowError(f"{name} {describe(value)}, but should be one True or False.")
+    return bool(flag.item())
+
+
+def read_flags(values: Any, count: int, name: str) -> np.ndarray:
+    """(count,) bool, from a batch or from one value for all. Raises `RowError`."""
+    flags = numeric(values)
+    if values is None or (flags is not None and flags.size == 1):
+        return np.full(count, read_flag(values, name))
+    return leaf_array(values, count, (), name).astype(bool)
 
 
 def read_outcomes(terminated: Any, success: Any, count: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -93,6 +149,7 @@ class Adapter(CodecEnv):
     """Its copies run in this process, so they can be scored and filmed."""
 
     render_fps = 30.0
+    assumptions: tuple[str, ...] = ()  # what the environment has left for us to choose
     before_reset: Callable[[], None] | None = None  # the last chance to see how an episode of copy 0 ended
 
     @abstractmethod
@@ -122,8 +179,7 @@ class Adapter(CodecEnv):
             frame = frame[-1]
         if frame is None or frame.ndim not in (2, 3) or frame.shape[2:] not in ((), (1,), (3,), (4,)):
             raise EnvError(
-                f"The environment gives no picture: what its render() returns {describe(rendered)}. "
-                'It needs render_mode="rgb_array", and must then return (height, width, 3) pixels.'
+                f"The environment gives no picture: what its render() returns {describe(rendered)}. {NEEDS_PIXELS}"
             )
         if frame.dtype.kind in "fb" and frame.max() <= 1:
             frame = frame * 255.0
@@ -138,7 +194,7 @@ class SpacesEnv(Adapter):
         super().__init__({BEHAVIOR: codec}, copies)
         self._codec, self._all = codec, np.arange(copies, dtype=np.int64)
         self._bounds: Bounds | None = None  # of the deciding agents
-        self._steps = 0
+        self._steps, self._watch = 0, LimitWatch()
         self._report = Report(None, self._start(seed))
         if self._bounds is not None:
             codec.expect_bounds()

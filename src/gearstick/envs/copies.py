@@ -7,9 +7,18 @@ import gymnasium as gym
 import numpy as np
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps
-from gearstick.envs.adapter import OLD_API, SUCCESS_KEY, SpacesEnv, check_reset, copy_seeds, step_error
+from gearstick.envs.adapter import (
+    OLD_API,
+    SUCCESS_KEY,
+    SpacesEnv,
+    check_reset,
+    copy_seeds,
+    read_flag,
+    snapshot_info,
+    step_error,
+)
 from gearstick.envs.hidden import warn_of_hidden_limits
-from gearstick.envs.translation.batches import column, describe, snapshot
+from gearstick.envs.translation.batches import RowError, column, describe, snapshot
 from gearstick.envs.translation.bounds import BOUNDS_KEY
 from gearstick.envs.translation.codec import Codec
 from gearstick.envs.translation.masks import MASK_KEY
@@ -41,8 +50,11 @@ class Copies(SpacesEnv):
 
     def _start(self, seed: int | None) -> Steps:
         seeds = [None] * self.copies if seed is None else copy_seeds(seed, self.copies)
-        results = [check_reset(env.reset(seed=own)) for env, own in zip(self._envs, seeds, strict=True)]
-        observations, infos = map(list, zip(*results, strict=True))
+        observations, infos = [], []
+        for env, own in zip(self._envs, seeds, strict=True):
+            obs, info = check_reset(env.reset(seed=own))
+            observations.append(snapshot(obs))
+            infos.append(snapshot_info(info))
         return self._decide(observations, np.zeros(self.copies, np.float32), infos)
 
     def _step(self, actions: ActionTuple | None) -> Report:
@@ -59,15 +71,18 @@ class Copies(SpacesEnv):
                 obs, reward, terminated, truncated, info = result
             except (TypeError, ValueError):
                 raise step_error(result) from None
+            # Everything is copied at once, since a reset or another copy may write to the same buffers.
+            reward = snapshot(reward)
+            if terminated is not False or truncated is not False:
+                terminated, truncated = self._flags(len(rewards), terminated, truncated)
             if terminated or truncated:
-                endings.append(self._ending(len(rewards), obs, bool(terminated), info))
-                reward = snapshot(reward)
+                endings.append(self._ending(len(rewards), obs, terminated, info))
                 if self.before_reset and env is self._envs[0]:
                     self.before_reset()
                 obs, info = env.reset()
-            observations.append(obs)
+            observations.append(snapshot(obs))
             rewards.append(reward)
-            infos.append(info)
+            infos.append(snapshot_info(info))
         earned, ended = self._rewards(rewards), None
         if endings:
             copies, finals, deaths, notes = map(list, zip(*endings, strict=True))
@@ -77,10 +92,16 @@ class Copies(SpacesEnv):
             earned[index] = 0
         return Report(ended, self._decide(observations, earned, infos))
 
+    def _flags(self, copy: int, terminated: Any, truncated: Any) -> tuple[bool, bool]:
+        try:
+            return read_flag(terminated, "terminated"), read_flag(truncated, "truncated")
+        except RowError as error:
+            raise self._located(error, self._all[copy:]) from None
+
     def _ending(self, copy: int, obs: Any, terminated: bool, info: Any) -> tuple[int, Any, bool, dict]:
         """What must be kept of a last step, before the reset reuses its buffers."""
         self._check_info(copy, info)
-        kept = {key: snapshot(info[key]) for key in (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY) if key in (info or ())}
+        kept = snapshot_info(info) or {}
         # Nothing follows a termination, and many environments cannot work out a mask there.
         if not terminated and kept.get(MASK_KEY) is None and (method := self._methods[copy]):
             kept[MASK_KEY] = snapshot(method())
@@ -97,8 +118,12 @@ class Copies(SpacesEnv):
             raise
         if any(self._methods):
             pairs = zip(masks or [None] * self.copies, self._methods, strict=True)
-            masks = [method() if mask is None and method else mask for mask, method in pairs]
-        return self._deciding(self._all, observations, rewards, masks, bounds)
+            masks = [snapshot(method()) if mask is None and method else mask for mask, method in pairs]
+        steps = self._deciding(self._all, observations, rewards, masks, bounds)
+        if self._watch.is_due(self._steps):
+            copy = self._steps % self.copies
+            self._watch.inspect(self._codec, self._envs[copy], self._envs[copy].action_space, infos[copy])
+        return steps
 
     def _check_info(self, copy: int, info: Any) -> None:
         if info is not None and not isinstance(info, Mapping):

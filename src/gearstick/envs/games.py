@@ -4,18 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.spaces import Dict, Space
 
 from gearstick.core import EnvError
-from gearstick.envs.adapter import SUCCESS_KEY
-from gearstick.envs.translation.batches import describe, snapshot
-from gearstick.envs.translation.bounds import BOUNDS_KEY
+from gearstick.envs.adapter import read_flag, snapshot_info
+from gearstick.envs.translation.batches import RowError, describe, snapshot
 from gearstick.envs.translation.masks import MASK_KEY
 
 _PARALLEL_API = (
     "A parallel PettingZoo environment returns dicts with an entry for each agent: (observations, infos) from "
     "reset, and (observations, rewards, terminations, truncations, infos) from step."
 )
+_EVERYONE = "__all__"  # RLlib's key for the end of a game
 
 
 class Turn(NamedTuple):
@@ -88,21 +89,26 @@ class Parallel(Game):
 
     def _news(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> News:
         agents = getattr(self.env, "agents", observations)
-        present = [name for name in agents if not (terminations.get(name) or truncations.get(name))]
+        terminated, truncated = _flagged(terminations, "terminated"), _flagged(truncations, "truncated")
+        present = [name for name in agents if name not in terminated and name not in truncated]
+        if present and (_EVERYONE in terminated or _EVERYONE in truncated):
+            raise _ended_by_all(present[0])
         if self._unpaid:
-            rewards = {name: rewards.get(name, 0) + self._unpaid.get(name, 0) for name in self._playing}
+            rewards = {**rewards} | {
+                name: np.add(snapshot(rewards.get(name, 0)), owed) for name, owed in self._unpaid.items()
+            }
         ended, staying = [], set(present)
         for name in [name for name in self._playing if name not in staying]:
             last, obs = self._playing.pop(name), observations.get(name)
-            terminated = terminations.get(name) or not truncations.get(name)
-            ended.append(_ending(name, last if obs is None else obs, rewards.get(name, 0), infos.get(name), terminated))
+            died = name in terminated or not (name in truncated or _EVERYONE in truncated)
+            ended.append(_turn(name, last if obs is None else obs, rewards.get(name, 0), infos.get(name), died))
         deciding, self._unpaid = [], {}
         for name in present:
             if (obs := observations.get(name)) is not None:
-                self._playing[name] = obs
-                deciding.append(Turn(name, obs, rewards.get(name, 0), infos.get(name)))
+                deciding.append(_turn(name, obs, rewards.get(name, 0), infos.get(name)))
+                self._playing[name] = deciding[-1].obs
             elif name in self._playing:
-                self._unpaid[name] = rewards.get(name, 0)
+                self._unpaid[name] = snapshot(rewards.get(name, 0))
         if present and not deciding:
             raise EnvError(f"None of the live agents {present} has an observation. {_PARALLEL_API}")
         return News(ended, deciding, not present)
@@ -125,12 +131,15 @@ class TurnBased(Game):
         ended: list[Turn] = []
         while env.agents and (name := env.agent_selection) not in dismissed:
             obs, reward, terminated, truncated, info = env.last()
+            terminated, truncated = _flag(terminated, "terminated", name), _flag(truncated, "truncated", name)
             if not (terminated or truncated):
+                if any(getattr(env, flags, {}).get(_EVERYONE) for flags in ("terminations", "truncations")):
+                    raise _ended_by_all(name)
                 self._playing.add(name)
-                return News(ended, [Turn(name, obs, reward, info)], False)
+                return News(ended, [_turn(name, obs, reward, info)], False)
             if name in self._playing:
                 self._playing.remove(name)
-                ended.append(_ending(name, obs, reward, info, terminated))
+                ended.append(_turn(name, obs, reward, info, terminated))
             dismissed.add(name)
             env.step(None)
         if self._playing:
@@ -141,11 +150,27 @@ class TurnBased(Game):
         return News(ended, [], True)
 
 
-def _ending(name: Hashable, obs: Any, reward: Any, info: Any, terminated: Any) -> Turn:
-    """Copied, before the next step or reset reuses the buffers."""
-    if isinstance(info, Mapping):
-        info = {key: snapshot(info[key]) for key in (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY) if key in info}
-    return Turn(name, snapshot(obs), snapshot(reward), info, bool(terminated))
+def _turn(name: Hashable, obs: Any, reward: Any, info: Any, terminated: bool = False) -> Turn:
+    """Copied, before the next step, a reset or another game reuses the buffers."""
+    return Turn(name, snapshot(obs), snapshot(reward), snapshot_info(info), terminated)
+
+
+def _flagged(flags: Mapping[Hashable, Any], kind: str) -> set[Hashable]:
+    return {name for name, value in flags.items() if value is not False and _flag(value, kind, name)}
+
+
+def _flag(value: Any, kind: str, name: Hashable) -> bool:
+    try:
+        return read_flag(value, kind)
+    except RowError as error:
+        raise EnvError(f"For agent {name!r}, {error}") from None
+
+
+def _ended_by_all(name: Hashable) -> EnvError:
+    return EnvError(
+        f'The game has ended by "{_EVERYONE}", as in RLlib, but {name!r} is still playing. PettingZoo has no such key. '
+        "Set terminations or truncations to True for each agent."
+    )
 
 
 def _dicts(result: Any, length: int, method: str) -> list[Mapping]:

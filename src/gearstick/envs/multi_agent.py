@@ -11,6 +11,7 @@ from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream, Tick
 from gearstick.envs.adapter import SUCCESS_KEY, Adapter, copy_seeds, read_outcomes, read_rewards
 from gearstick.envs.casting import Cast, Casting, Readings, Role, Spaces
 from gearstick.envs.games import Game, News, Turn, agents_at_once, game_of, split_mask
+from gearstick.envs.hidden import LimitWatch
 from gearstick.envs.translation.actions import Bounds
 from gearstick.envs.translation.batches import RowError, column, describe
 from gearstick.envs.translation.bounds import BOUNDS_KEY
@@ -39,7 +40,7 @@ class MultiAgent(Adapter):
         self, envs: Sequence[Any], seed: int, casting: Casting, readings: Readings, *, owned: Sequence[Any]
     ) -> None:
         self._games, self._owned = [game_of(env) for env in envs], list(owned)
-        self._steps = 0
+        self._steps, self._watch = 0, LimitWatch()
         self._finished: list[int] = []
         starts = self._start_all(copy_seeds(seed, len(envs)))
         possible = list(getattr(envs[0], "possible_agents", None) or ())
@@ -147,6 +148,11 @@ class MultiAgent(Adapter):
             )
             for stream in sorted({*ended, *deciding})
         }
+        if self._watch.is_due(self._steps):
+            for stream, rows in deciding.items():
+                seat, turn = rows[self._steps % len(rows)]
+                env = self._games[seat.copy].env
+                self._watch.inspect(self.codecs[stream.behavior], env, env.action_space(turn.name), turn.info)
 
     def _encode(self, stream: Stream, rows: list[tuple[_Seat, Turn]], *, final: bool) -> Steps:
         codec = self.codecs[stream.behavior]

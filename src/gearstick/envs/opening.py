@@ -1,31 +1,28 @@
 """Making the copies of an environment, and choosing their adapter."""
 
 import copy
-import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from gearstick.core import ConfigError, EnvError, SpaceError
-from gearstick.envs.adapter import BEHAVIOR, OLD_API, Adapter
+from gearstick.envs.adapter import BEHAVIOR, Adapter
 from gearstick.envs.casting import Casting
 from gearstick.envs.copies import Copies
 from gearstick.envs.games import agents_at_once, is_pettingzoo
+from gearstick.envs.making import Factory, check_interface, check_rendering, factory_of, innermost, make_registered
 from gearstick.envs.multi_agent import MultiAgent
 from gearstick.envs.sources import resolve
 from gearstick.envs.translation.codec import Codec, check_readings
-from gearstick.envs.translation.spaces import check_supported, difference
+from gearstick.envs.translation.spaces import difference
 from gearstick.envs.vector import Vector
-
-_RENDER = {"render_mode": "rgb_array"}
 
 
 @dataclass(frozen=True)
@@ -61,12 +58,25 @@ class Recipe:
     def open(self) -> Adapter:
         """Make and reset the copies. An instance that the caller passed in is never closed."""
         source, count = resolve(self.source), self.copies or self.default_copies
+        adapter = self._open(source, factory_of(source, count), count)
+        # An agent may have been trained in an id's vector form, whose spaces can be other ones.
+        if isinstance(source, EnvSpec) and source.vector_entry_point and not self._fits_trained(adapter):
+            adapter.close()
+            return self._open(source, partial(make_registered, source, count), count)
+        return adapter
+
+    def _fits_trained(self, adapter: Adapter) -> bool:
+        trained = self.trained.get(BEHAVIOR)
+        return trained is None or trained.observation_space.shape == adapter.codecs[BEHAVIOR].observation_space.shape
+
+    def _open(self, source: Any, make: Factory | None, count: int) -> Adapter:
         with ExitStack() as on_failure:
-            make = _factory(source, count)
             first = source if make is None else make(self.render)
             owned = [first] if make and hasattr(first, "close") else []
             on_failure.callback(lambda: [env.close() for env in owned])
-            _check_interface(first)
+            check_interface(first)
+            if self.render:
+                check_rendering(first)
             adapter: Adapter
             if is_pettingzoo(first):
                 count = self.copies or math.ceil(count / agents_at_once(first))
@@ -98,12 +108,12 @@ class Recipe:
         learned = self.trained[behavior].readings if behavior in self.trained else {}
         return {**learned, **self.observations}
 
-    def _multiply(self, first: Any, make: Callable[[bool], Any] | None, count: int, owned: list[Any]) -> list[Any]:
+    def _multiply(self, first: Any, make: Factory | None, count: int, owned: list[Any]) -> list[Any]:
         """`first` and its fellows. Those that we must close are kept in `owned`."""
         envs = [first]
         while len(envs) < (count if make else self.copies or 1):
             env = make(False) if make else _duplicate(first)
-            if make and _innermost(env) is _innermost(first):  # `lambda: env` stands for the instance.
+            if make and innermost(env) is innermost(first):  # `lambda: env` stands for the instance.
                 make = None
                 owned.clear()
                 continue
@@ -115,113 +125,6 @@ class Recipe:
 
 def open_env(source: Any, *, copies: int | None, default_copies: int, seed: int, render: bool = False) -> Adapter:
     return Recipe(source, copies, default_copies, seed, render).open()
-
-
-def _factory(source: Any, count: int) -> Callable[[bool], Any] | None:
-    """A function from "should it render?" to a new environment. None for an instance."""
-    if isinstance(source, EnvSpec):
-        return partial(_make_registered, source, count)
-    if inspect.isclass(source) or (callable(source) and not hasattr(source, "step")):
-        return partial(_call, source, count)
-    return None
-
-
-def _make_registered(spec: EnvSpec, count: int, render: bool) -> Any:
-    options: dict[str, Any] = _RENDER if render and _accepts(_creator(spec), "render_mode") else {}
-    try:
-        if _has_equivalent_vector(spec, options):
-            return gym.make_vec(spec, count, "vector_entry_point", **options)
-        # The adapter makes the checker's checks itself, and allows what is harmless.
-        return gym.make(spec, disable_env_checker=True, **options)
-    except gym.error.DependencyNotInstalled as error:
-        raise EnvError(f"Cannot make {spec.id}: {error}") from error
-    except TypeError as error:
-        if "Gym is incompatible" in str(error):
-            raise EnvError(f"{spec.id} is a gym.Env. {OLD_API}") from None
-        raise
-
-
-def _creator(spec: EnvSpec, *, vector: bool = False) -> Any:
-    entry = spec.vector_entry_point if vector or spec.entry_point is None else spec.entry_point
-    try:
-        return load_env_creator(entry) if isinstance(entry, str) else entry
-    except gym.error.DependencyNotInstalled as error:
-        raise EnvError(f"Cannot make {spec.id}: {error}") from error
-
-
-def _has_equivalent_vector(spec: EnvSpec, options: dict[str, Any]) -> bool:
-    """Whether the id's batched version keeps its wrappers, its arguments and its time limit."""
-    if spec.vector_entry_point is None or spec.entry_point is None:
-        return spec.entry_point is None
-    creator = _creator(spec, vector=True)
-    keeps_limit = spec.max_episode_steps is None or "max_episode_steps" in _parameters(creator)
-    keeps_arguments = all(_accepts(creator, name) for name in (*spec.kwargs, *options))
-    return keeps_limit and keeps_arguments and not spec.additional_wrappers
-
-
-def _parameters(function: Any) -> dict[str, inspect.Parameter]:
-    try:
-        return dict(inspect.signature(function).parameters)
-    except (TypeError, ValueError):
-        return {}
-
-
-def _accepts(function: Any, name: str) -> bool:
-    parameters = _parameters(function)
-    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-
-
-def _call(factory: Any, count: int, render: bool) -> Any:
-    parameters = _parameters(factory)
-    options: dict[str, Any] = dict(_RENDER) if render and _accepts(factory, "render_mode") else {}
-    if "num_envs" in parameters and "num_envs" not in getattr(factory, "keywords", ()):
-        options["num_envs"] = count
-    missing = [
-        name
-        for name, p in parameters.items()
-        if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and name not in options
-    ]
-    if missing:
-        label = getattr(factory, "__name__", "The factory")
-        raise EnvError(
-            f"{label} needs the arguments {', '.join(missing)}. Give them defaults, "
-            "or pass a function of no arguments that makes the environment."
-        )
-    try:
-        env = factory(**options)
-    except TypeError as error:  # **kwargs may lead to a class that takes no render_mode.
-        if "render_mode" in parameters or "render_mode" not in str(error) or not options.pop("render_mode", None):
-            raise
-        env = factory(**options)
-    if render and getattr(_innermost(env), "render_mode", "") is None:
-        _innermost(env).render_mode = _RENDER["render_mode"]
-    return env
-
-
-def _innermost(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
-
-
-def _check_interface(env: Any) -> None:
-    label = type(_innermost(env)).__name__
-    if any(base.__module__.startswith("gym.") for base in type(env).__mro__):
-        raise EnvError(f"{label} is a gym.Env. {OLD_API}")
-    if not (hasattr(env, "reset") and hasattr(env, "step")):
-        raise EnvError(
-            f"Expected an environment, but got a {label}. Give a registered id, a Gymnasium or PettingZoo "
-            "environment, or a class or function that makes one."
-        )
-    if is_pettingzoo(env):
-        if not _accepts(_innermost(env).reset, "seed"):
-            raise EnvError(f"{label}.reset takes no seed. Define it as reset(self, seed=None, options=None).")
-        return
-    prefix = "single_" if isinstance(env, VectorEnv) else ""
-    for attribute, name in ((f"{prefix}observation_space", "obs"), (f"{prefix}action_space", "action")):
-        if getattr(env, attribute, None) is None:
-            raise EnvError(f"{label} has no {attribute}. Set self.{attribute} in __init__.")
-        check_supported(getattr(env, attribute), name)
-    if not _accepts(_innermost(env).reset, "seed"):
-        raise EnvError(f"{label}.reset takes no seed. {OLD_API}")
 
 
 def _check_same_spaces(first: Any, other: Any, number: int) -> None:
@@ -237,6 +140,6 @@ def _duplicate(env: Any) -> Any:
         return copy.deepcopy(env)
     except Exception as error:
         raise EnvError(
-            f"Cannot copy this {type(_innermost(env)).__name__} instance: {error}. "
+            f"Cannot copy this {type(innermost(env)).__name__} instance: {error}. "
             "Pass its class, or a function that makes one."
         ) from error

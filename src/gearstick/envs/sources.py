@@ -21,6 +21,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from gearstick.core import EnvError
+from gearstick.envs.adapter import OLD_API, is_old_gym
 from gearstick.envs.games import is_pettingzoo_class
 
 # Gymnasium's registry takes no PettingZoo environments.
@@ -39,17 +40,36 @@ def _find(text: str) -> Any:
     place, name = _split(text)
     if not place:
         return _registered(name)
-    module = _load_file(Path(place)) if _is_file(place) else _import(place)
+    try:
+        module = _load_file(Path(place)) if _is_file(place) else _import(place)
+    except ModuleNotFoundError as error:
+        if error.name == "gym":
+            raise EnvError(f"{place} imports the old gym package, which is not installed. {OLD_API}") from None
+        raise
     if not name:
         return module
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
+        if _is_in_old_gym(name, module):
+            raise EnvError(f"{place} registers {name!r} with the old gym package. {OLD_API}") from None
         if _find_spec(name) or not name.replace(".", "").isidentifier():
-            return _registered(name)
+            return _registered(name, place)
         public = [key for key in vars(module) if not key.startswith("_")]
         fix = _nearest(name, public) or "Name an environment class, or a function that makes one."
         raise EnvError(f"{place} defines no {name!r}. {fix}") from None
+
+
+def _is_in_old_gym(env_id: str, module: ModuleType) -> bool:
+    """Whether the id that `module` means is in the old package's registry. Both may have one of that name."""
+    registry: Any = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
+    spec = getattr(registry, "env_specs", registry).get(env_id)
+    if spec is None or registry is gym.registry:
+        return False
+    home = spec.entry_point if isinstance(spec.entry_point, str) else getattr(spec.entry_point, "__module__", "")
+    is_its_own = re.split("[.:]", home)[0] == module.__name__.partition(".")[0]
+    ours = _find_spec(env_id)
+    return ours is None or (is_its_own and not str(ours.entry_point).startswith(home.partition(".")[0] + "."))
 
 
 def names_a_place(source: Any) -> bool:
@@ -120,13 +140,18 @@ def _find_spec(env_id: str) -> EnvSpec | None:
     return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
-def _registered(env_id: str) -> Any:
+def _registered(env_id: str, place: str = "") -> Any:
+    """`place` is the file or module that was imported to register it."""
     if spec := _find_spec(env_id):
         return spec
     games = _pettingzoo_registry()
     if game := games.get(re.sub(r"_v(?=\d+$)", "-v", env_id)):
         return game.make
     known = [*gym.registry, *_TEAM_TASKS, *games]
+    if place and place.partition(".")[0] != "gearstick":  # Our tasks are not theirs, whatever their names.
+        fix = _nearest(env_id, (other for other in known if not other.startswith("gearstick/")))
+        fix = fix or "Call gymnasium.register there, or name the environment's class."
+        raise EnvError(f"{place} registers no {env_id!r} with Gymnasium. {fix}")
     namespaced = [other for other in known if other.partition("/")[2] == env_id.replace("_v", "-v")]
     fix = f"Did you mean {namespaced[0]!r}?" if namespaced else _nearest(env_id, known)
     fix = fix or 'Give a registered id, "package:Id-v0" to import its package first, or "file.py:Name".'
@@ -216,7 +241,7 @@ def _only_env(module: ModuleType, place: str) -> Any:
         for value in vars(module).values()
         if inspect.isclass(value)
         and value.__module__ == module.__name__
-        and (issubclass(value, gym.Env | VectorEnv) or is_pettingzoo_class(value))
+        and (issubclass(value, gym.Env | VectorEnv) or is_pettingzoo_class(value) or is_old_gym(value))
         and not issubclass(value, gym.Wrapper | gym.vector.VectorWrapper)
     }
     if len(classes) == 1:

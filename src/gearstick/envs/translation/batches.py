@@ -4,12 +4,17 @@ A list or an object array holds *rows*, one whole value per agent. A dict or a t
 per part, as Gymnasium's vector environments give them. A numeric array is both.
 """
 
+import copy
+from collections import deque
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from gearstick.core import SpaceError
+
+_IMMUTABLE = frozenset({float, int, bool, str, type(None)})
 
 
 class RowError(SpaceError):
@@ -25,14 +30,35 @@ def is_rows(batch: Any) -> bool:
 
 
 def numeric(value: Any) -> np.ndarray | None:
-    """`value` as one regular array of numbers, if it is that."""
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = value.tolist()
+    """`value` as one regular array of numbers, if it is that. It may share its memory with `value`."""
     try:
         array = np.asarray(value)
-    except (ValueError, TypeError):
+    except ValueError:  # Its rows differ in length.
         return None
-    return array if array.dtype.kind in "biuf" else None
+    except (TypeError, RuntimeError):  # A tensor that has a gradient, lies on a GPU or holds bfloat16.
+        return _from_objects(value)
+    if array.dtype.kind in "biuf":
+        return array
+    return _from_objects(array) if array.dtype == object else None
+
+
+def _from_objects(value: Any) -> np.ndarray | None:
+    try:
+        return np.asarray(_nested_numbers(value))
+    except (ValueError, TypeError, ArithmeticError):
+        return None
+
+
+def _nested_numbers(value: Any) -> Any:
+    """Lists of Python's own numbers. Raises TypeError at anything else, such as None or text."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple | deque):
+        return [_nested_numbers(item) for item in value]
+    if not isinstance(value, Number):
+        raise TypeError
+    # Decimals, fractions and huge integers have no dtype of their own.
+    return value if isinstance(value, int) and abs(value) < 2**63 else float(value)  # type: ignore[arg-type]
 
 
 def column(batch: Any, key: Any) -> Any:
@@ -94,12 +120,23 @@ def to_columns(rows: Any) -> Any:
 
 
 def snapshot(value: Any) -> Any:
-    """A copy that outlives the environment's reuse of its buffers. Much quicker than `deepcopy`."""
-    if isinstance(value, np.ndarray):
+    """A copy that outlives the environment's reuse of its buffers, with NumPy's arrays for those of other libraries."""
+    kind = type(value)
+    if kind is np.ndarray and value.dtype != object:
         return value.copy()
-    if isinstance(value, dict):
+    if kind in _IMMUTABLE or isinstance(value, np.generic):
+        return value
+    if isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
-    return [snapshot(item) for item in value] if isinstance(value, tuple | list) else value
+    if isinstance(value, tuple | list):
+        items = [snapshot(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if kind is np.ndarray:
+        return snapshot(value.tolist())
+    if hasattr(value, "keys"):  # The labels of a pandas table may name the parts of a Dict.
+        return copy.deepcopy(value)
+    array = numeric(value)
+    return value if array is None else array.copy()
 
 
 def describe(value: Any) -> str:

@@ -11,7 +11,7 @@ from gymnasium.spaces import Space
 
 from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, SpaceError, Steps
 from gearstick.envs.translation.actions import ActionCodec, Bounds
-from gearstick.envs.translation.batches import RowError, describe, is_rows, part_of, to_rows
+from gearstick.envs.translation.batches import RowError, describe, is_rows, leaf_array, part_of, snapshot, to_rows
 from gearstick.envs.translation.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.envs.translation.images import IMAGE, VECTOR, can_be_image, former_reading
 from gearstick.envs.translation.masks import MASK_KEY, MaskReader
@@ -44,6 +44,8 @@ class Codec:
     ) -> None:
         check_supported(observation_space, "obs")
         check_supported(action_space, "action")
+        # A copy, since some environments narrow their own in place.
+        action_space = space_from_json(space_to_json(action_space))
         self.observation_space, self.action_space = observation_space, action_space
         self.observations = ObservationCodec(observation_space, readings or {})
         self.actions = ActionCodec(action_space)
@@ -69,7 +71,7 @@ class Codec:
             self._warn('Pass its mask: agent.act(obs, {**info, "action_mask": env.action_masks()}).')
         elif info is None and (self.bounded or (self.masked and not self.observes_mask)):
             self._warn("Pass its info: agent.act(obs, info).")
-        return self.encode_batch(np.zeros(1, np.int64), [obs], np.zeros(1, np.float32), masks, bounds)[0]
+        return self.encode_batch(np.zeros(1, np.int64), [snapshot(obs)], np.zeros(1, np.float32), masks, bounds)[0]
 
     def _warn(self, fix: str) -> None:
         if not self._warned:
@@ -111,7 +113,7 @@ class Codec:
         assert self._mask_space is not None
         observed, shape = part_of(obs, MASK_KEY, "obs"), shape_of(self._mask_space)
         if len(shape) == 2 and shape[1] == self.spec.layout.choice_count:  # Stacked frames: the newest counts.
-            observed = np.asarray(observed)[:, -1]
+            observed = leaf_array(observed, count, shape, f"obs.{MASK_KEY}")[:, -1]
         if masks is None:
             return observed
         return [seen if mask is None else mask for mask, seen in zip(masks, to_rows(observed, count), strict=True)]
@@ -217,4 +219,4 @@ def _entry(info: Mapping[str, Any] | None, key: str) -> list[Any] | None:
     """One agent's entry, as a batch."""
     if info is not None and not isinstance(info, Mapping):
         raise SpaceError(f"info {describe(info)}. Pass the dict that the environment returned.")
-    return None if info is None or info.get(key) is None else [info[key]]
+    return None if info is None or info.get(key) is None else [snapshot(info[key])]

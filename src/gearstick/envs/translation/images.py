@@ -44,13 +44,13 @@ def brightness_scale(space: Space) -> float:
 
 
 def usual_reading(space: Space) -> str:
-    """An image is pixels, or else large enough that a convolution pays."""
+    """Floats may be measurements, which need standardising, so only a large grid of them is an image."""
     if not isinstance(space, Box) or former_reading(space) == VECTOR:
         return VECTOR
-    if holds_pixels(space):
+    if np.dtype(space.dtype).kind != "f":
         return IMAGE
     short, long = _sides(space)
-    if len(space.shape) == 2 and np.dtype(space.dtype).kind == "f":  # It may be a window of features over time.
+    if len(space.shape) == 2:  # It may be a window of features over time.
         return IMAGE if short >= _MIN_DOUBTFUL_SIDE and long < 2 * short else VECTOR
     return IMAGE if short >= _MIN_GRID_SIDE else VECTOR
 

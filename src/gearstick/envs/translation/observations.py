@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete, MultiDiscrete, OneOf, Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space
 
 from gearstick.core import ObservationSpec, SpaceError
 from gearstick.envs.translation.batches import RowError, check_finite, leaf_array, part_of, split_arms, take
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 # A discrete leaf with more values than this is read as numbers: one-hot, a rollout of it would fill the memory.
 MAX_ONE_HOT = 20_000
+_FAR_BEYOND = 10  # times a bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,7 @@ class ObservationCodec:
         self._names = Namer()
         self._root = self._add(space, "obs", (), ())
         self._warned: set[str] = set()
+        self._measured: set[str] = set()
         if not self.leaves:
             raise SpaceError(f"obs is {space}, which is empty. Give it a value, even a constant one.")
 
@@ -101,10 +103,10 @@ class ObservationCodec:
     def _take(self, node: _Node, batch: Any, index: np.ndarray) -> Any:
         if isinstance(node.space, OneOf):
             return take(list(batch), index)
-        if not (node.children and isinstance(batch, Mapping | tuple)):
+        if not (node.children and (isinstance(batch, tuple) or hasattr(batch, "items"))):
             return take(batch, index)
         # `encode` reads the parts by key, and reports any that are missing.
-        given = batch.items() if isinstance(batch, Mapping) else enumerate(batch)
+        given = enumerate(batch) if isinstance(batch, tuple) else batch.items()
         return {key: self._take(node.children[key], values, index) for key, values in given if key in node.children}
 
     def _encode(self, node: _Node, batch: Any, count: int) -> list[np.ndarray]:
@@ -136,6 +138,8 @@ class ObservationCodec:
         if leaf.start is not None:
             array = self._indices(leaf, array.reshape(count, -1).astype(np.int64) - leaf.start)
         elif leaf.axes is not None:
+            if leaf.name not in self._measured:
+                self._measure(leaf, array)
             array = array.transpose(0, *(axis + 1 for axis in leaf.axes))
             if leaf.spec.dtype == "uint8" and array.dtype != np.uint8:
                 if array.dtype.kind == "f" and 0 < array.max() <= 1:
@@ -143,6 +147,18 @@ class ObservationCodec:
                 array = array.clip(0, 255)
         array = np.ascontiguousarray(array, leaf.spec.dtype).reshape(count, *leaf.spec.shape)
         return array if leaf.scale == 1 else array * np.float32(leaf.scale)
+
+    def _measure(self, leaf: ObservationLeaf, first: np.ndarray) -> None:
+        """We took the bounds as a sign of an image, which they are not if nobody keeps to them."""
+        self._measured.add(leaf.name)
+        if isinstance(leaf.space, Box) and leaf.name not in self._wanted and first.size:
+            largest, bound = np.abs(first.astype(float)).max(), float(np.abs(leaf.space.high).max())
+            if largest > _FAR_BEYOND * max(bound, 1):
+                self._warn(
+                    leaf,
+                    f"is read as an image, but holds {largest:g}, far outside {leaf.space}. "
+                    f"If it is a table of numbers, give the setting observations: {{{leaf.name}: vector}}.",
+                )
 
     def _indices(self, leaf: ObservationLeaf, indices: np.ndarray) -> np.ndarray:
         inside = np.minimum(np.maximum(indices, 0), np.subtract(leaf.spec.categories, 1))

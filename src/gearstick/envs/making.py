@@ -1,0 +1,215 @@
+"""Making one environment from an id, a class or a function, and checking that it can be called as we will call it."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from gearstick.core import EnvError
+from gearstick.envs.adapter import NEEDS_PIXELS, OLD_API, is_old_gym
+from gearstick.envs.games import is_pettingzoo
+from gearstick.envs.translation.spaces import check_supported
+
+Factory = Callable[[bool], Any]  # from "should it render?" to a new environment
+
+_RENDER = {"render_mode": "rgb_array"}
+# An id's vector entry point may be another environment, as Atari's is. Our tests hold these pairs to be the same.
+_EQUAL_ENTRY_POINTS = (
+    ("gearstick.tasks.views:TaskEnv", "gearstick.tasks.views:TaskVectorEnv"),
+    (
+        "gymnasium.envs.classic_control.cartpole:CartPoleEnv",
+        "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv",
+    ),
+)
+
+
+def factory_of(source: Any, count: int) -> Factory | None:
+    """None for an instance. A vector environment is asked for `count` copies."""
+    if isinstance(source, EnvSpec):
+        is_equal = (source.entry_point, source.vector_entry_point) in _EQUAL_ENTRY_POINTS
+        batched = source.entry_point is None or (is_equal and not source.additional_wrappers)
+        return partial(make_registered, source, count if batched else None)
+    if inspect.isclass(source) or (callable(source) and not hasattr(source, "step")):
+        return partial(_call, source, count)
+    return None
+
+
+def make_single(source: Any) -> Any:
+    """What `gymnasium.make` or a call gives for a resolved source, checked. An instance is returned as it is."""
+    make = partial(make_registered, source, None) if isinstance(source, EnvSpec) else factory_of(source, 1)
+    env = make(False) if make else source
+    check_interface(env)
+    return env
+
+
+def make_registered(spec: EnvSpec, count: int | None, render: bool) -> Any:
+    """With a `count`, from the id's vector entry point."""
+    entry = spec.entry_point if count is None else spec.vector_entry_point
+    try:
+        creator = load_env_creator(entry) if isinstance(entry, str) else entry
+        options: dict[str, Any] = _RENDER if render and _accepts(creator, "render_mode") else {}
+        if count is not None:
+            return gym.make_vec(spec, count, "vector_entry_point", **options)
+        _check_registration(spec, creator, spec.kwargs | options)
+        with _blaming_render_mode(creator, options):
+            # The adapter makes the checker's checks itself, and allows what is harmless.
+            return gym.make(spec, disable_env_checker=True, **options)
+    except gym.error.DependencyNotInstalled as error:
+        raise EnvError(f"Cannot make {spec.id}: {error}") from error
+    except TypeError as error:  # A function does not declare what it makes.
+        if "Gym is incompatible" in str(error):
+            raise EnvError(f"{spec.id} is a gym.Env. {OLD_API}") from None
+        raise
+
+
+def _check_registration(spec: EnvSpec, creator: Any, arguments: Mapping[str, Any]) -> None:
+    if inspect.isclass(creator) and is_old_gym(creator):
+        raise EnvError(f"{spec.id} is a gym.Env. {OLD_API}")
+    # A class with a __new__ of its own may make something else.
+    if inspect.isclass(creator) and not issubclass(creator, gym.Env) and creator.__new__ is object.__new__:
+        raise EnvError(
+            f"{spec.id} is a {creator.__name__}, but an id must be a gymnasium.Env. Subclass that, or pass the class."
+        )
+    if missing := _missing(creator, arguments):
+        raise EnvError(
+            f"{spec.id} needs the arguments {', '.join(missing)}. Give them defaults, register it with kwargs={{...}}, "
+            f"or pass a function of no arguments that calls gymnasium.make({spec.id!r}, {missing[0]}=...)."
+        )
+    if unknown := [name for name in arguments if not _accepts(creator, name)]:
+        raise EnvError(
+            f"{spec.id} is registered with the arguments {', '.join(unknown)}, which {_label(creator)} does not take. "
+            "Correct its kwargs."
+        )
+
+
+def _call(factory: Any, count: int, render: bool) -> Any:
+    parameters = _parameters(factory) or {}
+    options: dict[str, Any] = dict(_RENDER) if render and parameters and _accepts(factory, "render_mode") else {}
+    if "num_envs" in parameters and "num_envs" not in getattr(factory, "keywords", ()):
+        options["num_envs"] = count
+    if missing := _missing(factory, options):
+        raise EnvError(
+            f"{_label(factory)} needs the arguments {', '.join(missing)}. Give them defaults, "
+            "or pass a function of no arguments that makes the environment."
+        )
+    try:
+        with _blaming_render_mode(factory, options):
+            env = factory(**options)
+    except TypeError as error:  # **kwargs may lead to a class that takes no render_mode.
+        if "render_mode" in parameters or "render_mode" not in str(error) or not options.pop("render_mode", None):
+            raise
+        env = factory(**options)
+    if render and getattr(innermost(env), "render_mode", "") is None:
+        innermost(env).render_mode = _RENDER["render_mode"]
+    return env
+
+
+@contextmanager
+def _blaming_render_mode(creator: Any, options: Mapping[str, Any]) -> Iterator[None]:
+    """Some environments refuse a mode that they do not list, and others draw it all the same."""
+    try:
+        yield
+    except (AssertionError, ValueError, NotImplementedError) as error:
+        metadata = getattr(creator, "metadata", None)
+        modes = metadata.get("render_modes") if isinstance(metadata, Mapping) else None
+        if "render_mode" in options and modes is not None and options["render_mode"] not in modes:
+            raise EnvError(f"{_label(creator)} has only the render_modes {modes}. {NEEDS_PIXELS}") from error
+        raise
+
+
+def innermost(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def check_interface(env: Any) -> None:
+    label = type(innermost(env)).__name__
+    if is_old_gym(type(env)):
+        raise EnvError(f"{label} is a gym.Env. {OLD_API}")
+    if not (hasattr(env, "reset") and hasattr(env, "step")):
+        raise EnvError(
+            f"Expected an environment, but got a {label}. Give a registered id, a Gymnasium or PettingZoo "
+            "environment, or a class or function that makes one."
+        )
+    if is_pettingzoo(env):
+        _check_resets(env, "Define it as reset(self, seed=None, options=None).", always_seeded=True)
+        return
+    prefix = "single_" if isinstance(env, VectorEnv) else ""
+    for attribute, name in ((f"{prefix}observation_space", "obs"), (f"{prefix}action_space", "action")):
+        if getattr(env, attribute, None) is None:
+            raise EnvError(f"{label} has no {attribute}. Set self.{attribute} in __init__.")
+        check_supported(getattr(env, attribute), name)
+    _check_resets(env, OLD_API, always_seeded=False)
+
+
+def _check_resets(env: Any, fix: str, *, always_seeded: bool) -> None:
+    """Follow our call of `reset` inwards through the wrappers."""
+    passed = ["seed"]
+    always_passed = passed if always_seeded else []
+    for layer in _layers(env):
+        label = f"{type(layer).__name__}.reset"
+        if refused := [name for name in passed if not _accepts(layer.reset, name)]:
+            raise EnvError(f"{label} takes no {refused[0]}. {fix}")
+        if missing := _missing(layer.reset, always_passed):
+            raise EnvError(f"{label} has no default for {missing[0]}. {fix}")
+        always_passed = ["seed", "options"]
+        # A user's wrapper may keep the options to itself.
+        passed = always_passed if _is_librarys(layer.reset) else ["seed"]
+
+
+def check_rendering(env: Any) -> None:
+    for layer in _layers(env):
+        label = type(layer).__name__
+        if not callable(render := getattr(layer, "render", None)):
+            raise EnvError(f"{label} has no render method. {NEEDS_PIXELS}")
+        if missing := _missing(render, ()):
+            raise EnvError(f"{label}.render needs the argument {missing[0]}, but should take none. {NEEDS_PIXELS}")
+        if not _is_librarys(render):
+            return
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """`env`, and what it wraps from the outside in."""
+    while env is not None:
+        yield env
+        if isinstance(env, SyncVectorEnv):
+            env = env.envs[0]
+        elif innermost(env) is env:
+            return
+        else:
+            env = getattr(env, "aec_env" if "aec_env" in vars(env) else "env", None)
+
+
+def _is_librarys(method: Any) -> bool:
+    """Whether it is Gymnasium's or PettingZoo's own, and so is known to call the same method of what it wraps."""
+    return str(getattr(method, "__module__", "")).startswith(("gymnasium.", "pettingzoo."))
+
+
+def _label(function: Any) -> str:
+    return getattr(getattr(function, "func", function), "__name__", "The factory")
+
+
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter] | None:
+    """None for compiled code that declares none."""
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return None
+
+
+def _accepts(function: Any, name: str) -> bool:
+    parameters = _parameters(function)
+    return parameters is None or name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _missing(function: Any, given: Collection[str]) -> list[str]:
+    """The arguments that `function` needs besides those `given`."""
+    return [
+        name
+        for name, p in (_parameters(function) or {}).items()
+        if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and name not in given
+    ]
