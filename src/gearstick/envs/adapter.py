@@ -26,6 +26,7 @@ _ONE_REWARD = (
     "Training maximises one number, so weigh the parts into one: in step, or with a wrapper such as "
     "gymnasium.wrappers.TransformReward(env, lambda reward: reward @ weights)."
 )
+_PLAIN_FLAGS = (bool, np.bool_, int, type(None))
 _INFO_KEYS = (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY)
 
 
@@ -37,8 +38,10 @@ def snapshot_info(info: Any) -> Any:
     """`info`, with copies of the entries that we read. One that is no dict is left for the caller to refuse."""
     if not (type(info) is dict or isinstance(info, Mapping)):
         return info
+    if not info:
+        return {}
     kept = dict(info)
-    for key in _INFO_KEYS if kept else ():
+    for key in _INFO_KEYS:
         if key in kept:
             kept[key] = snapshot(kept[key])
     return kept
@@ -93,7 +96,7 @@ def _has_parts(rewards: Any, count: int, row: int) -> bool:
 
 def read_flag(value: Any, name: str) -> bool:
     """`terminated` or `truncated` of one agent. Raises `RowError`."""
-    if value is None or isinstance(value, bool | np.bool_):
+    if type(value) in _PLAIN_FLAGS:
         return bool(value)
     flag = numeric(value)
     if flag is None or flag.size != 1:
@@ -104,6 +107,8 @@ def read_flag(value: Any, name: str) -> bool:
 def read_flags(values: Any, count: int, name: str) -> np.ndarray:
     """(count,) bool, from a batch or from one value for all. Raises `RowError`."""
     flags = numeric(values)
+    if flags is not None and flags.shape == (count,):
+        return flags.astype(bool)
     if values is None or (flags is not None and flags.size == 1):
         return np.full(count, read_flag(values, name))
     return leaf_array(values, count, (), name).astype(bool)

@@ -28,6 +28,7 @@ from gearstick.envs.translation.masks import MASK_KEY, MaskReader, first_legal
 
 logger = logging.getLogger(__name__)
 
+_NUMBERS = (float, int, np.number)
 _COINCIDENCES = 2  # truncations that end on the next episode's first observation, before that is taken for a fault
 
 
@@ -50,7 +51,7 @@ class _Copying:
             obs, reward, terminated, truncated, info = result
         except (TypeError, ValueError):
             raise step_error(result) from None
-        if not isinstance(reward, float | int | np.number):
+        if not isinstance(reward, _NUMBERS):
             reward = read_rewards([reward], 1)[0]
         flags = read_flag(terminated, "terminated"), read_flag(truncated, "truncated")
         return snapshot(obs), reward, *flags, snapshot_info(info)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gearstick.core import SpaceError
 
-_IMMUTABLE = frozenset({float, int, bool, str, type(None)})
+_IMMUTABLE = frozenset({float, int, bool, str, type(None), *np.sctypeDict.values()})
 
 
 class RowError(SpaceError):
@@ -122,11 +122,11 @@ def to_columns(rows: Any) -> Any:
 def snapshot(value: Any) -> Any:
     """A copy that outlives the environment's reuse of its buffers, with NumPy's arrays for those of other libraries."""
     kind = type(value)
-    if kind is np.ndarray and value.dtype != object:
+    if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy()
-    if kind in _IMMUTABLE or isinstance(value, np.generic):
+    if kind in _IMMUTABLE:
         return value
-    if isinstance(value, Mapping):
+    if kind is dict or isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         items = [snapshot(item) for item in value]
