@@ -1,5 +1,7 @@
 """What is drawn from replay, against answers worked out by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -140,6 +142,26 @@ def test_a_saved_ring_comes_back_with_its_newest_rows_at_any_capacity(rows, capa
     assert table.get("obs.0", newest)[:, 0].tolist() == newest.tolist()
     assert table.get("next", newest).tolist() == [*newest[1:], NO_ROW]
     assert set(sample_transitions(table, 200, np.random.default_rng(0))) == set(newest[:-1])
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "pdqn", "maddpg"])
+def test_bounds_that_first_come_in_mid_run_reach_the_batches(algorithm):
+    settings = {"reward_signals": {"extrinsic": {}, "curiosity": {}}}
+    learner = make_learner(replace(SPEC, bounded=False), algorithm, settings=settings)
+    unbounded = Steps(np.arange(2), (np.zeros((2, 2), np.float32),), np.zeros(2, np.float32))
+    learner.step(0, Report(None, unbounded))
+    play(learner, [4, 4], 81)
+    batch = batches(learner, 8)[0]
+    assert batch["next.low"][:, 0] == pytest.approx(batch["next.obs.0"][:, 1] / 100)
+    table, rows = learner.algorithm.table, np.array([0, 4])
+    assert learner.algorithm.signals.curiosity.batch(table, rows)["high"][:, 0] == pytest.approx([1, 0.51])
+
+
+def test_a_reservoir_makes_up_no_values_for_a_new_column():
+    reservoir = Reservoir(8, np.random.default_rng(0))
+    reservoir.offer({"x": np.ones(8)})
+    reservoir.offer({"x": np.ones(2), "low": np.ones(2)})
+    assert reservoir.sample(50)["low"].all()
 
 
 def test_a_reservoir_holds_early_and_late_rows_alike():

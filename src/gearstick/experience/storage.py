@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from gearstick.core import StorageError
+from gearstick.core.files import replacing
 from gearstick.experience.limits import memory_bytes
 from gearstick.experience.table import NO_ROW, Table
 
@@ -23,15 +24,10 @@ _LAST_ROW = 2**62
 def save_table(table: Table, path: Path, signature: str) -> None:
     """Afterwards `path` holds either this table or what it held before. `signature` says what the rows describe."""
     metadata = {"format_version": FORMAT_VERSION, "signature": signature, "end": str(table.end)}
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
             safetensors.numpy.save_file(_in_file_order(table), partial, metadata)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except (OSError, safetensors.SafetensorError) as error:
+    except safetensors.SafetensorError as error:
         raise StorageError(f"Cannot write {path}: {error}. Make room, or turn save_replay_buffer off.") from error
 
 
