@@ -1,6 +1,7 @@
 """Every algorithm on tasks with known answers. The table in docs/algorithms.md says which ones it must solve."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from gearstick.algorithms import ALGORITHMS
 from gearstick.training.collector import Collector
 from gearstick.training.loop import Loop
 from tests.algorithms import known_answers as tasks
+from tests.algorithms.seeds import assert_median_above
 from tests.algorithms.suite import CONTINUOUS_ONLY, REPLAYING, every_algorithm, make_learner, suited, train
 
 GOOD = 0.85
@@ -42,15 +44,17 @@ def budget(algorithm):
     return 2400 if algorithm in REPLAYING else 4000
 
 
-def solves(score):
-    """A fault spoils every seed. Runs this short also fail now and then by luck, which differs between processors."""
-    return any(score(seed) > GOOD for seed in range(4))
+def assert_learns(task, algorithm, steps, settings=None, **options):
+    def score(seed):
+        return train(task, algorithm, steps, settings, seed=seed, **options).evaluate(episodes=32).mean_return
+
+    assert_median_above(GOOD, score)
 
 
-def learns(task, algorithm, steps, settings=None, **options):
-    return solves(
-        lambda seed: train(task, algorithm, steps, settings, seed=seed, **options).evaluate(episodes=32).mean_return
-    )
+@pytest.mark.parametrize(("scores", "passes"), [([1, 1], True), ([0, 1, 1], True), ([1, 0, 0], False), ([0, 0], False)])
+def test_one_seed_in_three_decides_nothing(scores, passes):
+    with nullcontext() if passes else pytest.raises(AssertionError):
+        assert_median_above(GOOD, scores.__getitem__)
 
 
 def test_the_table_has_every_algorithm_and_no_row_without_a_test():
@@ -65,7 +69,7 @@ def test_the_table_has_every_algorithm_and_no_row_without_a_test():
 def test_an_action_space_is_learned_or_else_refused_with_an_algorithm_that_takes_it(label, algorithm):
     promised = documented()[label]
     if promised[algorithm]:
-        assert learns(SPACES[label], algorithm, budget(algorithm))
+        assert_learns(SPACES[label], algorithm, budget(algorithm))
         return
     with pytest.raises(gs.GearstickError, match=f"but {algorithm} .* Use '") as refusal:
         train(SPACES[label], algorithm, budget(algorithm))
@@ -75,12 +79,18 @@ def test_an_action_space_is_learned_or_else_refused_with_an_algorithm_that_takes
 @every_algorithm
 @pytest.mark.parametrize("label", FEATURES)
 def test_a_feature_is_learned_from(label, algorithm):
-    assert learns(suited(FEATURES[label], algorithm), algorithm, budget(algorithm))
+    # The place of the best value within moving bounds is a finer thing to learn than a cue.
+    steps = budget(algorithm) * (2 if label == "Bounds" else 1)
+    assert_learns(suited(FEATURES[label], algorithm), algorithm, steps)
+
+
+def test_single_pass_p_dqn_learns_too():
+    assert_learns(tasks.Arms, "pdqn", 1600, {"hyperparameters": {"multi_pass": False}})
 
 
 @pytest.mark.parametrize("algorithm", ["sac", "pdqn"])
 def test_a_reward_that_depends_only_on_a_combination_of_branches_is_learned(algorithm):
-    assert learns(tasks.Parity, algorithm, 1500)
+    assert_learns(tasks.Parity, algorithm, 1500)
 
 
 @every_algorithm
@@ -88,23 +98,27 @@ def test_a_cue_is_recalled_six_steps_later(algorithm):
     settings = {"network_settings": {"memory": {"sequence_length": 8, "memory_size": 16}}}
     if algorithm in REPLAYING:
         settings["hyperparameters"] = {"buffer_size": 1500, "steps_per_update": 12}  # the ring wraps
-    assert learns(suited(tasks.Recall, algorithm), algorithm, 4 * budget(algorithm), settings, envs=32)
+    assert_learns(suited(tasks.Recall, algorithm), algorithm, 4 * budget(algorithm), settings, envs=32)
 
 
 @every_algorithm
 def test_a_time_limit_bootstraps_from_the_final_observation(algorithm):
-    reports = []
     settings = {"reward_signals": {"extrinsic": {"gamma": 0.9}}}
     if algorithm in REPLAYING:
         settings["hyperparameters"] = {"tau": 0.5}
-    train(suited(tasks.TimeLimit, algorithm), algorithm, 2 * budget(algorithm), settings, callback=reports.append)
-    # A and B are worth 9 and 10. The usual mistakes give a mean of 0.5 or 5.
-    assert reports[-1].metrics["value/extrinsic"] == pytest.approx(9.5, abs=1)
+
+    def closeness(seed):
+        reports, task = [], suited(tasks.TimeLimit, algorithm)
+        train(task, algorithm, 2 * budget(algorithm), settings, seed=seed, callback=reports.append)
+        # A and B are worth 9 and 10. The usual mistakes give a mean of 0.5 or 5.
+        return -abs(reports[-1].metrics["value/extrinsic"] - 9.5)
+
+    assert_median_above(-1, closeness)
 
 
 @every_algorithm
 def test_agents_that_come_go_and_decide_when_they_like_get_their_own_credit(algorithm):
-    assert solves(lambda seed: score_in_a_crowd(algorithm, seed))
+    assert_median_above(GOOD, lambda seed: score_in_a_crowd(algorithm, seed))
 
 
 def score_in_a_crowd(algorithm, seed):

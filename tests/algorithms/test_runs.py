@@ -10,6 +10,7 @@ import torch
 import gearstick as gs
 from gearstick.runs.run_folder import find_checkpoint
 from tests.algorithms.known_answers import Answer, Everything, Picture
+from tests.algorithms.seeds import assert_median_above
 from tests.algorithms.suite import CONTINUOUS_ONLY, REPLAYING, every_algorithm, suited, train
 
 MEMORY = {"network_settings": {"hidden_units": 8, "memory": {"sequence_length": 2, "memory_size": 8}}}
@@ -64,15 +65,20 @@ def test_the_live_the_loaded_and_the_exported_agent_agree_for_100_steps(algorith
 @every_algorithm
 def test_a_resumed_run_goes_on_where_it_stopped_and_does_not_collapse(algorithm, tmp_path):
     make, first = suited(Answer, algorithm), 1200 if algorithm in REPLAYING else 3000
-    train(make, algorithm, first, out=tmp_path)
-    before = weights(tmp_path)
-    agent = train(make, algorithm, first + 800, out=tmp_path, resume=True)
-    after = weights(tmp_path)
-    decays = [name for name in before if name.endswith("optimiser.decay")]
-    assert decays and all((after[name] <= before[name]).all() for name in decays)
-    assert any((after[name] < before[name]).all() for name in decays)
-    assert after["policy.inputs.layers.0.count"] > before["policy.inputs.layers.0.count"]
-    assert agent.evaluate(episodes=16).mean_return > 0.8
+
+    def score(seed):
+        run = tmp_path / str(seed)
+        train(make, algorithm, first, seed=seed, out=run)
+        before = weights(run)
+        agent = train(make, algorithm, first + 800, seed=seed, out=run, resume=True)
+        after = weights(run)
+        decays = [name for name in before if name.endswith("optimiser.decay")]
+        assert decays and all((after[name] <= before[name]).all() for name in decays)
+        assert any((after[name] < before[name]).all() for name in decays)
+        assert after["policy.inputs.layers.0.count"] > before["policy.inputs.layers.0.count"]
+        return agent.evaluate(episodes=16).mean_return
+
+    assert_median_above(0.8, score)
 
 
 @pytest.mark.parametrize("kept", [True, False])

@@ -102,10 +102,10 @@ class Rememberer:
         return self.cue
 
 
-def make_learner(spec, settings, algorithm="ppo", *, compile=False):
+def make_learner(spec, settings, algorithm="ppo", *, compile=False, seed=0):
     """With ML-Agents' defaults beneath `settings`."""
     resolved = resolve_behavior(read_overrides(settings), algorithm, {})
-    return Learner("agent", spec, resolved, Context(0, torch.device("cpu"), compile=compile))
+    return Learner("agent", spec, resolved, Context(seed, torch.device("cpu"), compile=compile))
 
 
 def train(env, steps, settings, **options):

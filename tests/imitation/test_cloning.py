@@ -19,6 +19,7 @@ from gearstick.rewards.cloning import cloning_loss
 from gearstick.rewards.demonstrations import episode_starts, read_demonstrations
 from gearstick.settings import NetworkSettings
 from gearstick.training.cloning import Judge, split
+from tests.algorithms.seeds import assert_median_above
 from tests.imitation.files import HYBRID, UNITY_DATA, demo, hybrid_records, needs_unity_data, record, write
 from tests.imitation.games import Aim, Recall, Rememberer, Workshop, make_learner, train, work
 
@@ -81,14 +82,23 @@ def test_whole_episodes_are_held_out_or_else_the_end_of_each(aim_demo, tmp_path)
     assert np.flatnonzero(unseen["next"] >= 0).tolist() == [8, 9]
 
 
-def test_a_clone_is_a_run_that_is_scored_and_trained_further(aim_demo, tmp_path, capsys, caplog):
+def test_a_clone_plays_well_and_stays_good_when_it_is_trained_further(aim_demo, tmp_path, capsys):
+    def least_margin(seed):
+        run = str(tmp_path / str(seed))
+        assert main(["clone", str(aim_demo), "--out", run, "--seed", str(seed), "--json"]) == 0
+        scores = json.loads(capsys.readouterr().out)
+        assert scores["baseline_accuracy"] < 0.7
+        assert main(["eval", run, "--json"]) == 0
+        cloned = json.loads(capsys.readouterr().out)["mean_return"]
+        trained = gs.train(Aim, steps=2000, seed=seed, out=run, resume=True, progress=False).evaluate().mean_return
+        return min(scores["accuracy"] - 0.9, 0.05 - scores["continuous_error"], cloned - 0.9, trained - 0.85)
+
+    assert_median_above(0, least_margin)
+
+
+def test_a_clone_is_a_run_that_another_can_start_from(aim_demo, tmp_path, capsys, caplog):
     run = str(tmp_path / "run")
-    assert main(["clone", str(aim_demo), "--out", run, "--json"]) == 0
-    scores = json.loads(capsys.readouterr().out)
-    assert scores["accuracy"] > 0.9 > 0.7 > scores["baseline_accuracy"]
-    assert scores["continuous_error"] < 0.05
-    assert main(["eval", run, "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["mean_return"] > 0.9
+    assert main(["clone", str(aim_demo), "--out", run]) == 0
     assert main(["clone", str(aim_demo), "--out", run]) == 1
     assert "already holds a run" in capsys.readouterr().err
 
@@ -97,31 +107,43 @@ def test_a_clone_is_a_run_that_is_scored_and_trained_further(aim_demo, tmp_path,
     assert started.act([0.3])[1] == gs.load(run).act([0.3])[1]
     fresh = caplog.text.partition("start fresh:")[2]
     assert "signals.gail" in fresh and "policy" not in fresh
-    assert gs.train(Aim, steps=2000, out=run, resume=True, progress=False).evaluate().mean_return > 0.85
 
 
 def test_a_clone_of_a_unity_recording_writes_unitys_model_at_the_demonstrated_size(tmp_path):
     sides = np.random.default_rng(0).choice([-1, 1], 201)
     records = [record([sides[t], 0], [0.9 * sides[t - 1]], [1 + sides[t - 1]]) for t in range(201)]
-    agent = gs.clone(write(tmp_path, demo(HYBRID, records)), out=tmp_path / "run")
-    assert agent.held_out.accuracy == 1
-    session = onnxruntime.InferenceSession(tmp_path / "run" / "model.onnx")
+    recording = write(tmp_path, demo(HYBRID, records))
     inputs = {"obs_0": np.float32([[-1, 0], [1, 0]]), "action_masks": np.ones((2, 3), np.float32)}
-    values, choices = session.run(["deterministic_continuous_actions", "deterministic_discrete_actions"], inputs)
-    assert (choices.tolist(), values[:, 0].tolist()) == ([[0], [2]], pytest.approx([-0.9, 0.9], abs=0.02))
+
+    def closeness(seed):
+        assert gs.clone(recording, out=tmp_path / str(seed), seed=seed).held_out.accuracy == 1
+        session = onnxruntime.InferenceSession(tmp_path / str(seed) / "model.onnx")
+        values, choices = session.run(["deterministic_continuous_actions", "deterministic_discrete_actions"], inputs)
+        assert choices.tolist() == [[0], [2]]
+        return -np.abs(values[:, 0] - [-0.9, 0.9]).max()
+
+    assert_median_above(-0.02, closeness)
 
 
 def test_a_clone_keeps_nested_spaces_masks_and_bounds(tmp_path):
     gs.record(Workshop, work, tmp_path / "a.demo", episodes=40)
-    agent = gs.clone(tmp_path / "a.demo", settings={"network_settings": {"hidden_units": 16}})
-    assert agent.evaluate(episodes=10).mean_return > 0.9
+
+    def score(seed):
+        agent = gs.clone(tmp_path / "a.demo", settings={"network_settings": {"hidden_units": 16}}, seed=seed)
+        return agent.evaluate(episodes=10).mean_return
+
+    assert_median_above(0.9, score)
 
 
 def test_a_cue_is_remembered_beyond_one_training_sequence(tmp_path):
     gs.record(Recall, Rememberer(), tmp_path / "a.demo", episodes=40)
     memory = {"memory": {"sequence_length": 3, "memory_size": 16}, "hidden_units": 16}
-    agent = gs.clone(tmp_path / "a.demo", settings={"network_settings": memory})
-    assert (agent.held_out.accuracy, agent.evaluate(episodes=20).mean_return) == (1, 1)
+
+    def score(seed):
+        agent = gs.clone(tmp_path / "a.demo", settings={"network_settings": memory}, seed=seed)
+        return min(agent.held_out.accuracy, agent.evaluate(episodes=20).mean_return)
+
+    assert_median_above(0.99, score)
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac", "poca"])
@@ -131,9 +153,13 @@ def test_cloning_beside_rl_teaches_what_no_reward_does(aim_demo, algorithm):
         "behavioral_cloning": {"demo_path": aim_demo, "steps": 0, "num_epoch": 20},
         "hyperparameters": {"learning_rate_schedule": "linear"},
     }
-    agent, metrics = train(Aim, 1500, settings, algorithm=algorithm)
-    assert agent.evaluate().mean_return > 0.85
-    assert any("cloning_loss" in each for each in metrics)
+
+    def score(seed):
+        agent, metrics = train(Aim, 1500, settings, algorithm=algorithm, seed=seed)
+        assert any("cloning_loss" in each for each in metrics)
+        return agent.evaluate().mean_return
+
+    assert_median_above(0.85, score)
 
 
 @pytest.mark.parametrize(
@@ -162,9 +188,14 @@ def test_a_deterministic_actor_is_cloned_with_its_noise_left_alone(tmp_path):
             return self._next(), 0.0, True, False, {}
 
     gs.record(Power, lambda obs: 5 + 4 * obs, tmp_path / "a.demo", episodes=60)
-    agent = gs.clone(tmp_path / "a.demo", algorithm="td3")
-    assert agent.act([0.5]) == pytest.approx([7], abs=0.2)
-    assert np.std([agent.act([0.0], deterministic=False) for _ in range(200)]) == pytest.approx(5 * 0.2, rel=0.25)
+
+    def closeness(seed):
+        agent = gs.clone(tmp_path / "a.demo", algorithm="td3", seed=seed)
+        spread = np.std([agent.act([0.0], deterministic=False) for _ in range(400)])
+        assert spread == pytest.approx(5 * 0.2, rel=0.25)
+        return -abs(agent.act([0.5])[0] - 7)
+
+    assert_median_above(-0.2, closeness)
 
 
 def test_cloning_is_refused_where_choices_come_from_a_critic(aim_demo):
@@ -174,5 +205,8 @@ def test_cloning_is_refused_where_choices_come_from_a_critic(aim_demo):
 
 @needs_unity_data
 def test_a_clone_of_unitys_push_block_beats_the_commonest_action():
-    scores = gs.clone(UNITY_DATA / "demos" / "ExpertPushBlock.demo").held_out
-    assert scores.accuracy > scores.baseline_accuracy + 0.05
+    def lead(seed):
+        scores = gs.clone(UNITY_DATA / "demos" / "ExpertPushBlock.demo", seed=seed).held_out
+        return scores.accuracy - scores.baseline_accuracy
+
+    assert_median_above(0.05, lead)

@@ -10,6 +10,7 @@ from gearstick.envs import Codec
 from gearstick.experience import NO_ROW, Table
 from gearstick.rewards.gail import Bottleneck
 from gearstick.runs.run_folder import find_checkpoint
+from tests.algorithms.seeds import assert_median_above
 from tests.imitation.games import Aim, Workshop, make_learner, train, work
 
 AIM = Codec(Aim.observation_space, Aim.action_space).spec
@@ -32,10 +33,10 @@ def steps_between(before, after, *, terminated=False, choice=0, ring=False):
     return table
 
 
-def signals_of(signals, algorithm="ppo", *, compile=False, **hyperparameters):
+def signals_of(signals, algorithm="ppo", *, compile=False, seed=0, **hyperparameters):
     sizes = {"batch_size": 64, "buffer_size": 64} | hyperparameters
     settings = {"reward_signals": signals, "hyperparameters": sizes}
-    return make_learner(AIM, settings, algorithm, compile=compile).algorithm.signals
+    return make_learner(AIM, settings, algorithm, compile=compile, seed=seed).algorithm.signals
 
 
 def every_signal(demo_path, **more):
@@ -83,26 +84,29 @@ def test_rewards_by_hand(aim_demo):
 
 @pytest.mark.parametrize("name", ["curiosity", "rnd"])
 def test_a_bonus_fades_for_stored_steps_but_not_for_new_ones(name):
-    signals = signals_of({name: SMALL | {"learning_rate": 0.01}}, num_epoch=20)
     familiar, strange = steps_between(0.5, 0.6), steps_between(-0.9, -0.8, choice=1)
-    signals.learn(familiar, 64)
-    early = signals.rewards(familiar, ROWS)[0, 1]
-    for _ in range(4):
+
+    def fading(seed):
+        signals = signals_of({name: SMALL | {"learning_rate": 0.01}}, num_epoch=20, seed=seed)
         signals.learn(familiar, 64)
-    assert 10 * signals.rewards(familiar, ROWS)[0, 1] < min(early, signals.rewards(strange, ROWS)[0, 1])
+        early = signals.rewards(familiar, ROWS)[0, 1]
+        for _ in range(4):
+            signals.learn(familiar, 64)
+        return min(early, signals.rewards(strange, ROWS)[0, 1]) / signals.rewards(familiar, ROWS)[0, 1]
+
+    assert_median_above(10, fading)
 
 
 def test_remembered_steps_keep_an_old_place_familiar():
-    def bonus_after_moving_on(remembered_steps):
-        signals = signals_of(
-            {"rnd": SMALL | {"learning_rate": 0.01, "remembered_steps": remembered_steps}}, num_epoch=50
-        )
+    def bonus_after_moving_on(remembered_steps, seed):
+        rnd = SMALL | {"learning_rate": 0.01, "remembered_steps": remembered_steps}
+        signals = signals_of({"rnd": rnd}, num_epoch=50, seed=seed)
         old, new = steps_between(0.5, 0.6), steps_between(-0.9, -0.8)
         for table in (old, new, new, new):
             signals.learn(table, 64)
         return signals.rewards(old, ROWS)[0, 1]
 
-    assert 10 * bonus_after_moving_on(1000) < bonus_after_moving_on(0)
+    assert_median_above(10, lambda seed: bonus_after_moving_on(0, seed) / bonus_after_moving_on(1000, seed))
 
 
 @pytest.mark.parametrize("name", ["curiosity", "rnd"])
@@ -116,14 +120,20 @@ def test_a_normalised_bonus_averages_its_strength(name):
 @pytest.mark.parametrize(("use_actions", "use_vail"), [(False, False), (True, False), (True, True)])
 def test_gail_tells_a_demonstrated_choice_from_another_only_if_it_sees_actions(aim_demo, use_actions, use_vail):
     gail = {"demo_path": aim_demo, "use_actions": use_actions, "use_vail": use_vail, "gradient_penalty": 0.1}
-    signals = signals_of({"gail": SMALL | gail | {"learning_rate": 0.01}}, num_epoch=150, compile=True)
     targets = np.linspace(-0.2, 0.2, 64)
     like, unlike = (steps_between(targets, 0, choice=(sign * targets > 0).astype(np.int64)) for sign in (1, -1))
-    metrics = signals.learn(unlike, 64)
-    assert metrics["gail_expert_estimate"] > metrics["gail_policy_estimate"]
-    assert ("gail_kl_loss" in metrics) == use_vail
-    ratio = signals.rewards(like, ROWS)[:, 1].mean() / signals.rewards(unlike, ROWS)[:, 1].mean()
-    assert ratio > 2 if use_actions else ratio == 1
+
+    def ratio(seed):
+        signals = signals_of({"gail": SMALL | gail | {"learning_rate": 0.01}}, num_epoch=150, compile=True, seed=seed)
+        metrics = signals.learn(unlike, 64)
+        assert metrics["gail_expert_estimate"] > metrics["gail_policy_estimate"]
+        assert ("gail_kl_loss" in metrics) == use_vail
+        return signals.rewards(like, ROWS)[:, 1].mean() / signals.rewards(unlike, ROWS)[:, 1].mean()
+
+    if use_actions:
+        assert_median_above(2, ratio)
+    else:
+        assert ratio(0) == 1
 
 
 def test_gails_loss_and_penalty_by_hand(aim_demo):
@@ -152,13 +162,14 @@ def test_an_absorbed_ending_is_worth_as_much_as_going_on(aim_demo):
     assert (going_on, ending) == pytest.approx((log(2), log(2) / (1 - 0.9)))
 
 
-def test_compiled_and_plain_models_learn_alike(aim_demo):
+def test_compiled_and_plain_models_learn_alike_with_vail_and_the_gradient_penalty(aim_demo, caplog):
+    caplog.set_level("INFO")
     table, found = steps_between(np.linspace(-1, 1, 64), 0.3, choice=ROWS % 2), []
     for compile in (False, True):
-        blocks = every_signal(aim_demo)
-        blocks["gail"] |= {"use_vail": False, "gradient_penalty": 0}  # The two draw different noise.
-        signals = signals_of(blocks, compile=compile)
+        signals = signals_of(every_signal(aim_demo), compile=compile)
         found.append((signals.learn(table, 64), signals.rewards(table, ROWS)))
+    assert "uncompiled" not in caplog.text
+    assert found[0][0]["gail_kl_loss"] > 0 and found[0][0]["gail_gradient_loss"] > 0
     assert found[0][0] == pytest.approx(found[1][0], rel=1e-3)
     assert_allclose(found[0][1], found[1][1], rtol=1e-2, atol=1e-5)
 
@@ -218,5 +229,6 @@ def test_a_recording_that_does_not_fit_is_refused_before_anything_is_written(aim
 
 
 def test_gail_alone_learns_the_teachers_play(aim_demo):
-    agent, _ = train(Aim, 15_000, {"reward_signals": {"extrinsic": None, "gail": {"demo_path": aim_demo}}})
-    assert agent.evaluate().mean_return > 0.8  # Random play scores 0.2.
+    settings = {"reward_signals": {"extrinsic": None, "gail": {"demo_path": aim_demo}}}
+    # Random play scores 0.2.
+    assert_median_above(0.8, lambda seed: train(Aim, 15_000, settings, seed=seed)[0].evaluate().mean_return)
