@@ -3,11 +3,14 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gearstick.core import StorageError
 from gearstick.networks import Normaliser, Policy
@@ -17,7 +20,8 @@ from gearstick.runtime.tracer import Function, one_thread
 from gearstick.runtime.values import UntranslatableError
 
 ROWS = 8
-_MAY_DIFFER = 2  # rows; rounding can tip a near tie between two choices
+_NEAR_TIE = 1e-4  # the share of their size by which rounding may move two choices' scores
+_TIPPINGS = 64  # enough to meet every outcome of a few ties in one row
 
 
 @contextmanager
@@ -54,22 +58,63 @@ def example_batch(policy: Policy) -> dict[str, np.ndarray]:
 
 
 def check_model(model: bytes, function: Function, examples: Mapping[str, np.ndarray], sampled: set[str]) -> None:
-    """Refuse a model that does not compute `function`. Its `sampled` outputs need only be finite."""
-    expected = function({name: torch.from_numpy(array) for name, array in examples.items()})
+    """Refuse a model that does not compute `function`. Its `sampled` outputs need only be finite.
+
+    Rounding can tip a near tie, so a row may also be what `function` gives when its ties are tipped another way.
+    """
+    inputs = {name: torch.from_numpy(array) for name, array in examples.items()}
+    expected = function(inputs)
     session = open_session(model)
     try:
-        outputs = session.run(list(expected), dict(examples))
+        outputs = dict(zip(expected, session.run(list(expected), dict(examples)), strict=True))
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise UntranslatableError(f"ONNX Runtime cannot run it ({error})") from error
-    for (name, live), output in zip(expected.items(), outputs, strict=True):
-        if output.shape != live.shape or not np.isfinite(output).all():
+    for name, output in outputs.items():
+        if output.shape != expected[name].shape or not np.isfinite(output).all():
             raise UntranslatableError(f"the model's {name} has the wrong shape or is not finite")
-        if name not in sampled and _differing_rows(output, live) > _MAY_DIFFER:
-            raise UntranslatableError(f"the model's {name} differs from the live policy's")
+    outputs = {name: output for name, output in outputs.items() if name not in sampled}
+
+    agreeing = {name: _rows_between(output, expected[name], expected[name]) for name, output in outputs.items()}
+    explained = reduce(np.logical_and, agreeing.values(), np.True_)
+    for seed in range(_TIPPINGS):
+        if explained.all():
+            return
+        with _Tipping(seed, rounding=-1):
+            low = function(inputs)
+        with _Tipping(seed, rounding=1):
+            high = function(inputs)
+        explained = explained | reduce(np.logical_and, (_rows_between(x, low[n], high[n]) for n, x in outputs.items()))
+    if not explained.all():
+        name = next(name for name, rows in agreeing.items() if (~rows & ~explained).any())
+        raise UntranslatableError(f"the model's {name} differs from the live policy's")
 
 
-def _differing_rows(output: np.ndarray, live: Tensor) -> int:
-    expected = live.numpy().astype(np.float64).reshape(len(live), -1)
+class _Tipping(TorchFunctionMode):
+    """Settles near ties between choices at random, and those between whole numbers in the direction of `rounding`."""
+
+    def __init__(self, seed: int, rounding: int) -> None:
+        super().__init__()
+        self._noise, self._rounding = torch.Generator().manual_seed(seed), rounding
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if func in (torch.argmax, Tensor.argmax):
+            scores = args[0]
+            noise = 2 * torch.rand(scores.shape, generator=self._noise) - 1
+            args = (scores + _NEAR_TIE * (1 + scores.abs()) * noise, *args[1:])
+        elif func in (torch.round, Tensor.round):
+            values = args[0]
+            args = (values + self._rounding * torch.from_numpy(_tolerance(values.numpy())).float(), *args[1:])
+        return func(*args, **(kwargs or {}))
+
+
+def _rows_between(output: np.ndarray, low: Tensor, high: Tensor) -> np.ndarray:
+    """Which rows lie between `low` and `high`: exactly if they are whole numbers, and otherwise but for rounding."""
+    least, most = low.numpy().astype(np.float64), high.numpy().astype(np.float64)
+    tolerance = _tolerance(most) if high.is_floating_point() else 0
+    return ((output >= least - tolerance) & (output <= most + tolerance)).reshape(len(output), -1).all(1)
+
+
+def _tolerance(rows: np.ndarray) -> np.ndarray:
+    size = abs(rows).astype(np.float64)
     # The square is for a value without bounds, whose mapping magnifies rounding as the value grows.
-    tolerance = 1e-5 + 1e-3 * abs(expected).max() + 1e-6 * expected**2
-    return int((abs(output.reshape(expected.shape) - expected) > tolerance).any(1).sum())
+    return 1e-5 * (1 + size.max()) + 1e-3 * size.max(0) + np.minimum(1e-6 * size**2, size / 2)
