@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gearstick.algorithms import on_policy
 from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
+from gearstick.algorithms.reward_outliers import RewardOutliers
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Table, with_prefix
 from gearstick.maths import explained_variance, generalised_advantages, squared_error
@@ -47,7 +48,7 @@ class POCA(nn.Module):
             [self.policy, nn.ModuleList([self.critic, self.value])], max_grad_norm=self.hyperparameters.max_grad_norm
         )
 
-        self._rng = context.rng
+        self._rng, self._reward_outliers = context.rng, RewardOutliers()
         self._noise = None if settings.network_settings.deterministic else context.generator()
         self._act = context.step(self._decide, "act", batched=True)
         self._evaluate = context.step(self._estimates, "evaluate", batched=True)
@@ -61,6 +62,8 @@ class POCA(nn.Module):
         table = self.table
         if table.transitions < self.hyperparameters.buffer_size:
             return None
+        if "extrinsic" in self.signals.names:
+            self._reward_outliers.clip(table)
         closed = table["next"] != NO_ROW
         estimates = on_policy.in_chunks(self._evaluate, self._groups_at, table.end)
         states = on_policy.columns_of(table, self.policy.columns_in(table.columns))

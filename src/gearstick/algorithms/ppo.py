@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gearstick.algorithms import on_policy
 from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
+from gearstick.algorithms.reward_outliers import RewardOutliers
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Table
 from gearstick.maths import explained_variance, generalised_advantages, squared_error
@@ -42,7 +43,7 @@ class PPO(nn.Module):
         critic = nn.ModuleList([self.value] if self.critic is None else [self.critic, self.value])
         self.optimiser = Adam([self.policy, critic], max_grad_norm=self.hyperparameters.max_grad_norm)
 
-        self._rng = context.rng
+        self._rng, self._reward_outliers = context.rng, RewardOutliers()
         self._noise = None if settings.network_settings.deterministic else context.generator()
         self._act = context.step(self._decide, "act", batched=True)
         self._evaluate = context.step(self._values, "evaluate", batched=True)
@@ -56,6 +57,8 @@ class PPO(nn.Module):
         table, hyperparameters = self.table, self.hyperparameters
         if table.transitions < hyperparameters.buffer_size:
             return None
+        if "extrinsic" in self.signals.names:
+            self._reward_outliers.clip(table)
         rows, closed = np.arange(table.end), table["next"] != NO_ROW
         states = on_policy.columns_of(table, self.policy.columns_in(table.columns))
         # Values come before the normaliser moves, from the inputs that the critic was trained on.

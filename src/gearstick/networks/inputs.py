@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec
 from gearstick.maths import ActionStructure
 from gearstick.maths.ranges import OPEN_BOUND
+from gearstick.networks.outliers import OUTLIER_WITHOUT_SCALE, SMALLEST_OUTLIER, OutlierFilter
 from gearstick.settings.networks import EncoderSettings
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
@@ -18,7 +19,7 @@ _CLIP = 5.0
 
 
 class Normaliser(nn.Module):
-    """Standardises by the mean and variance of everything observed so far, and clips to ±5."""
+    """Standardises by the mean and variance of everything observed so far but outliers, and clips to ±5."""
 
     count: Tensor
     mean: Tensor
@@ -26,8 +27,9 @@ class Normaliser(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, name: str = "the observation") -> None:
         super().__init__()
+        self._filter = OutlierFilter(name, size)
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
@@ -38,14 +40,17 @@ class Normaliser(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.shift) / self.scale).clamp(-_CLIP, _CLIP)
 
-    def observe(self, rows: np.ndarray) -> None:
-        """Merge in the statistics of `rows` (Chan et al. 1979)."""
+    def observe(self, rows: np.ndarray, *, cover: bool = False) -> None:
+        """Merge in the statistics of `rows` (Chan et al. 1979), and perhaps `cover` them."""
+        rows = self._without_outliers(rows)
         count = int(self.count) + len(rows)
         share = len(rows) / count
         mean, variance = self.mean.cpu().numpy(), self.variance.cpu().numpy()
         gap = rows.mean(0, dtype=np.float64) - mean
         variance = (1 - share) * (variance + share * gap**2) + share * rows.var(0, dtype=np.float64)
         self.set_statistics(count, mean + share * gap, variance)
+        if cover:
+            self.cover(rows)
 
     def cover(self, rows: np.ndarray) -> None:
         """Widen the variance until none of `rows` is clipped."""
@@ -59,6 +64,29 @@ class Normaliser(nn.Module):
         self.count.fill_(count)
         for buffer, values in ((self.mean, mean), (self.variance, variance), (self.shift, mean), (self.scale, scale)):
             buffer.copy_(torch.from_numpy(values))
+
+    def _without_outliers(self, rows: np.ndarray) -> np.ndarray:
+        """A value is far if by itself it would widen the standard deviation tenfold."""
+        count = int(self.count)
+        if count:
+            centre, spread = self.mean.cpu().numpy(), np.sqrt(self.variance.cpu().numpy())
+        else:
+            centre, spread = np.median(rows.astype(np.float64), axis=0), _typical_deviation(rows)
+        limit = np.maximum(10 * spread * np.sqrt(count + len(rows)), SMALLEST_OUTLIER)
+        far = (rows > centre + limit) | (rows < centre - limit)
+        if far.any():
+            # A feature that mostly rests on one value has shown little of its range, and a constant one nothing.
+            limit = np.where(_typical_deviation(rows) > 0, limit, 100 * limit)
+            limit = np.where(spread > 1e-6 * abs(centre), limit, OUTLIER_WITHOUT_SCALE * np.maximum(abs(centre), 1))
+            far &= abs(rows - centre) >= limit
+        outliers = self._filter.outliers(rows, far)
+        return np.where(outliers, centre, rows) if outliers.any() else rows
+
+
+def _typical_deviation(rows: np.ndarray) -> np.ndarray:
+    """How far three quarters of `rows` stay from their median, for each feature."""
+    rows = rows.astype(np.float64)
+    return np.quantile(abs(rows - np.median(rows, axis=0)), 0.75, axis=0, method="lower")
 
 
 class OneHot(nn.Module):
@@ -80,17 +108,22 @@ class StretchedPixels(Pixels):
 
     peak: Tensor  # 0 until the channel has shown something
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, name: str = "the image") -> None:
         super().__init__()
+        self._filter = OutlierFilter(f"the channels of {name}", channels)
         self.register_buffer("peak", torch.zeros(channels, 1, 1))
 
     def forward(self, image: Tensor) -> Tensor:
         return (super().forward(image) / torch.where(self.peak > 0, self.peak, 1.0)).clamp(-_CLIP, _CLIP)
 
     def observe(self, rows: np.ndarray) -> None:
-        extremes = np.stack([rows.min((0, 2, 3)), rows.max((0, 2, 3))])
-        peak = super().forward(torch.from_numpy(extremes)).abs().amax(0)
-        self.peak.clamp_(min=peak[:, None, None].to(self.peak.device))
+        extremes = np.stack([rows.min((2, 3)), rows.max((2, 3))])
+        peaks = super().forward(torch.from_numpy(extremes)).abs().amax(0).numpy()
+        known = self.peak.flatten().cpu().numpy()
+        usual = np.where(known > 0, known, np.quantile(peaks, 0.75, axis=0, method="lower"))
+        limit = np.where(usual > 0, SMALLEST_OUTLIER * np.maximum(usual, 1), OUTLIER_WITHOUT_SCALE)
+        peak = np.where(self._filter.outliers(peaks, peaks >= limit), 0, peaks).max(0)
+        self.peak.clamp_(min=torch.from_numpy(peak)[:, None, None].to(self.peak.device))
 
 
 class Inputs(nn.Module):
@@ -103,7 +136,9 @@ class Inputs(nn.Module):
         super().__init__()
         sources = {f"obs.{i}": observation for i, observation in enumerate(spec.observation_specs)}
         if spec.bounded:
-            sources |= dict.fromkeys(("low", "high"), ObservationSpec((spec.action_spec.continuous_size,)))
+            sources |= dict.fromkeys(
+                ("low", "high"), ObservationSpec((spec.action_spec.continuous_size,), name="action_bounds")
+            )
         sources = {column: source for column, source in sources.items() if all(source.shape)}
         self.columns = list(sources)
         self.specs = [
@@ -118,18 +153,19 @@ class Inputs(nn.Module):
     def observe(self, batch: Mapping[str, np.ndarray], *, cover: bool = False) -> None:
         """Update the running statistics with new rows. With `cover`, even the rarest of them stay unclipped."""
         for column, layer in zip(self.columns, self.layers, strict=True):
-            if isinstance(layer, Normaliser | StretchedPixels) and len(batch[column]):
-                layer.observe(rows := _finite(column, batch[column]))
-                if cover and isinstance(layer, Normaliser):
-                    layer.cover(rows)
+            if isinstance(layer, Normaliser) and len(batch[column]):
+                layer.observe(_finite(column, batch[column]), cover=cover)
+            elif isinstance(layer, StretchedPixels) and len(batch[column]):
+                layer.observe(batch[column])
 
 
 def _preparation(spec: ObservationSpec, settings: EncoderSettings) -> nn.Module:
+    name = repr(spec.name) if spec.name else "the observation"
     if spec.categories:
         return OneHot(spec.categories)
     if len(spec.shape) == 3:
-        return StretchedPixels(spec.shape[0]) if settings.stretch_images else Pixels()
-    return Normaliser(spec.shape[0]) if settings.normalize and len(spec.shape) == 1 else nn.Identity()
+        return StretchedPixels(spec.shape[0], name) if settings.stretch_images else Pixels()
+    return Normaliser(spec.shape[0], name) if settings.normalize and len(spec.shape) == 1 else nn.Identity()
 
 
 def _finite(column: str, values: ArrayT) -> ArrayT:
