@@ -82,3 +82,17 @@ def test_threads_do_not_disturb_each_other():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(slopes, [True] * 8, range(8))) == expected
     assert global_state() == before
+
+
+def test_a_thread_that_starts_while_another_compiles_gets_the_process_s_thread_count():
+    def probing(batch):
+        with ThreadPoolExecutor(1) as pool:
+            return {"threads": batch["x"] * pool.submit(torch.get_num_threads).result()}
+
+    step, threads = Context(0, torch.device("cpu"), compile=True).step(probing, "probe"), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(step, {"x": np.ones(1, np.float32)}).result()["threads"] == 2
+    finally:
+        torch.set_num_threads(threads)

@@ -1,5 +1,6 @@
 """Records the ATen operators of one real call, backward pass included, as expressions in ONNX operators."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -52,6 +53,10 @@ class Trace:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """For a single call on small tensors. PyTorch's pool would spin, and wait for a core that the game is using."""
+    if threading.active_count() > 1:
+        # A thread keeps the count that holds when it first uses PyTorch, so another could be left with ours.
+        yield
+        return
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
