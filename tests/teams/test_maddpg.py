@@ -40,13 +40,13 @@ def pair(steps, settings=SMALL, **options):
 
 
 def test_two_behaviours_agree_on_a_code_with_hybrid_actions():
-    def score(attempt):
+    def score(seed):
         scores = []
-        run(lambda: signalling(scores), pair(5000, compile=True, seed=attempt))
+        run(lambda: signalling(scores), pair(5000, compile=True, seed=seed))
         return np.mean(scores[-10:])
 
-    # With no code the best is 0.25. That is an equilibrium too, in which about one run in four ends.
-    assert any(score(attempt) > 0.8 for attempt in range(5))
+    # With no code the best is 0.25.
+    assert np.median([score(seed) for seed in range(3)]) > 0.8
 
 
 def test_rows_point_at_the_same_group_and_tick_in_the_other_behaviour_s_ring():

@@ -72,10 +72,14 @@ def sacrifice(leaving, groups=16):
 
 @pytest.mark.parametrize(("algorithm", "expected"), [("poca", 1), ("ppo", 0)])
 def test_poca_learns_a_sacrifice_that_ppo_avoids(algorithm, expected):
-    leaving = []
     settings = {"hyperparameters": {"beta": 0.001, "num_epoch": 3}, "network_settings": {"hidden_units": 16}}
-    run(lambda: sacrifice(leaving), [make_learner("team", algorithm, 8000, settings, compile=True)])
-    assert np.mean(leaving[-4:]) == pytest.approx(expected, abs=0.1)
+
+    def share_leaving(seed):
+        leaving = []
+        run(lambda: sacrifice(leaving), [make_learner("team", algorithm, 8000, settings, compile=True, seed=seed)])
+        return np.mean(leaving[-4:])
+
+    assert np.median([share_leaving(seed) for seed in range(3)]) == pytest.approx(expected, abs=0.1)
 
 
 def recall(scores, groups=16):
