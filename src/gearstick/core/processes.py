@@ -55,7 +55,10 @@ if sys.platform == "win32":
             _kernel.CloseHandle(process)
 
         def kill(self) -> None:
-            _kernel.CloseHandle(self._job)
+            # Only once: Windows soon gives a closed handle's number to something else.
+            if self._job:
+                _kernel.CloseHandle(self._job)
+                self._job = wintypes.HANDLE()
             self.process.kill()
             self.process.wait()
 
