@@ -227,6 +227,21 @@ def test_a_bad_message_is_refused_and_unity_is_told_to_stop(editor, monkeypatch,
     assert reply(refused).header.status == 400
 
 
+@pytest.mark.parametrize("internals", ["present", "changed"])
+def test_a_vast_message_is_refused_by_grpc_and_the_limit_is_named(players, port, connect, monkeypatch, internals):
+    if internals == "changed":
+        monkeypatch.setattr(server, "_INTERNALS", ["Server.renamed"])
+    for module in (server, connection):
+        monkeypatch.setattr(module, "MAX_MESSAGE_BYTES", 1000, raising=False)
+    env, unity = players(), connect(port)
+    unity.shake_hands()
+    refused = unity.call(bytes(1 << 20))
+    with pytest.raises(UnityCommunicationException, match=r"a message over the limit of 1,000 bytes.*PNG"):
+        next_tick(env)
+    unity.call(b"")
+    assert "larger than max" in str(refused.exception(30))
+
+
 def test_actions_of_the_wrong_shape_never_reach_unity(editor):
     env, unity = editor
     unity.report(record(0), record(1))

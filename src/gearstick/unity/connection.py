@@ -20,13 +20,13 @@ from gearstick.unity.messages import CARRY_ON, CLOSING, malformed, parse, wire
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.records import RecordDecoder, read_action_spec
 from gearstick.unity.sensors import version_numbers
-from gearstick.unity.server import Call
+from gearstick.unity.server import MAX_MESSAGE_BYTES, Call
 
 logger = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 1 << 29
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 3.0
+_SEND_LESS = "Compress its images as PNG, or put fewer agents in each player."
 
 
 class News(NamedTuple):
@@ -54,7 +54,7 @@ class Connection:
         self._greeting = replies.greeting(seed, options.num_areas)
         self._timeout, self._image_layout = options.timeout_wait, options.image_layout
         self._action_specs: dict[str, ActionSpec] = {}
-        self._deprecated_actions = False
+        self._deprecated_actions = self._lost_message = False
         self._pending: Call | None = None
         self._silence, self._checked_at = 0.0, time.monotonic()
 
@@ -67,6 +67,7 @@ class Connection:
         """Launch the player, afresh if need be, or ask for the Editor. The port must be listening."""
         self.say_goodbye()
         self.stage, self._action_specs = Stage.ABSENT, {}
+        self._lost_message = False
         self._silence, self._checked_at = 0.0, time.monotonic()
         if self.player:
             self.player.start()
@@ -75,6 +76,11 @@ class Connection:
 
     def accept(self, call: Call) -> News | None:
         """Take a call. None means that it is dealt with."""
+        if call.request is None:
+            call.answer(replies.GOODBYE)
+            restarting = self.stage is Stage.ABSENT and self.package_version is not None
+            self._lost_message = not (restarting or self.waiting)  # or else it was another process's
+            return None
         try:
             message = self._read(call.request)
             init = message.output.init
@@ -139,6 +145,12 @@ class Connection:
             if self.player and code is None and self._silence < GRACE_SECONDS:
                 return None
             return UnityCommunicatorStoppedException(f"{self.name} has stopped playing.{log}")
+        # A process that dies while it is sending looks the same, so the player may be restarted.
+        if self._lost_message:
+            return UnityCommunicationException(
+                f"{self.name} sent a message over the limit of {MAX_MESSAGE_BYTES:,} bytes, or stopped in the "
+                f"middle of one. {_SEND_LESS}{log}"
+            )
         if code is not None:
             how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             return UnityEnvironmentException(f"{self.name} {how}.{log}")
@@ -159,7 +171,7 @@ class Connection:
         if len(request) > MAX_MESSAGE_BYTES:
             raise UnityCommunicationException(
                 f"{self.name} sent {len(request):,} bytes at once, over the limit of {MAX_MESSAGE_BYTES:,}. "
-                "Compress its images as PNG, or put fewer agents in each player."
+                + _SEND_LESS
             )
         message = parse(wire.Message, request, self.name)
         if message.header.status not in (CARRY_ON, CLOSING):

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import attrgetter
@@ -24,12 +24,7 @@ logger = logging.getLogger(__name__)
 
 SERVICE, METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
 _PATH = f"/{SERVICE}/{METHOD}".encode()
-_OPTIONS = (
-    ("grpc.so_reuseport", 0),  # or two trainers would share a port, and each other's players
-    ("grpc.max_receive_message_length", -1),  # gRPC would refuse in silence; `Connection` says why
-    ("grpc.compression_enabled_algorithms_bitset", 1),  # none, as Unity sends
-    ("grpc.enable_channelz", 0),
-)
+MAX_MESSAGE_BYTES = 1 << 29
 _INTERNALS = (
     *(f"Server.{name}" for name in ("register_completion_queue", "add_http2_port", "start", "request_call")),
     *("Server.shutdown", "Server.cancel_all_calls", "Call.start_server_batch", "CallError.ok", "CompletionQueue.poll"),
@@ -39,9 +34,19 @@ _FLUSH_SECONDS = 1.0
 _IDLE_SECONDS = 0.5
 
 
+def _options() -> tuple[tuple[str, int], ...]:
+    return (
+        ("grpc.so_reuseport", 0),  # or two trainers would share a port, and each other's players
+        # gRPC does not tell us the size of what it refuses, so a near miss is left to `Connection`, which can.
+        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES + MAX_MESSAGE_BYTES // 16),
+        ("grpc.compression_enabled_algorithms_bitset", 1),  # none, as Unity sends
+        ("grpc.enable_channelz", 0),
+    )
+
+
 class Call(NamedTuple):
     port: int
-    request: bytes
+    request: bytes | None  # None if it was too large to take, or broke off
     answer: Callable[[bytes], object]
 
 
@@ -81,7 +86,7 @@ class DirectServer:
         self._reply_operations(b"", cygrpc.StatusCode.ok)
         attrgetter(*_INTERNALS)(cygrpc)
         cygrpc.ReceiveMessageOperation(0)
-        cygrpc.Server(_OPTIONS, False).destroy()
+        cygrpc.Server(_options(), False).destroy()
 
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._polled = False
@@ -89,7 +94,7 @@ class DirectServer:
         threading.Thread(target=self._stand_in, daemon=True).start()
 
     def listen(self, port: int, addresses: list[str]) -> None:
-        server = self._core.Server(_OPTIONS, False)
+        server = self._core.Server(_options(), False)
         server.register_completion_queue(self._queue)
         bound = [server.add_http2_port(address.encode()) for address in addresses]
         server.start()
@@ -138,10 +143,7 @@ class DirectServer:
                 else:
                     self._answer(event.call, b"", self._core.StatusCode.unimplemented)
             elif stage == "received":
-                request = event.batch_operations[0].message()
-                if request is not None:
-                    return Call(port, request, partial(self._answer, call))
-                self._answer(call, b"", self._core.StatusCode.cancelled)
+                return Call(port, event.batch_operations[0].message(), partial(self._answer, call))
         return None
 
     def _drain(self) -> None:
@@ -186,9 +188,10 @@ class ThreadedServer:
         self._servers: list[Any] = []
 
     def listen(self, port: int, addresses: list[str]) -> None:
-        methods = {METHOD: grpc.unary_unary_rpc_method_handler(partial(self._exchange, port))}
+        # As a stream, since a unary handler never hears of a request that gRPC refused.
+        methods = {METHOD: grpc.stream_unary_rpc_method_handler(partial(self._exchange, port))}
         handler = grpc.method_handlers_generic_handler(SERVICE, methods)
-        server = grpc.server(ThreadPoolExecutor(2), [handler], options=_OPTIONS)
+        server = grpc.server(ThreadPoolExecutor(2), [handler], options=_options())
         self._servers.append(server)
         try:
             for address in addresses:
@@ -209,7 +212,10 @@ class ThreadedServer:
             stopped.wait()
         self._servers = []
 
-    def _exchange(self, port: int, request: bytes, context: Any) -> bytes:
+    def _exchange(self, port: int, requests: Iterator[bytes], context: Any) -> bytes:
+        request = None
+        with contextlib.suppress(grpc.RpcError):
+            request = next(requests, None)
         replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._calls.put(Call(port, request, replies.put))
         # Python joins pool threads before it runs exit handlers, so this wait must end by itself.
