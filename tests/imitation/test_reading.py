@@ -21,7 +21,6 @@ from tests.imitation.files import (
     hybrid_records,
     needs_unity_data,
     record,
-    sensor,
     write,
 )
 
@@ -70,13 +69,6 @@ def test_the_first_generation_has_its_pictures_before_its_vector(tmp_path):
     found = read(tmp_path, first_generation_with_a_camera())
     assert_array_equal(found.obs[0][1], PICTURE.transpose(2, 0, 1))
     assert (found.obs[1][:, 0].tolist(), found.mask[0].tolist()) == ([0, 1, 2], [False, True, True])
-
-
-@pytest.mark.parametrize("written", [(0, 1, 2), (1, 2, 0)])
-def test_a_float_picture_is_read_whichever_way_its_package_wrote_it(tmp_path, written):
-    picture = np.stack([np.zeros((6, 8)), np.ones((6, 8)), np.linspace(0, 1, 48).reshape(6, 8)]).astype(np.float32)
-    records = [record(sensor(picture.transpose(written), picture.shape, [1, 2, 2]), [0], [0])] * 2
-    assert_array_equal(read(tmp_path, demo(HYBRID, records)).obs[0][0], picture)
 
 
 def test_a_time_limit_is_not_a_termination(tmp_path):

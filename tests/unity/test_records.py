@@ -146,3 +146,14 @@ def test_damaged_records_raise_only_our_own_errors():
             assert all(len(sensor) == 2 and np.isfinite(sensor).all() for sensor in decoded.obs)
             survivors += 1
     assert 0 < survivors < 1500
+
+
+def test_too_many_sensors_are_refused():
+    with pytest.raises(UnityObservationException, match="4,097 sensors, over the limit of 4,096"):
+        RecordDecoder("Walker", HYBRID, record(0, *[vector([0])] * 4097))
+
+
+def test_one_short_mask_cannot_ask_for_a_vast_one_for_every_agent():
+    records = [record(0, action_mask=[True]), *[record(1)] * 128]
+    with pytest.raises(UnityObservationException, match="the masks of 129 agents have more than the limit"):
+        RecordDecoder("Walker", ActionSpec(0, (1 << 20,)), records[0]).decode(records)

@@ -1,7 +1,8 @@
 """Recorded play: Unity's .demo files and Minari datasets. No torch."""
 
+from gearstick.demos.layout import UnknownImageLayout
 from gearstick.demos.loading import is_recording, load_recordings
 from gearstick.demos.recording import Recording
 from gearstick.demos.writer import DemoWriter
 
-__all__ = ["DemoWriter", "Recording", "is_recording", "load_recordings"]
+__all__ = ["DemoWriter", "Recording", "UnknownImageLayout", "is_recording", "load_recordings"]

@@ -5,8 +5,10 @@ import os
 from pathlib import Path
 
 from gearstick.core import ActionSpec, BehaviorSpec, StorageError
+from gearstick.demos.layout import ImageLayout
+from gearstick.demos.limits import check_decoded, check_file_bytes
 from gearstick.demos.minari import find_dataset, looks_like_id, read_dataset
-from gearstick.demos.reader import EmptyRecording, read_demo
+from gearstick.demos.reader import EmptyRecording, measure_demo, read_demo
 from gearstick.demos.recording import Recording
 from gearstick.demos.schema import SUFFIX
 
@@ -18,27 +20,33 @@ def is_recording(source: str) -> bool:
     return source.lower().endswith(SUFFIX) or bool(find_dataset(source) or _files_in(Path(source).expanduser()))
 
 
-def load_recordings(source: str | os.PathLike[str], spec: BehaviorSpec | None = None) -> list[Recording]:
-    """Those of a file, a folder or a Minari dataset, all in the columns of `spec` or else of the first."""
-    recordings = _read(os.fspath(source))
+def load_recordings(
+    source: str | os.PathLike[str], spec: BehaviorSpec | None = None, *, image_layout: str = "auto"
+) -> list[Recording]:
+    """Those of a file, a folder or a Minari dataset, all in the columns of `spec` or else of the first.
+
+    `image_layout`, "hwc" or "chw", is the order in which Unity wrote uncompressed images. "auto" takes that of
+    `spec`, or what a file declares, and raises `UnknownImageLayout` where neither tells.
+    """
+    recordings = _read(os.fspath(source), ImageLayout(image_layout, spec))
     owner = "the behaviour" if spec else recordings[0].source
     spec = spec or _with_all_choices(recordings)
     return [recording.fitted_to(spec, owner).checked() for recording in recordings]
 
 
-def _read(source: str) -> list[Recording]:
+def _read(source: str, layout: ImageLayout) -> list[Recording]:
     path = Path(source).expanduser()
     if os.path.isfile(path):  # noqa: PTH113  (it takes any text, where Path.is_file may raise)
-        return [read_demo(path)]
+        return _read_all(source, [path], layout)
     if files := _files_in(path):
-        return _read_all(files)
+        return _read_all(source, files, layout)
     if dataset := find_dataset(source):
         return [read_dataset(dataset, source)]
     if os.path.isdir(path):  # noqa: PTH112
         raise StorageError(f"{path} holds no {SUFFIX} files. Give the folder that has them; subfolders are not read.")
     fix = "A relative path starts from the working directory."
     if looks_like_id(source):
-        fix = f"If it is a Minari dataset, run: minari download {source}"
+        fix = f'If it is a Minari dataset, run: pip install "minari[hdf5,hf]" and then: minari download {source}'
     raise StorageError(f"There is no recording {path.absolute()}. {fix}")
 
 
@@ -49,12 +57,18 @@ def _files_in(folder: Path) -> list[Path]:
         return []
 
 
-def _read_all(files: list[Path]) -> list[Recording]:
+def _read_all(source: str, files: list[Path], layout: ImageLayout) -> list[Recording]:
     """Unity leaves an empty file whenever play is stopped at once, so one among others is passed over."""
+    check_file_bytes(source, sum(file.stat().st_size for file in files))
+    records = size = 0
+    for file in files:
+        its_records, its_size = measure_demo(file, layout)
+        records, size = records + its_records, size + its_size
+        check_decoded(source, records, size)
     recordings, empty = [], []
     for file in files:
         try:
-            recordings.append(read_demo(file))
+            recordings.append(read_demo(file, layout))
         except EmptyRecording as error:
             empty.append(error)
     if not recordings:

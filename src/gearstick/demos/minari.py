@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gearstick.core import GearstickError, Steps, StorageError
+from gearstick.demos.minari_checks import check_contents, check_metadata
 from gearstick.demos.recording import Recording
 from gearstick.envs import BEHAVIOR, Codec, reference
 from gearstick.envs.translation.batches import to_rows
@@ -37,12 +38,16 @@ def read_dataset(folder: Path, source: str) -> Recording:
     try:
         import minari
 
+        check_metadata(folder / _METADATA, source)
         dataset = minari.MinariDataset(folder)
+        check_contents(dataset, folder, source)
         episodes = [episode for episode in dataset.iterate_episodes() if len(episode)]
+    except StorageError:
+        raise
     except ImportError as error:
         raise StorageError(
             f"{source} is a Minari dataset, which needs {error.name or 'more packages'}. "
-            'Run: pip install "minari[hdf5]", or "minari[arrow]" for a dataset in that format.'
+            'Run: pip install "minari[hdf5,hf]", or "minari[arrow]" for a dataset in that format.'
         ) from error
     except Exception as error:  # Minari, h5py and pyarrow raise all kinds.
         raise StorageError(f"Minari cannot read {source}: {error!r}.") from error

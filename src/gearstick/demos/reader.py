@@ -1,23 +1,26 @@
 """From a .demo file of any generation to a `Recording`."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gearstick.core import ActionSpec, BehaviorSpec, GearstickError, StorageError
-from gearstick.demos.framing import DemoFile
+from gearstick.demos.framing import DemoFile, open_demo
+from gearstick.demos.layout import ImageLayout, as_we_write
+from gearstick.demos.limits import check_decoded, check_spaces
 from gearstick.demos.recording import Recording
-from gearstick.demos.schema import CHANNELS_FIRST, NOTES_VERSION, messages
+from gearstick.demos.schema import NOTES_VERSION
 from gearstick.envs import Codec
-from gearstick.unity.messages import parse
-from gearstick.unity.records import RecordDecoder, Records, read_action_spec
+from gearstick.unity.errors import UnityException
+from gearstick.unity.records import MAX_ACTION_SIZE, RecordDecoder, Records, read_action_spec
 
-MAX_DECODED_BYTES = 8 << 30
 _MOST_GUESSED_CHOICES = 1 << 12
 _CHUNK = 512
 
@@ -28,11 +31,22 @@ class EmptyRecording(StorageError):
         super().__init__(f"{place} {holds}, so there is nothing to learn from. Play for a while as you record.")
 
 
-def read_demo(path: Path) -> Recording:
-    try:
-        file = DemoFile(path.read_bytes(), str(path))
-    except OSError as error:
-        raise StorageError(f"Cannot read {path}: {error.strerror or error}.") from error
+def measure_demo(path: Path, layout: ImageLayout) -> tuple[int, int]:
+    """How many records it has, and how many bytes their observations will take. Only the first is read."""
+    with open_demo(path) as file:
+        first, count = next(file.records(), None), file.count_records()
+        if first is None:
+            return 0, 0
+        spec = _decoder(file, 0, first[0], ActionSpec(0, ()), layout).spec
+        return count, count * _observation_bytes(spec)
+
+
+def read_demo(path: Path, layout: ImageLayout) -> Recording:
+    with open_demo(path) as file:
+        return _read(file, path.stem, layout)
+
+
+def _read(file: DemoFile, name: str, layout: ImageLayout) -> Recording:
     declared, (codec, env) = _declared_actions(file), _notes(file)
     infos, values, choices, lows, highs = [], [], [], [], []
     for info, action in file.records():
@@ -51,8 +65,9 @@ def read_demo(path: Path) -> Recording:
     widths = Counter((len(a), len(b)) for a, b in zip(values, choices, strict=True) if a or b).most_common(1)
     size, branches = widths[0][0] if widths else (0, 0)
     size, branches = max(size, declared.continuous_size), max(branches, declared.discrete_size)
+    check_decoded(file.place, len(infos), len(infos) * (4 * size + 8 * branches))
     guessed = branches != declared.discrete_size
-    spec, records = _decode(file, infos, ActionSpec(0, () if guessed else declared.discrete_branches), codec is None)
+    spec, records = _decode(file, infos, ActionSpec(0, () if guessed else declared.discrete_branches), layout)
     rows = np.flatnonzero(~records.done[:-1])
     if not len(rows) or not size + branches:
         raise EmptyRecording(file.place, len(infos))
@@ -60,9 +75,11 @@ def read_demo(path: Path) -> Recording:
     discrete = _matrix(file, choices, rows, file.action_lag, branches, "discrete actions")
     discrete = np.nan_to_num(discrete, nan=-1).clip(-(2.0**31), 2.0**31).astype(np.int64)
     sizes = (discrete.max(0) + 1).clip(1, _MOST_GUESSED_CHOICES) if guessed else declared.discrete_branches
+    if size + sum(sizes) > MAX_ACTION_SIZE:
+        raise StorageError(f"{file.place} has actions over the limit of {MAX_ACTION_SIZE:,} values and choices.")
     recording = Recording(
         file.place,
-        file.brain.name.partition("?")[0] or path.stem,
+        file.brain.name.partition("?")[0] or name,
         BehaviorSpec(spec.observation_specs, ActionSpec(size, tuple(sizes))),
         records.obs,
         records.reward,
@@ -109,6 +126,7 @@ def _notes(file: DemoFile) -> tuple[Codec | None, str | None]:
         notes = json.loads(file.brain.notes)
         if notes["format_version"] > NOTES_VERSION:
             raise StorageError(f"{file.place} was written by a later gearstick. Upgrade gearstick.")
+        check_spaces(file.place, notes["codec"]["observation_space"], notes["codec"]["action_space"])
         return Codec.from_json(notes["codec"]), notes["env"] and str(notes["env"])
     except StorageError:
         raise
@@ -129,57 +147,40 @@ def _matrix(file: DemoFile, lists: Sequence[tuple], rows: np.ndarray, lag: int, 
     return matrix
 
 
-def _decode(file: DemoFile, infos: list[bytes], actions: ActionSpec, by_unity: bool) -> tuple[BehaviorSpec, Records]:
+def _decoder(file: DemoFile, record: int, first: bytes, actions: ActionSpec, layout: ImageLayout) -> RecordDecoder:
+    """For the sensors of the `first` record. Its errors name `record`."""
+    order = as_we_write if file.brain.notes else partial(layout.order, place=file.place, early=file.is_early)
+    try:
+        return RecordDecoder(f"{file.place}, record {record}", actions, first, image_order=order)
+    except UnityException as error:
+        raise StorageError(str(error)) from error
+
+
+def _observation_bytes(spec: BehaviorSpec) -> int:
+    return sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in spec.observation_specs)
+
+
+def _decode(
+    file: DemoFile, infos: list[bytes], actions: ActionSpec, layout: ImageLayout
+) -> tuple[BehaviorSpec, Records]:
     """The spec of the first record, and all records as columns."""
     choices = sum(actions.discrete_branches)
     if choices * len(infos) > 8 * file.size + (1 << 24):  # Too small a file to hold such masks.
         actions = ActionSpec(0, ())
-
-    def decoder(record: int) -> RecordDecoder:
-        layout = "chw" if channels_first else "auto"
-        return RecordDecoder(f"{file.place}, record {record}", actions, infos[0], image_layout=layout)
-
+    shared = _decoder(file, 0, infos[0], actions, layout)
+    each = _observation_bytes(shared.spec) + 8 * choices
+    parts, chunk = [], min(max((64 << 20) // max(each, 1), 1), _CHUNK)
     try:
-        sensors = parse(messages.AgentInfo, infos[0], f"{file.place}, record 0").observations
-        channels_first = any(sensor.dimension_properties == CHANNELS_FIRST for sensor in sensors)
-        shared = decoder(0)
-        each = sum(column.nbytes for column in shared.decode(infos[:1]).obs)
-        if each * len(infos) > MAX_DECODED_BYTES:
-            raise StorageError(
-                f"{file.place} has {len(infos):,} records of {each:,} bytes, over the limit of "
-                f"{MAX_DECODED_BYTES >> 30} GiB in all. Record fewer steps or smaller images."
-            )
-        parts, chunk = [], min(max((64 << 20) // max(each, 1), 1), _CHUNK)
         for first in range(0, len(infos), chunk):
             try:
                 parts.append(shared.decode(infos[first : first + chunk]))
-            except GearstickError:
+            except UnityException:
                 for record in range(first, min(first + chunk, len(infos))):  # The culprit raises with its number.
-                    decoder(record).decode([infos[record]])
+                    _decoder(file, record, infos[0], actions, layout).decode([infos[record]])
                 raise
-    except GearstickError as error:
+    except UnityException as error:
         raise StorageError(str(error)) from error
-    records = _joined(parts, choices)
-    if by_unity and channels_first:
-        records.obs = tuple(map(_in_likelier_order, records.obs))
-    return shared.spec, records
-
-
-def _in_likelier_order(images: np.ndarray) -> np.ndarray:
-    """Some packages declare channels first but write floats with them last, and a file does not name its package.
-
-    Neighbouring pixels differ less in a picture than in its scramble.
-    """
-    if images.ndim != 4 or images.dtype == np.uint8 or not images.size:
-        return images
-    count, channels, height, width = images.shape
-    other = images.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
-
-    def roughness(candidate: np.ndarray) -> float:
-        sample = candidate[:: max(count // 64, 1)].astype(np.float64)
-        return sum(np.abs(np.diff(sample, axis=axis)).sum() for axis in (2, 3))
-
-    return np.ascontiguousarray(other) if roughness(other) < roughness(images) else images
+    return shared.spec, _joined(parts, choices)
 
 
 def _joined(parts: list[Records], choices: int) -> Records:

@@ -45,6 +45,14 @@ class Recording:
 
     def fitted_to(self, spec: BehaviorSpec, owner: str) -> "Recording":
         """This recording in the columns of `spec`, which belongs to `owner`."""
+        if self.codec is None:
+            return self._reordered(spec, owner)
+        # One of the two may read as an image what the other reads as a vector.
+        codec, obs = self.codec.reread(self.obs, spec)
+        reread = replace(self.spec, observation_specs=codec.spec.observation_specs)
+        return replace(self, codec=codec, spec=reread, obs=obs)._reordered(spec, owner)
+
+    def _reordered(self, spec: BehaviorSpec, owner: str) -> "Recording":
         ours, theirs = self.spec.layout, spec.layout
         seen = [i for i, each in enumerate(self.spec.observation_specs) if all(each.shape)]
         wanted = [each for each in spec.observation_specs if all(each.shape)]

@@ -9,7 +9,6 @@ from gearstick.unity.messages import SCHEMA, build_messages
 SUFFIX = ".demo"
 BRAIN_OFFSET = 33
 NOTES_VERSION = 1
-CHANNELS_FIRST = [1, 2, 2]  # the dimension properties of an image
 
 messages = build_messages(
     SCHEMA

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,18 +13,21 @@ import numpy as np
 from PIL import Image
 
 from gearstick.core import ObservationSpec, Steps, StorageError
-from gearstick.demos.schema import BRAIN_OFFSET, CHANNELS_FIRST, NOTES_VERSION, SUFFIX, messages
+from gearstick.demos.framing import is_demo
+from gearstick.demos.schema import BRAIN_OFFSET, NOTES_VERSION, SUFFIX, messages
 from gearstick.envs import Codec
 from gearstick.unity.messages import varint
+from gearstick.unity.sensors import CHANNELS_FIRST
 
 
 class DemoWriter:
     """Takes the reports of any number of agents, and writes each episode whole as soon as it ends.
 
     The file is not touched until there is an episode to put in it, and a crash leaves the episodes so far readable.
+    With `replace` it takes the place of an earlier recording, but never of any other file.
     """
 
-    def __init__(self, path: Path, behavior: str, codec: Codec, env: str | None) -> None:
+    def __init__(self, path: Path, behavior: str, codec: Codec, env: str | None, *, replace: bool = False) -> None:
         if path.suffix != SUFFIX:
             raise StorageError(f"A recording's name ends in {SUFFIX}, but this one is {path.name!r}. Rename it.")
         self.episodes = 0
@@ -32,6 +36,9 @@ class DemoWriter:
         self._last_actions: dict[int, dict[str, list]] = {}
         self._file: BinaryIO | None = None
         self._records, self._reward = 0, 0.0
+        self._replace = replace
+        with self._explained():
+            self._check_replaceable()
 
     def add_states(self, steps: Steps) -> None:
         """What agents see as they decide or, if `steps.terminated` is given, as their episodes end."""
@@ -82,14 +89,28 @@ class DemoWriter:
         episode[-1].info.done, episode[-1].info.max_step_reached = True, truncated
         with self._explained():
             if self._file is None:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._file = self._path.open("wb")
+                self._file = self._create()
                 self._file.write(_with_length(_meta()).ljust(BRAIN_OFFSET, b"\0") + _with_length(self._brain()))
             self._file.writelines(_with_length(record.SerializeToString()) for record in episode)
             self._file.flush()
         self.episodes += 1
         self._records += len(episode)
         self._reward += sum(record.info.reward for record in episode)
+
+    def _create(self) -> BinaryIO:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._check_replaceable()  # again, since a file may have appeared during the first episode
+        if self._replace:
+            self._path.unlink(missing_ok=True)  # so that a link's other name keeps what it has
+        return self._path.open("xb")
+
+    def _check_replaceable(self) -> None:
+        if not os.path.lexists(self._path):
+            return
+        if not self._replace:
+            raise StorageError(f"{self._path} already exists. Replace it (`force=True`), or choose another name.")
+        if not is_demo(self._path):
+            raise StorageError(f"{self._path} is not a recording, so it is not replaced. Choose another name.")
 
     def _brain(self) -> bytes:
         actions = self._codec.spec.action_spec

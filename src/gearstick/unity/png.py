@@ -38,6 +38,11 @@ def read_files(data: bytes, height: int, width: int) -> Iterator[np.ndarray]:
         start = end
 
 
+def first_size(data: bytes) -> tuple[int, int]:
+    """The width and height of the first file in `data`."""
+    return struct.unpack_from(">II", _read_chunks(data, 0)[0])
+
+
 def _read_chunks(data: bytes, start: int) -> tuple[bytes, bytes, int]:
     """The header and compressed pixels of the file at `start`, and where it ends.
 

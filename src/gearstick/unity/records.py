@@ -6,8 +6,9 @@ between the records puts an end mark and a zero in each column: a record's value
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,9 +17,11 @@ from gearstick.core import ActionSpec, BehaviorSpec, SpaceError
 from gearstick.unity.errors import UnityObservationException
 from gearstick.unity.messages import build_messages, malformed, parse, varint, wire
 from gearstick.unity.png import BadImage
-from gearstick.unity.sensors import Sensor
+from gearstick.unity.sensors import ImageOrder, Sensor, float_layout, players_order
 
 MAX_DECODED_IMAGE_BYTES = 1 << 31
+MAX_MASK_VALUES = 1 << 27  # agents times discrete choices
+MAX_SENSORS = 1 << 12
 MAX_ACTION_SIZE = 1 << 20  # continuous values plus discrete choices
 
 # Floats are read as their bits, so that a mark can be one particular NaN.
@@ -75,7 +78,8 @@ def read_action_spec(brain: Any) -> ActionSpec:
 class RecordDecoder:
     """Reads serialised AgentInfo records whose sensors are those of `first`.
 
-    `place` opens every error message. `Sensor` explains the keywords.
+    `place` opens every error message. Images are read as a player with that `package_version` and `image_layout`
+    writes them, unless `image_order` says for each first `Observation` how. `Sensor` explains `png_dtype`.
     """
 
     def __init__(
@@ -87,13 +91,21 @@ class RecordDecoder:
         package_version: str = "",
         image_layout: str = "auto",
         png_dtype: Literal["float32", "uint8"] = "uint8",
+        image_order: Callable[[Any], ImageOrder] | None = None,
     ) -> None:
         self._place = place
+        observations = parse(wire.AgentInfo, first, place).observations
+        if len(observations) > MAX_SENSORS:
+            raise UnityObservationException(
+                f"{place} has {len(observations):,} sensors, over the limit of {MAX_SENSORS:,}. Join some of them."
+            )
+        layout = float_layout(package_version, image_layout)
+        image_order = image_order or partial(players_order, package_version=package_version, layout=layout)
         self._sensors = [
-            Sensor(observation, f"{place}, sensor {index}", package_version, image_layout, png_dtype)
-            for index, observation in enumerate(parse(wire.AgentInfo, first, place).observations)
+            Sensor(observation, f"{place}, sensor {index}", image_order(observation), png_dtype)
+            for index, observation in enumerate(observations)
         ]
-        self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), action_spec)
+        self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), action_spec, image_layout=layout)
         self._shapes = [size for sensor in self._sensors for size in sensor.declared_shape]
         self._float_count = sum(sensor.float_count for sensor in self._sensors)
         images = [sensor.spec for sensor in self._sensors if sensor.is_png]
@@ -141,6 +153,11 @@ class RecordDecoder:
         (marks,) = (flags == _BOOL_MARK).nonzero()
         if len(marks) != count + 1:
             raise malformed(self._place)
+        if count * len(self._mask_offsets) > MAX_MASK_VALUES:
+            raise UnityObservationException(
+                f"{self._place}: the masks of {count:,} agents have more than the limit of {MAX_MASK_VALUES:,} "
+                "choices. Use smaller branches or fewer agents."
+            )
         complete = marks[1:] - marks[:-1] == len(self._mask_offsets) + 1  # other lengths forbid nothing
         return (flags.take(marks[1:, None] + self._mask_offsets, mode="clip") != 0) & complete[:, None]
 

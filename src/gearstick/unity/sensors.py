@@ -2,8 +2,9 @@
 
 import math
 import re
+from functools import cached_property
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from gearstick.unity.png import BadImage, read_files
 
 MAX_OBSERVATION_VALUES = 1 << 26  # room for a 4096×4096 picture in four channels
 MAX_PNG_CHANNELS = 4096
-_CHANNELS_LAST, _CHANNELS_FIRST = (2, 2, 1), (1, 2, 2)
+CHANNELS_LAST, CHANNELS_FIRST = (2, 2, 1), (1, 2, 2)  # the dimension properties of an image
 
 
 def version_numbers(version: str) -> tuple[int, ...]:
@@ -22,21 +23,39 @@ def version_numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
+def float_layout(package_version: str, image_layout: str) -> str:
+    """The order of an uncompressed image's floats: "hwc", "chw", or "declared" for that of its shape."""
+    if image_layout != "auto":
+        return image_layout
+    # Packages 3.0.0 to 4.0.0 declare channels first, but still write them last.
+    return "hwc" if version_numbers(package_version) < (4, 0, 1) else "declared"
+
+
+class ImageOrder(NamedTuple):
+    """Whether an image's channels come last: in the shape that it declares, and in its floats."""
+
+    shape_last: bool
+    floats_last: bool
+
+    @classmethod
+    def of(cls, shape_last: bool, layout: str) -> "ImageOrder":
+        return cls(shape_last, shape_last if layout == "declared" else layout == "hwc")
+
+
+def players_order(observation: Any, package_version: str, layout: str) -> ImageOrder:
+    properties = tuple(observation.dimension_properties)
+    if properties in (CHANNELS_LAST, CHANNELS_FIRST):
+        return ImageOrder.of(properties == CHANNELS_LAST, layout)
+    return ImageOrder.of(version_numbers(package_version) < (3,), layout)
+
+
 class Sensor:
     """Described by the first `Observation` it sent.
 
-    `image_layout` is the order of an uncompressed image's floats: "hwc", "chw", or "auto" to go by the
-    package version. `png_dtype` uint8 keeps 0..255; float32 gives [0, 1].
+    `order` counts only for an image. `png_dtype` uint8 keeps 0..255; float32 gives [0, 1].
     """
 
-    def __init__(
-        self,
-        first: Any,
-        place: str,
-        package_version: str,
-        image_layout: str,
-        png_dtype: Literal["float32", "uint8"],
-    ) -> None:
+    def __init__(self, first: Any, place: str, order: ImageOrder, png_dtype: Literal["float32", "uint8"]) -> None:
         self.place = f"{place} ({first.name!r})" if first.name else place
         self.declared_shape = shape = tuple(first.shape)
         self.is_png = first.compression != 0
@@ -44,15 +63,9 @@ class Sensor:
         self.float_count = 0 if self.is_png else math.prod(shape)
 
         properties = tuple(first.dimension_properties) or (0,) * len(shape)
-        self._floats_channels_last = False
-        if len(shape) == 3:
-            version = version_numbers(package_version)
-            declared_last = properties == _CHANNELS_LAST or (properties != _CHANNELS_FIRST and version < (3,))
-            if declared_last:
-                shape, properties = (shape[2], *shape[:2]), (properties[2], *properties[:2])
-            # Packages 3.0.0 to 4.0.0 declare channels first, but still write them last.
-            written_last = declared_last or version < (4, 0, 1)
-            self._floats_channels_last = written_last if image_layout == "auto" else image_layout == "hwc"
+        self._floats_channels_last = len(shape) == 3 and order.floats_last
+        if len(shape) == 3 and order.shape_last:
+            shape, properties = (shape[2], *shape[:2]), (properties[2], *properties[:2])
         self.spec = ObservationSpec(
             shape,
             tuple(map(DimensionProperty, properties)),
@@ -86,11 +99,16 @@ class Sensor:
         image = planes[self._first_sources]
         return image if self.spec.dtype == "uint8" else image / np.float32(255)
 
+    @cached_property
+    def _sources(self) -> list[np.ndarray]:
+        """The planes of each channel."""
+        return [np.flatnonzero(self._mapping == channel) for channel in range(self.spec.shape[0])]
+
     def _check(self, first: Any) -> None:
         shape, problem = self.declared_shape, ""
         if not 1 <= len(shape) <= 3 or min(shape) < 0:
             problem = "only vectors, entity lists and images are supported"
-        elif math.prod(shape) > MAX_OBSERVATION_VALUES:
+        elif math.prod(side or 1 for side in shape) > MAX_OBSERVATION_VALUES:
             problem = f"that is over the limit of {MAX_OBSERVATION_VALUES:,} values"
         elif self.is_png and (first.compression != 1 or len(shape) != 3 or min(shape) == 0):
             problem = "only images can be compressed, and only as PNG"
@@ -114,10 +132,8 @@ class Sensor:
                 "Correct the sensor's CompressionSpec."
             )
         self._file_count = math.ceil(len(mapping) / 3)
-        self._sources: list[list[int]] = [[] for _ in range(channels)]
-        for plane, channel in enumerate(mapping):
-            if channel >= 0:
-                self._sources[channel].append(plane)
-        self._averages = any(len(sources) > 1 for sources in self._sources)
-        firsts = [sources[0] for sources in self._sources]
-        self._first_sources = slice(channels) if firsts == list(range(channels)) else np.array(firsts)
+        self._mapping = np.array(mapping, np.int16)
+        used, firsts = np.unique(self._mapping, return_index=True)
+        firsts = firsts[used >= 0]
+        self._averages = np.count_nonzero(self._mapping >= 0) > channels
+        self._first_sources = slice(channels) if (firsts == np.arange(channels)).all() else firsts
