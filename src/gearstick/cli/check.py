@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gearstick.cli.train import ENV_HELP
-from gearstick.core import NO_OWNER, ActionLayout, ObservationSpec, Tick
+from gearstick.core import NO_OWNER, ActionLayout, ActionTuple, ObservationSpec, Stream, Tick
 
 if TYPE_CHECKING:
     from gearstick.envs import Adapter
@@ -110,9 +110,11 @@ def _check_env(source: str) -> dict[str, Any]:
             learner = Learner(name, spec, resolve_behavior(read_overrides(None), "ppo", defaults), context)
             learner.stop_learning()
             collectors[name] = learner.collector(0)
-        returns, history = [], []
+        returns: list[float] = []
+        history = []
         for _ in range(_TRIAL_TICKS):
-            tick, actions = env.receive(), {}
+            tick = env.receive()
+            actions: dict[Stream, ActionTuple] = {}
             history.append((_digest(tick), actions))
             for stream, report in tick.reports.items():
                 action, episodes, _ = collectors[stream.behavior].step(report)

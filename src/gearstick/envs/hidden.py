@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers import RescaleAction
 
-from gearstick.core import SpaceError
+from gearstick.core import ActionLayout, SpaceError
 from gearstick.envs.translation.actions import ActionCodec
 from gearstick.envs.translation.batches import numeric
 from gearstick.envs.translation.bounds import BOUNDS_KEY
@@ -116,11 +116,14 @@ def _change_of_space(codec: Codec, now: gym.Space) -> str | None:
     )
 
 
+def _part_names(layout: ActionLayout) -> tuple[list[str], list[str]]:
+    return [part.name for part in layout.branches], [part.name for part in layout.dimensions]
+
+
 def _limits_for(codec: Codec, now: ActionCodec) -> list[str] | None:
     """The mask and the bounds still to be given to narrow the first space to `now`. None if none can."""
     first, later = codec.spec.layout, now.layout
-    names = [[part.name for part in (*layout.branches, *layout.dimensions)] for layout in (first, later)]
-    if names[0] != names[1]:
+    if _part_names(first) != _part_names(later):
         return None
     mask, bounds, fixes = [], [], []
     for old, new in zip(first.branches, later.branches, strict=True):

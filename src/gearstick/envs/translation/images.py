@@ -13,6 +13,7 @@ _MIN_PIXEL_SIDE = 5
 _MIN_GRID_SIDE = 20
 # For a shape and bounds that a table of features is as likely to have.
 _MIN_DOUBTFUL_SIDE = 32
+_MIN_TALL_SIDE = 64
 
 
 def can_be_image(space: Space) -> bool:
@@ -49,10 +50,14 @@ def usual_reading(space: Space) -> str:
         return VECTOR
     if np.dtype(space.dtype).kind != "f":
         return IMAGE
-    short, long = _sides(space)
-    if len(space.shape) == 2:  # It may be a window of features over time.
-        return IMAGE if short >= _MIN_DOUBTFUL_SIDE and long < 2 * short else VECTOR
-    return IMAGE if short >= _MIN_GRID_SIDE else VECTOR
+    if len(space.shape) > 2:
+        return IMAGE if _sides(space)[0] >= _MIN_GRID_SIDE else VECTOR
+    # A frame is mostly square or wide, while a window over time mostly has more steps than features.
+    height, width = space.shape
+    least = _MIN_GRID_SIDE
+    if height != width:
+        least = _MIN_DOUBTFUL_SIDE if height < width else _MIN_TALL_SIDE
+    return IMAGE if min(height, width) >= least else VECTOR
 
 
 def former_reading(space: Space) -> str:
