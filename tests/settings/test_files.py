@@ -53,6 +53,7 @@ both_readers = pytest.mark.parametrize("read", [by_train, by_learn])
         TEXT.replace(" ", "\N{NO-BREAK SPACE}").encode("cp1252"),
         TEXT.replace("  ", "\N{NO-BREAK SPACE} ").encode(),
         f"---\n{TEXT}...\n".encode(),
+        TEXT.replace("PPO", "\uff30\uff30\uff2f").encode(),
     ],
     ids=[
         "plain",
@@ -69,6 +70,7 @@ both_readers = pytest.mark.parametrize("read", [by_train, by_learn])
         "pasted-cp1252",
         "pasted",
         "document-marks",
+        "full-width",
     ],
 )
 def test_every_way_of_saving_gives_the_same_settings(read, content, write):
@@ -223,7 +225,7 @@ def test_a_bare_heading_gets_a_warning_that_says_how_it_was_read(read, text, rea
         ("sac", "ent_coef", "'init_entcoef'"),
         ("ppo", "n_steps", "'buffer_size'"),
         ("td3", "n_steps", "'n_step'"),
-        ("ppo", "target_kl", "'epsilon'"),
+        ("ppo", "target_kl", "'kl_penalty'"),
         ("td3", "target_kl", "td3 has nothing like it"),
         ("ppo", "gamma", "under reward_signals.extrinsic"),
         ("ppo", "taus", "The keys here are"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gearstick.core import ConfigError
-from gearstick.settings.fields import describe
+from gearstick.settings.fields import Block, describe
 
 KeyPath = tuple[str | int, ...]
 MAX_DEPTH = 20
@@ -57,6 +57,7 @@ class Document:
             if isinstance(value, list) and isinstance(key, int):
                 value = value[key]
             else:
+                value = dict(value) if isinstance(value, Block) else value
                 value = value.get(key) if isinstance(value, dict) else None
         return value
 

@@ -8,6 +8,7 @@ import numbers
 import os
 import re
 import reprlib
+import unicodedata
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Annotated, Any, get_args
@@ -88,7 +89,10 @@ def expand_home(path: str | os.PathLike[str]) -> str:
 
 
 def _fold(value: object) -> object:
-    return value.strip().lower().replace("discretized", "discretised") if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    # NFKC turns the full-width letters of East Asian keyboards into plain ones.
+    return unicodedata.normalize("NFKC", value).strip().lower().replace("discretized", "discretised")
 
 
 def describe(value: object) -> str:

@@ -46,7 +46,7 @@ STABLE_BASELINES = {
     "share_features_extractor": ["shared_critic"],
     "stats_window_size": [],
     "target_entropy": ["continuous_entropy_target"],
-    "target_kl": ["epsilon"],
+    "target_kl": ["kl_penalty"],
     "target_policy_noise": ["target_noise"],
     "target_update_interval": ["tau"],
     "tensorboard_log": [],

@@ -49,6 +49,7 @@ class PPOHyperparameters(Hyperparameters):
     normalize_returns: bool = setting(False, "The critic learns standardised returns.")
     beta_fraction: Real = setting(1.0, "The share of max_steps over which a linear beta falls.", gt=0, le=1)
     beta_continuous_scale: Real = setting(1.0, "Weight of the continuous entropy relative to the discrete.", ge=0)
+    kl_penalty: Real = setting(0.0, "Weight of a penalty on the KL divergence from the policy before the update.", ge=0)
 
     @model_validator(mode="after")
     def _follow_learning_rate_schedule(self) -> Self:

@@ -92,6 +92,8 @@ def _of_head(settings: BehaviorSettings) -> Idle:
     head = settings.network_settings.continuous_head
     if head not in ("discretised", "ordinal"):
         yield ("bins",), f"a {head} head has none"
+    if isinstance(settings.hyperparameters, TD3Hyperparameters):
+        yield ("condition_on_choice",), f"{settings.trainer_type} makes no discrete choices"
     if hasattr(settings.hyperparameters, "exploration_noise"):
         yield ("action_range",), f"{settings.trainer_type}'s actor gives values between -1 and 1"
         yield ("initial_std",), f"{settings.trainer_type} explores by exploration_noise"
