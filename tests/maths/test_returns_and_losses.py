@@ -5,7 +5,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from gearstick.maths import clipped_policy_loss, discounted_sums, generalised_advantages, scheduled, squared_error
+from gearstick.maths import (
+    approximate_kl,
+    clip_fraction,
+    clipped_policy_loss,
+    discounted_sums,
+    explained_variance,
+    generalised_advantages,
+    scheduled,
+    squared_error,
+)
 
 
 @pytest.mark.parametrize(("last_discount", "expected"), [(0.5, [1.5, 4.0]), (0.0, [0.5, 0.0])])
@@ -44,3 +53,19 @@ def test_a_linear_schedule_falls_to_its_floor_and_stays():
     assert [scheduled("linear", 0.3, 0.1, at) for at in (0, 0.5, 1, 2)] == pytest.approx([0.3, 0.2, 0.1, 0.1])
     assert scheduled("constant", 0.3, 0.1, 0.5) == 0.3
     assert scheduled("linear", 0.0, 0.1, 0.5) == 0.0
+
+
+def test_kl_and_clip_fraction_count_valid_ratios_on_both_sides_of_1():
+    log_ratio = torch.tensor([2.0, 0.5, 1.1, 1.0, float("inf")]).log()  # the last is padding
+    valid = torch.tensor([1.0, 1, 1, 1, 0])
+    # (2 - 1 - ln 2) + (0.5 - 1 + ln 2) + (0.1 - ln 1.1) + 0 = 0.6 - 0.09531
+    assert approximate_kl(log_ratio, valid).item() == pytest.approx(0.50469 / 4, abs=1e-5)
+    assert clip_fraction(log_ratio, valid, clip=0.2).item() == 0.5
+
+
+@pytest.mark.parametrize(
+    ("values", "returns", "expected"),
+    [([1, 3], [11, 13], 1), ([7, 7], [1, 3], 0), ([0, 1], [0, 2], 0.75), ([3, 1], [1, 3], -3), ([1, 3], [2, 2], 0)],
+)
+def test_explained_variance_is_the_share_of_the_returns_variance_that_the_values_remove(values, returns, expected):
+    assert explained_variance(np.float32(values), np.float32(returns)) == expected

@@ -51,6 +51,7 @@ def on_policy_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
             "beta_continuous_scale": 0.2,
             "beta_schedule": "linear",
             "epsilon_schedule": "constant",
+            "kl_penalty": 1.0,
             "lambd": 0.9,
             "ratio": "joint",
             "max_grad_norm": 0.5,

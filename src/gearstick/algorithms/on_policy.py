@@ -49,7 +49,7 @@ def ratio_terms(score: Score, hyperparameters: PPOHyperparameters) -> Tensor:
 def policy_loss(
     distribution: HybridDistribution, batch: Batch, hyperparameters: PPOHyperparameters
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The clipped surrogate less the entropy bonus, and its metrics."""
+    """The clipped surrogate, less the entropy bonus, plus any KL penalty; and its metrics."""
     score = distribution.score(Action(batch["discrete"], batch["continuous"]))
     valid = batch["valid"]
     counted = valid[..., None] if hyperparameters.ratio == "joint" else valid[..., None] * score.in_force.joined()
@@ -58,13 +58,16 @@ def policy_loss(
     # Summed over branches but averaged over dimensions, so that one beta suits a hand and a humanoid.
     continuous = score.entropy.continuous.sum(-1) / score.in_force.continuous.sum(-1).clamp(min=1)
     entropy = masked_mean(score.entropy.discrete.sum(-1) + hyperparameters.beta_continuous_scale * continuous, valid)
+    kl = approximate_kl(log_ratio, counted)
     metrics = {
         "policy_loss": surrogate,
         "entropy": entropy,
-        "approx_kl": approximate_kl(log_ratio.detach(), counted),
+        "approx_kl": kl,
         "clip_fraction": clip_fraction(log_ratio.detach(), counted, clip=batch["epsilon"]),
     }
-    return surrogate - batch["beta"] * entropy, metrics
+    loss = surrogate - batch["beta"] * entropy
+    # Clipping only stops pushing a ratio, and momentum or other steps can carry it on. The penalty pulls it back.
+    return (loss + hyperparameters.kl_penalty * kl if hyperparameters.kl_penalty else loss), metrics
 
 
 @torch.no_grad()
