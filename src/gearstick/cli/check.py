@@ -33,6 +33,9 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser = commands.add_parser("check", help="show what we make of an environment or a file, or what is wrong")
     parser.set_defaults(run=_check)
     parser.add_argument("target", metavar="ENV | CONFIG.yaml | FILE.demo", help=f"ENV is {ENV_HELP}")
+    parser.add_argument(
+        "--image-layout", choices=("auto", "hwc", "chw"), default="auto", help="of a .demo's uncompressed images"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -45,8 +48,10 @@ def _check(args: Namespace) -> None:
     with redirect_stdout(sys.stderr):
         if path.suffix.lower() in (".yaml", ".yml", ".json"):
             findings = _check_config(path)
+        elif is_recording(args.target):
+            findings = _check_recording(args.target, args.image_layout)
         else:
-            findings = _check_recording(args.target) if is_recording(args.target) else _check_env(args.target)
+            findings = _check_env(args.target)
     print(json.dumps(findings) if args.json else yaml.safe_dump(findings, sort_keys=False, width=120).rstrip())
 
 
@@ -72,10 +77,14 @@ def _check_config(path: Path) -> dict[str, Any]:
     return read_run_settings(path, {}).model_dump(mode="json")
 
 
-def _check_recording(source: str) -> dict[str, Any]:
-    from gearstick.demos import load_recordings
+def _check_recording(source: str, image_layout: str) -> dict[str, Any]:
+    from gearstick.demos import UnknownImageLayout, load_recordings
 
-    recordings = load_recordings(source)
+    try:
+        recordings = load_recordings(source, image_layout=image_layout)
+    except UnknownImageLayout as error:  # Nothing that is counted here depends on the order of the values.
+        logger.warning("%s", error)
+        recordings = load_recordings(source, image_layout="hwc")
     first, spec = recordings[0], recordings[0].spec
     return {
         "records": sum(map(len, recordings)),
