@@ -15,7 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from gearstick.training.checkpoints import CheckpointSeries, load_checkpoint
+from gearstick.storage.checkpoints import load_checkpoint
+from gearstick.storage.series import numbered_checkpoints
 from tests.learn.project import Project
 
 PLATFORM, HEIST = "gearstick/Platform-v0", "gearstick/Heist-v0"
@@ -89,7 +90,7 @@ def listening_ports():
 class Run:
     def __init__(self, case, folder):
         self.arguments, behavior = case(folder / "run")
-        self.series, self.log = CheckpointSeries(behavior / "checkpoints"), folder / "log"
+        self.series, self.log = behavior / "checkpoints", folder / "log"
         self.saved = 0
 
     def start(self):
@@ -98,14 +99,16 @@ class Run:
             self.trainer = psutil.Popen([sys.executable, "-m", "gearstick", *self.arguments], stdout=log, stderr=log)
 
     def latest(self):
-        return max((int(path.name) for path in self.series.numbered()), default=0)
+        return max((int(path.name) for path in numbered_checkpoints(self.series)), default=0)
 
     def see_progress(self):
         """Wait for a new checkpoint. A run that had lost steps would first write an earlier one."""
-        earlier = set(self.series.numbered())
-        wait_for(lambda: set(self.series.numbered()) - earlier or self.trainer.poll() is not None, "a checkpoint")
+        earlier = set(numbered_checkpoints(self.series))
+        wait_for(
+            lambda: set(numbered_checkpoints(self.series)) - earlier or self.trainer.poll() is not None, "a checkpoint"
+        )
         assert self.trainer.poll() is None, self.log.read_text()[-2000:]
-        assert all(int(path.name) > self.saved for path in set(self.series.numbered()) - earlier)
+        assert all(int(path.name) > self.saved for path in set(numbered_checkpoints(self.series)) - earlier)
         self.saved = self.latest()
 
     def victims(self):
@@ -125,7 +128,7 @@ class Run:
         assert not ports & {port for port, _ in listening_ports()}
         assert set(Path("/dev/shm").iterdir()) <= self.blocks
         assert self.latest() >= self.saved
-        for checkpoint in self.series.numbered():
+        for checkpoint in numbered_checkpoints(self.series):
             load_checkpoint(checkpoint)
         self.saved = self.latest()
 

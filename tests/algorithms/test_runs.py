@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gearstick as gs
-from gearstick.runs.run_folder import find_checkpoint
+from gearstick.storage.agents import find_checkpoint
 from tests.algorithms.known_answers import Answer, Everything, Picture
 from tests.algorithms.seeds import assert_median_above
 from tests.algorithms.suite import CONTINUOUS_ONLY, REPLAYING, every_algorithm, suited, train

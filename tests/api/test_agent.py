@@ -145,7 +145,7 @@ def test_a_video_has_every_frame_at_the_environments_pace(agent, tmp_path, sourc
 
 
 def test_a_video_that_cannot_be_made_says_why(agent, tmp_path):
-    with pytest.raises(EnvError, match='needs render_mode="rgb_array"'):
+    with pytest.raises(EnvError, match='render_mode="rgb_array"'):
         agent.record_video(tmp_path / "play.gif", Steps())
     with pytest.raises(ConfigError, match=r"End it in \.gif"):
         agent.record_video(tmp_path / "play.mp4")

@@ -5,7 +5,7 @@ import pytest
 
 import gearstick as gs
 from benchmarks.local_cluster import local_cluster
-from gearstick.runs.logs import read_metrics
+from gearstick.reporting.metrics import read_metrics
 from tests.algorithms.known_answers import Masked
 from tests.algorithms.suite import train
 from tests.learn.project import Project, curriculum

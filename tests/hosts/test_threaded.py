@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import gearstick as gs
-from gearstick.runs.logs import read_metrics
-from gearstick.runs.run_folder import find_checkpoint
+from gearstick.reporting.metrics import read_metrics
+from gearstick.storage.agents import find_checkpoint
 from tests.algorithms.known_answers import Answer, Everything, Masked
 from tests.algorithms.suite import every_algorithm, suited, train
 from tests.learn.project import Project, curriculum

@@ -9,7 +9,7 @@ import gearstick as gs
 from gearstick.envs import Codec
 from gearstick.experience import NO_ROW, Table
 from gearstick.rewards.gail import Bottleneck
-from gearstick.runs.run_folder import find_checkpoint
+from gearstick.storage.agents import find_checkpoint
 from tests.algorithms.seeds import assert_median_above
 from tests.imitation.games import Aim, Workshop, make_learner, train, work
 

@@ -10,8 +10,8 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gearstick.cli import main
-from gearstick.runs.run_folder import find_checkpoint
 from gearstick.settings.document import merge
+from gearstick.storage.agents import find_checkpoint
 from tests.unity.builds import Build, free_ports
 
 SMALL = {

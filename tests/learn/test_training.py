@@ -55,7 +55,7 @@ def test_players_get_the_flags_the_seeds_and_each_lesson(trained):
 
 def test_the_results_are_laid_out_as_by_ml_agents(trained):
     assert {path.name for path in trained.run.glob("[!.]*")} == {
-        *("configuration.yaml", "run_logs", "Hybrid", "Hybrid.onnx", "Late", "Late.onnx")
+        *("configuration.yaml", "run_logs", "Hybrid", "Hybrid.onnx", "Late", "Late.onnx", "best", "curve.png")
     }
     logs = {path.name for path in (trained.run / "run_logs").iterdir()}
     assert logs == {"training_status.json", "timers.json", "Player-0.log", "Player-1.log"}

@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import yaml
 
 import gearstick as gs
 from gearstick.algorithms import ALGORITHMS
@@ -13,6 +14,8 @@ from tests.algorithms.known_answers import Masked
 from tests.released import interface
 
 HERE = Path(__file__).parent
+# Their default is None, so that settings or a resumed run can speak. The test of their meaning is below.
+NONE_MEANS_THE_SAME = {("gearstick.train", "algorithm"), ("gearstick.train", "seed"), ("gearstick.clone", "seed")}
 
 
 @pytest.fixture(params=sorted(HERE.glob("interface-*.json")), ids=lambda path: path.stem)
@@ -33,8 +36,17 @@ def test_every_call_still_means_the_same(released):
         for place, (parameter, kind, default) in enumerate(before):
             new_place, new_kind, new_default = now.pop(parameter)
             assert kind == "KEYWORD_ONLY" or (new_place, new_kind) == (place, kind), (name, parameter)
-            assert default in (interface.REQUIRED, new_default), (name, parameter)
+            if (name, parameter) not in NONE_MEANS_THE_SAME:
+                assert default in (interface.REQUIRED, new_default), (name, parameter)
         assert interface.REQUIRED not in [default for *_, default in now.values()], name
+
+
+def test_the_algorithm_is_ppo_and_the_seed_is_0_unless_something_says_otherwise(tmp_path):
+    gs.train(Masked, steps=8, out=tmp_path / "run", progress=False)
+    gs.clone(HERE.parent / "saved_runs/format-1/platform.demo", out=tmp_path / "clone")
+    for folder in ("run", "clone"):
+        settings = yaml.safe_load((tmp_path / folder / "settings.yaml").read_text())
+        assert (settings["trainer_type"], settings["seed"]) == ("ppo", 0)
 
 
 def test_every_flag_takes_what_it_did(released):

@@ -11,8 +11,8 @@ import numpy as np
 import gearstick as gs
 from gearstick.algorithms import ALGORITHMS
 from gearstick.settings import TRAINERS
+from gearstick.storage.checkpoints import FORMAT_VERSION
 from gearstick.tasks.heist import Heist
-from gearstick.training.checkpoints import FORMAT_VERSION
 from tests.learn.project import Project
 
 HEIST = "gearstick/Heist-v0"

@@ -10,7 +10,7 @@ import pytest
 
 import gearstick as gs
 from gearstick.demos import load_recordings
-from gearstick.training.checkpoints import FORMAT_VERSION
+from gearstick.storage.checkpoints import FORMAT_VERSION
 from tests.learn.project import Project
 from tests.saved_runs.make import ENVS, STEPS, first_actions
 

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from gearstick.core import Report, Stream
-from gearstick.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from gearstick.storage.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from gearstick.training.league import expected_score
 from gearstick.training.loop import Observer
 from tests.teams.scripted import make_learner, run, steps_of

@@ -1,6 +1,5 @@
 """Run folders: what is written, what a resume restores, and what survives a crash."""
 
-import csv
 import errno
 import json
 import os
@@ -8,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -16,9 +16,12 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gearstick as gs
-from gearstick.runs.logs import MetricsFile, read_metrics
-from gearstick.runs.run_folder import find_checkpoint, locked
-from gearstick.training.checkpoints import CheckpointSeries, load_checkpoint
+from gearstick.reporting.metrics import read_metrics
+from gearstick.storage.agents import find_checkpoint
+from gearstick.storage.checkpoints import load_checkpoint, save_checkpoint
+from gearstick.storage.layouts import TrainLayout
+from gearstick.storage.run_folder import RunFolder
+from gearstick.storage.series import numbered_checkpoints
 
 TASK = "gearstick/Platform-v0"
 SETTINGS = {
@@ -38,7 +41,7 @@ def saved(path):
 
 
 def checkpoints(run):
-    return [int(path.name) for path in CheckpointSeries(run / "checkpoints").numbered()]
+    return [int(path.name) for path in numbered_checkpoints(run / "checkpoints")]
 
 
 def contents(folder):
@@ -88,8 +91,9 @@ def test_the_entropy_bonus_is_gone_after_its_fraction_of_the_run(tmp_path):
 
 def test_counters_stay_exact_past_two_to_the_31(tmp_path):
     train(tmp_path, steps=256)
-    manifest = tmp_path / "checkpoints/256/checkpoint.json"
-    manifest.write_text(manifest.read_text().replace('"steps": 256', f'"steps": {2**31 - 127}'))
+    checkpoint = find_checkpoint(tmp_path)
+    checkpoint.behaviors["agent"].steps = 2**31 - 127
+    save_checkpoint(checkpoint, tmp_path / "checkpoints/256")
     assert train(tmp_path, steps=2**31 + 129, resume=True).trained_steps == 2**31 + 129
     assert gs.load(tmp_path).trained_steps == 2**31 + 129
 
@@ -98,13 +102,16 @@ def test_a_used_folder_is_refused_and_force_deletes_only_the_run(tmp_path):
     train(tmp_path, steps=512)
     (tmp_path / "notes.txt").write_text("mine")
     before = contents(tmp_path)
-    with pytest.raises(gs.GearstickError, match=r"--resume.*--force"):
+    with pytest.raises(gs.GearstickError, match=r"resume=True.*force=True"):
         train(tmp_path)
     with pytest.raises(gs.GearstickError):
         train(tmp_path, force=True, env="NoSuchEnv-v0")
     with pytest.raises(gs.GearstickError, match="differ from the settings"):
         train(tmp_path, resume=True, settings={"network_settings": {"hidden_units": 7}})
-    with locked(tmp_path), pytest.raises(gs.GearstickError, match="Another trainer"):
+    with (
+        closing(RunFolder(TrainLayout(tmp_path), resume=True)),
+        pytest.raises(gs.GearstickError, match="Another trainer"),
+    ):
         train(tmp_path, force=True)
     assert contents(tmp_path) == before
     train(tmp_path, steps=256, force=True)
@@ -188,14 +195,8 @@ def test_a_new_run_can_start_from_the_weights_of_another(tmp_path):
     assert (new.steps, new.tensors["optimiser.decay"].tolist()) == (8, [1, 1])
 
 
-def test_a_name_in_the_csv_is_never_a_formula(tmp_path):
-    MetricsFile(tmp_path / "metrics.csv").write('=cmd|"x",1', 5, {"@sum": -1.0})
-    rows = list(csv.reader((tmp_path / "metrics.csv").read_text().splitlines()))
-    assert rows == [["behavior", "steps", "'@sum"], ['\'=cmd|"x",1', "5", "-1"]]
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129), ("SIGKILL", -9)])
 def test_a_signal_loses_nothing_that_was_saved(tmp_path, name, code):
     interval = 200 if name == "SIGKILL" else "1M"  # the kill should meet a save under way
     command = [sys.executable, "-m", "gearstick", "train", TASK, "--steps", "10M", "--out", str(tmp_path)]

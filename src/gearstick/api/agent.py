@@ -1,48 +1,50 @@
 """A trained agent: it acts, is scored, and is saved or exported."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from os import PathLike
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import torch
 
 from gearstick.algorithms import Context, find_algorithm
-from gearstick.api.arguments import count
+from gearstick.algorithms.sizes import check_saved_size
+from gearstick.api.arguments import as_path, count
 from gearstick.api.evaluation import Evaluation, evaluate
+from gearstick.api.trust import NEEDS_TRUST, came_with, check_named_env
 from gearstick.api.video import record_video
 from gearstick.core import ConfigError, Report, StorageError
+from gearstick.core.signatures import check_replaceable
 from gearstick.envs import Adapter, Casting, Codec, Recipe
 from gearstick.envs.games import split_mask
 from gearstick.experience import with_prefix
 from gearstick.networks import Policy
-from gearstick.runs.run_folder import CHECKPOINTS, find_checkpoint
-from gearstick.training.checkpoints import Checkpoint, SavedBehavior, save_checkpoint
+from gearstick.runtime import Isolation
+from gearstick.storage.agents import checkpoint_folder, find_checkpoint, save_agent
+from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
+from gearstick.storage.recognition import run_holding
 from gearstick.training.collector import Actor, Collector
 
 
 class Agent:
-    """Made by `train` or `load`. It runs on the CPU."""
+    """Made by `train` or `load`. It runs on the CPU, and can be copied and pickled."""
 
     def __init__(self, checkpoint: Checkpoint, env: Any = None) -> None:
         self._checkpoint = checkpoint.for_acting()
-        self._env = checkpoint.run.get("env") if env is None else env
-        self._policies = {name: _restore_policy(saved) for name, saved in checkpoint.behaviors.items()}
-        self._codecs = {
-            name: Codec.from_json(saved.state["codec"])
-            for name, saved in checkpoint.behaviors.items()
-            if "codec" in saved.state
-        }
+        self._env = env  # as the user gave it; None leaves only the checkpoint's name for it
+        self._codecs = checkpoint.codecs
         self._casting = _casting(checkpoint)
-        self._actors: dict[bool, dict[str, Actor]] = {}
+        self._seed: int | None = None
         self._players: dict[str, Collector] = {}
         self._ids: dict[Any, int] = {}  # of the names that `act` has met since `reset`
+        self._restore_policies()
 
     @property
     def trained_steps(self) -> int:
-        return sum(saved.steps for saved in self._checkpoint.behaviors.values())
+        return self._checkpoint.steps
 
     def act(
         self, obs: Any, info: Mapping[str, Any] | None = None, *, deterministic: bool = True, name: Any = None
@@ -54,7 +56,7 @@ class Agent:
         behavior, deterministic = self._behavior(name), bool(deterministic)
         codec, policy = self._codec(behavior), self._policies[behavior]
         if deterministic not in self._actors:
-            self._actors[deterministic] = self._make_actors(0, deterministic)
+            self._actors[deterministic] = self._make_actors(self._seed, deterministic)
         actor = self._actors[deterministic][behavior]
         if behavior not in self._players:
             self._players[behavior] = Collector(policy.spec, actor, policy.memory_size)
@@ -67,17 +69,21 @@ class Agent:
         assert actions is not None
         return codec.decode(actions, info)[0]
 
-    def reset(self) -> None:
-        """Clear the memory. Call it between episodes."""
+    def reset(self, *, seed: int | None = None) -> None:
+        """Clear the memory. Call it between episodes. With a `seed`, the samples that follow can be repeated."""
         self._players.clear()
         self._ids.clear()
+        if seed is not None:
+            self._seed = count("seed", seed, least=0)
+            self._actors.pop(False, None)
 
     def evaluate(
         self, env: Any = None, *, episodes: int = 100, seed: int = 0, deterministic: bool = True
     ) -> Evaluation:
         """Play `episodes` in `env`, by default the one it was trained in. Nothing in the agent changes."""
         episodes, seed = count("episodes", episodes), count("seed", seed, least=0)
-        copies = min(episodes, max(episodes // 16, 8), 64)
+        # Some simulators allow only one copy in a process.
+        copies = min(episodes, max(episodes // 16, 8), 64, self._checkpoint.run.get("envs_per_process", 1))
         with self._opened(env, copies, seed) as opened:
             return evaluate(opened, self._collectors(seed, deterministic), episodes)
 
@@ -91,25 +97,47 @@ class Agent:
         deterministic: bool = True,
     ) -> None:
         """Write a GIF of a few episodes. The environment must render "rgb_array" frames."""
-        with self._opened(env, 1, count("seed", seed, least=0), render=True) as opened:
-            record_video(opened, self._collectors(seed, deterministic), count("episodes", episodes), Path(path))
+        file, episodes, seed = as_path("path", path), count("episodes", episodes), count("seed", seed, least=0)
+        with self._opened(env, 1, seed, render=True) as opened:
+            record_video(opened, self._collectors(seed, deterministic), episodes, file)
 
     def export(self, path: str | PathLike[str], *, name: Any = None) -> None:
         """Write one ONNX file that maps raw observations to the greedy action, checked against this agent."""
         from gearstick.export import export_for_unity, export_policy
 
-        behavior = self._behavior(name)
+        behavior, file = self._behavior(name), as_path("path", path)
+        check_replaceable(file, ".onnx")
         if behavior in self._codecs:
-            export_policy(self._policies[behavior], self._codecs[behavior], Path(path))
+            export_policy(self._policies[behavior], self._codecs[behavior], file)
         else:
-            barracuda = self._checkpoint.run.get("barracuda", False)
-            export_for_unity(self._policies[behavior], Path(path), barracuda=barracuda)
+            export_for_unity(self._policies[behavior], file, barracuda=self._checkpoint.run.get("barracuda", False))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the folder `path`, which `load` reads."""
-        if (Path(path) / CHECKPOINTS).exists():
-            raise StorageError(f"{path} is a run folder, whose checkpoints this would hide. Save to another folder.")
-        save_checkpoint(self._checkpoint, Path(path))
+        save_agent(self._checkpoint, as_path("path", path))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled steps are made again when needed. The environment goes by its name, as in a saved agent."""
+        players = {behavior: copy.copy(player) for behavior, player in self._players.items()}
+        for player in players.values():
+            del player.actor
+        return vars(self) | {"_players": players, "_actors": {}, "_policies": {}, "_env": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._restore_policies()
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__()) | {"_env": self._env})
+        return twin
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self.__copy__()
+
+    def _restore_policies(self) -> None:
+        self._policies = {name: _restore_policy(saved) for name, saved in self._checkpoint.behaviors.items()}
+        self._actors: dict[bool, dict[str, Actor]] = {}
 
     def _behavior(self, name: Any) -> str:
         """The behaviour that `name` is, or that the agent of that name has."""
@@ -131,16 +159,26 @@ class Agent:
             )
         return self._codecs[behavior]
 
+    def _source(self, env: Any) -> Any:
+        """The environment that the caller gives now, or gave to `train`, or else the one that the run names."""
+        for given in (env, self._env):
+            if given is not None:
+                return given
+        run = self._checkpoint.run
+        if not isinstance(run.get("env"), str):
+            raise ConfigError(
+                "This agent's environment has no name by which to make it again. "
+                "Pass it (`env=`), as in agent.evaluate(env)."
+            )
+        check_named_env(run["env"], needs_trust=run.get(NEEDS_TRUST, False))
+        self._env = run["env"]
+        return self._env
+
     @contextmanager
     def _opened(self, env: Any, copies: int, seed: int, *, render: bool = False) -> Iterator[Adapter]:
         codecs = {behavior: self._codec(behavior) for behavior in self._policies}
-        if env is None and self._env is None:
-            raise ConfigError(
-                "This agent's environment has no name by which to make it again. "
-                'Pass it: agent.evaluate(env), or --env "file.py:Name".'
-            )
-        source = self._env if env is None else env
-        with closing(Recipe(source, None, copies, seed, render, self._casting).open()) as opened:
+        recipe = Recipe(self._source(env), None, copies, seed, render, self._casting, trained=codecs)
+        with closing(recipe.open()) as opened:
             for behavior, codec in opened.codecs.items():
                 if behavior not in codecs:
                     raise ConfigError(
@@ -150,8 +188,8 @@ class Agent:
                 codecs[behavior].check_compatible(codec)
             yield opened
 
-    def _make_actors(self, seed: int, deterministic: bool) -> dict[str, Actor]:
-        context = Context(seed, torch.device("cpu"), compile=True)
+    def _make_actors(self, seed: int | None, deterministic: bool) -> dict[str, Actor]:
+        context = Context(np.random.SeedSequence(seed), torch.device("cpu"), compile=True)
         return {
             name: context.step(
                 partial(policy.act, generator=None if deterministic else context.generator()), "act", batched=True
@@ -172,15 +210,25 @@ def _casting(checkpoint: Checkpoint) -> Casting:
 
 
 def _restore_policy(saved: SavedBehavior) -> Policy:
-    with torch.random.fork_rng(devices=[]):
+    check_saved_size(saved.spec, saved.settings, saved.tensors)
+    with Isolation():
         policy = find_algorithm(saved.settings.trainer_type).make_policy(saved.spec, saved.settings)
-    try:
-        policy.load_state_dict(with_prefix(saved.tensors, "policy."))
-    except RuntimeError as error:
-        raise StorageError("The checkpoint's weights do not fit its settings. Undo any edit to its JSON.") from error
+        try:
+            policy.load_state_dict(with_prefix(saved.tensors, "policy."))
+        except RuntimeError as error:
+            raise StorageError(
+                "The checkpoint's weights do not fit its settings. Undo any edit to its JSON."
+            ) from error
     return policy
 
 
-def load(path: str | PathLike[str]) -> Agent:
-    """The agent in a folder written by `agent.save`, or the newest one of a run. `RUN/best` is the run's best."""
-    return Agent(find_checkpoint(Path(path)))
+def load(path: str | PathLike[str], *, trust: bool = False) -> Agent:
+    """The agent in a folder written by `agent.save`, or the newest one of a run. `RUN/best` is the run's best.
+
+    Loading runs no code. If the environment's code came with the run, it is later imported only on `trust`.
+    """
+    folder = checkpoint_folder(as_path("path", path))
+    checkpoint = find_checkpoint(folder)
+    run = checkpoint.run
+    run[NEEDS_TRUST] = not trust and (run.get(NEEDS_TRUST) or came_with(run.get("env"), run_holding(folder) or folder))
+    return Agent(checkpoint)

@@ -1,9 +1,12 @@
 """Checks on the arguments of public calls."""
 
 import math
+import os
+from pathlib import Path
 from typing import Any
 
 from gearstick.core import ConfigError
+from gearstick.core.files import explaining
 from gearstick.settings import parse_count
 
 
@@ -11,9 +14,9 @@ def count(name: str, value: object, least: int = 1) -> int:
     """`value` as a whole number. 1e5 and "100k" will do."""
     try:
         number = parse_count(value)
-    except ValueError:
-        number = None
-    if number is None or number < least:
+    except ValueError as error:
+        raise ConfigError(f"{name} is {value!r:.60}: {error}.") from None
+    if number < least:
         raise ConfigError(f"{name} is {value!r}. Give a whole number, {least} or more.")
     return number
 
@@ -26,3 +29,13 @@ def seconds(name: str, value: Any) -> float:
     if not number > 0:
         raise ConfigError(f"{name} is {value!r}. Give a number of seconds above 0.")
     return number
+
+
+def as_path(name: str, value: object) -> Path:
+    """`value` with `~` expanded, as a path that the system can look up."""
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+        raise ConfigError(f"{name} is {value!r:.60}. Give a path.")
+    path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own raises on a name such as "~old")
+    with explaining("use", path):
+        path.exists()
+    return path

@@ -7,17 +7,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from gearstick.algorithms import Context, find_algorithm
 from gearstick.api.agent import Agent
-from gearstick.api.arguments import count
+from gearstick.api.arguments import as_path, count
 from gearstick.api.plan import DEFAULT_STEPS
-from gearstick.core import ConfigError, GearstickError, write_atomically
+from gearstick.api.trust import NEEDS_TRUST, came_with
+from gearstick.core import ConfigError
 from gearstick.demos import Recording, load_recordings
-from gearstick.envs import Codec, open_env, reference
+from gearstick.envs import Codec, Recipe, reference
+from gearstick.reporting.writer import only_warning, write_settings
 from gearstick.rewards.demonstrations import demonstration_table
-from gearstick.runs.run_folder import MODEL, SETTINGS, RunFolder, find_checkpoint, locked
+from gearstick.runtime import Isolation
 from gearstick.settings import (
     BehaviorSettings,
     Overrides,
@@ -26,7 +26,10 @@ from gearstick.settings import (
     read_overrides,
     resolve_behavior,
 )
-from gearstick.training.checkpoints import Checkpoint
+from gearstick.storage.agents import find_checkpoint
+from gearstick.storage.checkpoints import Checkpoint
+from gearstick.storage.layouts import TrainLayout
+from gearstick.storage.run_folder import RunFolder
 from gearstick.training.cloning import HeldOut, Judge, fit, split
 from gearstick.training.devices import find_device
 from gearstick.training.learner import Learner
@@ -50,10 +53,12 @@ def clone(
     settings: Mapping[str, Any] | str | PathLike[str] | Overrides | None = None,
     env: Any = None,
     held_out: float = 0.2,
-    seed: int = 0,
+    seed: int | None = None,
     force: bool = False,
     device: str = "cpu",
     compile: bool = True,
+    image_layout: str = "auto",
+    trust: bool = False,
 ) -> Clone:
     """Fit an agent to a recording.
 
@@ -65,57 +70,73 @@ def clone(
         env: The environment that the agent is for, if the recording does not name it. It is only reset.
         held_out: The share of episodes that is kept for scoring the clone.
         force: Replace a run that is already in `out`.
+        image_layout: "hwc" or "chw", the order of a Unity recording's uncompressed images where it does not say.
+        trust: Let the agent import an environment whose code lies beside the recording that names it.
     """
     if not isinstance(settings, Overrides):
         settings = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
         raise ConfigError(f"held_out is {held_out!r}. Give a share of the episodes: 0 or more, and below 1.")
-    seed = count("seed", seed, least=0)
+    seed = count("seed", (settings.get("seed") or 0) if seed is None else seed, least=0)
     context = Context(seed, find_device(device), compile=compile)
-    folder = None if out is None else RunFolder(Path(out))
     with ExitStack() as stack:
-        if folder and folder.path.exists():
-            stack.enter_context(locked(folder.path))
-            if not force:
-                folder.check_unused()
-        recordings, name, codec = _recordings(demo, env)
-        resolved = _resolve(settings, algorithm, recordings[0], tuned=codec is not None)
-        learner = Learner(name, recordings[0].spec, resolved, context)
-        scores = _fit(learner, recordings, settings, held_out)
+        folder = None
+        if out is not None:
+            folder = stack.enter_context(closing(RunFolder(TrainLayout(as_path("out", out)), force=force)))
+        recordings, name, codec = _recordings(demo, env, settings, image_layout)
+        resolved = _resolve(settings, algorithm, recordings[0], seed, tuned=codec is not None)
+        learner = stack.enter_context(closing(Learner(name, recordings[0].spec, resolved, context)))
+        with Isolation():
+            scores = _fit(learner, recordings, settings, held_out)
 
         saved = learner.saved()
         if codec:
             saved.state["codec"] = codec.to_json()
         copies = find_algorithm(resolved.trainer_type).default_copies(DEFAULT_STEPS)
-        run = {"env": recordings[0].env if env is None else reference(env), "envs": copies, "width": copies}
-        checkpoint = Checkpoint({name: saved}, run | {"seed": seed})
+        named = recordings[0].env if env is None else reference(env)
+        needs_trust = env is None and not trust and came_with(named, _folder_of(demo))
+        run = {"env": named, NEEDS_TRUST: needs_trust, "envs": 1, "envs_per_process": 1, "width": copies}
+        checkpoint = Checkpoint({name: saved}, run)
         agent = Clone(checkpoint, env)
         agent.held_out = scores
+        agent.reset(seed=seed)
         if folder:
-            if not folder.path.exists():
-                stack.enter_context(locked(folder.path))
-            _write(folder, checkpoint, resolved, agent)
+            _write(folder, checkpoint, name, agent)
     return agent
 
 
-def _recordings(demo: str | PathLike[str], env: Any) -> tuple[list[Recording], str, Codec | None]:
+def _folder_of(demo: str | PathLike[str]) -> Path:
+    path = as_path("demo", demo)
+    return path if path.is_dir() else path.parent
+
+
+def _recordings(
+    demo: str | PathLike[str], env: Any, overrides: Overrides, image_layout: str
+) -> tuple[list[Recording], str, Codec | None]:
     """Also the name and the spaces of the behaviour that they are for."""
-    recordings = load_recordings(demo)
+    recordings = load_recordings(demo, image_layout=image_layout)
+    first = recordings[0]
     if env is None:
-        return recordings, recordings[0].behavior, recordings[0].codec
-    with closing(open_env(env, copies=None, default_copies=1, seed=0)) as opened:
-        name = recordings[0].behavior if recordings[0].behavior in opened.codecs else next(iter(opened.codecs))
+        return recordings, first.behavior, first.codec
+    trained = {first.behavior: first.codec} if first.codec else {}
+    recipe = Recipe(env, None, 1, 0, observations=overrides.get("observations") or {}, trained=trained)
+    with closing(recipe.open()) as opened:
+        name = first.behavior if first.behavior in opened.codecs else next(iter(opened.codecs))
         codec = opened.codecs[name]
     return [each.fitted_to(codec.spec, "the environment").checked() for each in recordings], name, codec
 
 
-def _resolve(overrides: Overrides, algorithm: str | None, recording: Recording, *, tuned: bool) -> BehaviorSettings:
+def _resolve(
+    overrides: Overrides, algorithm: str | None, recording: Recording, seed: int, *, tuned: bool
+) -> BehaviorSettings:
     algorithm = algorithm or overrides.get("trainer_type", "ppo")
     defaults = find_algorithm(algorithm).tuned_defaults(recording.spec, DEFAULT_STEPS) if tuned else {}
-    settings = resolve_behavior(overrides, algorithm, defaults)
+    settings = resolve_behavior(overrides, algorithm, defaults, goals=not tuned)
     # These need an environment. They start fresh in the run that goes on from the clone.
     signals = RewardSignals(extrinsic=settings.reward_signals.extrinsic or RewardSignalSettings())
-    return settings.model_copy(update={"reward_signals": signals, "behavioral_cloning": None, "self_play": None})
+    return settings.model_copy(
+        update={"seed": seed, "reward_signals": signals, "behavioral_cloning": None, "self_play": None}
+    )
 
 
 def _fit(learner: Learner, recordings: list[Recording], overrides: Overrides, held_out: float) -> HeldOut | None:
@@ -134,11 +155,11 @@ def _fit(learner: Learner, recordings: list[Recording], overrides: Overrides, he
     return Judge(policy, context).score(unseen) if unseen.transitions else None
 
 
-def _write(folder: RunFolder, checkpoint: Checkpoint, settings: BehaviorSettings, agent: Agent) -> None:
-    folder.clear()
-    folder.checkpoints.add(checkpoint, 0, settings.keep_checkpoints)
-    write_atomically(folder.path / SETTINGS, yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False).encode())
-    try:
-        agent.export(folder.path / MODEL)
-    except GearstickError as error:
-        logger.warning("%s The checkpoint is saved; try `gearstick export` again.", error)
+def _write(folder: RunFolder, checkpoint: Checkpoint, behavior: str, agent: Agent) -> None:
+    files, settings = folder.layout.files(behavior), checkpoint.behaviors[behavior].settings
+    folder.begin([behavior])
+    folder.add_checkpoint(checkpoint, files.checkpoints, settings.keep_checkpoints)
+    write_settings(folder, files.settings, settings)
+    with only_warning("The checkpoint is saved; try `gearstick export` on it."):
+        folder.manifest.claim(files.model)
+        agent.export(files.model)

@@ -4,23 +4,26 @@ import logging
 import secrets
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 
 from gearstick.algorithms import Context, find_algorithm
+from gearstick.api.arguments import as_path
 from gearstick.core import BehaviorSpec, StorageError
+from gearstick.reporting.writer import RunWriter
 from gearstick.runs.advice import Advice
 from gearstick.runs.first_weights import FirstWeights, import_from_mlagents, resume
 from gearstick.runs.mlagents_reports import Reports
-from gearstick.runs.results_folder import MLAGENTS_CHECKPOINT, ResultsFolder, ResultsWriter
-from gearstick.runs.run_folder import locked
-from gearstick.runs.saved_replay import REPLAY, SavedReplay
+from gearstick.runs.results_folder import Status, StatusWriter, is_from_mlagents, is_used, read_status
+from gearstick.runs.saved_replay import SavedReplay
 from gearstick.settings import BehaviorSettings, RunSettings
+from gearstick.storage.checkpoints import Checkpoint
+from gearstick.storage.layouts import MLAGENTS_CHECKPOINT, LearnLayout
+from gearstick.storage.run_folder import RunFolder
+from gearstick.storage.series import latest_checkpoint
 from gearstick.training.curriculum import Lessons, seed_samplers
 from gearstick.training.devices import find_device
 from gearstick.training.hosts.relay import Relay
@@ -44,22 +47,25 @@ def learn(settings: RunSettings, ray: str | None = None) -> int | None:
     """
     settings = _seeded(settings)
     start = settings.checkpoint_settings
-    root = ResultsFolder(Path(start.results_dir, start.run_id).expanduser())
-    if start.resume and not root.path.is_dir():
-        raise StorageError(f"There is no run to resume in {root.path}. Check --run-id, or leave out --resume.")
+    root = LearnLayout(as_path("--run-id", Path(start.results_dir, start.run_id)))
+    if start.resume and not root.root.is_dir():
+        raise StorageError(f"There is no run to resume in {root.root}. Check --run-id, or leave out --resume.")
     first_weights = FirstWeights(settings)
+    layout = root.continuation if is_from_mlagents(root) else root
     with ExitStack() as stack:
-        stack.enter_context(locked(root.path))
-        if root.is_used() and not (start.resume or start.force):
-            raise StorageError(
-                f"{root.path} already holds a run. Go on with it (--resume), replace it (--force), "
-                "or choose another name (--run-id)."
-            )
-        run = _Run(settings, root, first_weights)
-        interrupt = stack.enter_context(Interrupt())
-        options = PlayerOptions(**dict([*settings.env_settings, *settings.engine_settings]), log_folder=run.folder.logs)
+        if layout is not root and not (start.resume or start.force):
+            raise _in_use(root)
+        folder = stack.enter_context(closing(RunFolder(layout, resume=start.resume, force=start.force)))
+        folder.lock()
+        if is_used(root) and not (start.resume or start.force):
+            raise _in_use(root)
+        if layout is not root:
+            logger.warning("%s is a run of mlagents-learn. It stays as it is; ours go in %s.", root.root, layout.root)
+        run = _Run(settings, root, folder, first_weights)
+        options = PlayerOptions(**dict([*settings.env_settings, *settings.engine_settings]), log_folder=layout.logs)
         players = UnityPlayers(options) if ray is None else ClusterPlayers(ray, options)
         env: UnityPlayers | Relay = stack.enter_context(closing(players))
+        interrupt = stack.enter_context(Interrupt())  # after joining Ray, which sets handlers of its own
         if ray is None and not start.inference and any(behavior.threaded for behavior in settings.every_behavior()):
             env = stack.enter_context(closing(in_thread(players, options.seed)))
         loop = Loop(env, run.learner, run.observers(env, lambda: _uses_barracuda(players.package_version)), interrupt)
@@ -70,10 +76,20 @@ def learn(settings: RunSettings, ray: str | None = None) -> int | None:
             if settings.env_settings.env_path is not None:
                 raise
             logger.info("%s", stop)  # leaving Play mode is how a run in the Editor is ended
-    if loop.learners and not start.inference:
+        finally:
+            for learner in loop.learners.values():
+                learner.close()
+    if loop.steps and not start.inference:
         unfinished = not all(learner.finished for learner in loop.learners.values())
-        logger.info("The results are in %s.%s", run.folder.path, " Go on with --resume." if unfinished else "")
+        logger.info("The results are in %s.%s", folder.path, " Go on with --resume." if unfinished else "")
     return interrupt.signal
+
+
+def _in_use(layout: LearnLayout) -> StorageError:
+    return StorageError(
+        f"{layout.root} already holds a run. Go on with it (--resume), replace it (--force), "
+        "or choose another name (--run-id)."
+    )
 
 
 def _uses_barracuda(package_version: str | None) -> bool:
@@ -92,57 +108,72 @@ def _seeded(settings: RunSettings) -> RunSettings:
 class _Run:
     """Makes each behaviour's learner when Unity first reports it. Until then nothing is written or deleted."""
 
-    def __init__(self, settings: RunSettings, root: ResultsFolder, first_weights: FirstWeights) -> None:
+    def __init__(
+        self, settings: RunSettings, root: LearnLayout, folder: RunFolder, first_weights: FirstWeights
+    ) -> None:
         self._settings, self._start, self._first_weights = settings, settings.checkpoint_settings, first_weights
-        self._device = find_device(settings.torch_settings.device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self._root = self.folder = root
-        if self._start.resume and root.is_from_mlagents():
-            self.folder = root.continuation
-            logger.info("%s is a run of mlagents-learn. It stays as it is; ours go in %s.", root.path, self.folder.path)
-        self._status: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._device = find_device(settings.torch_settings.device or "cpu")
+        self._root, self._folder, self._layout = root, folder, LearnLayout(folder.path)
+        self._status: Status = defaultdict(dict)
         if self._start.resume:
-            self._status = (self.folder if self.folder.status_file.exists() else root).read_status()
-        self._replacing = self._start.force and not (self._start.resume or self._start.inference)
-        self._begun = False
+            self._status = read_status(self._layout if self._layout.status.exists() else root)
         for behavior in settings.every_behavior():
             find_algorithm(behavior.trainer_type)  # imported now, while no player is kept waiting
 
     def observers(self, env: UnityPlayers | Relay, barracuda: Callable[[], bool]) -> list[Observer]:
-        writer = ResultsWriter(self.folder, self._settings, self._status, barracuda)
+        def snapshot(learners: Sequence[Learner]) -> Checkpoint:
+            return Checkpoint({learner.name: learner.saved() for learner in learners}, {"barracuda": barracuda()})
+
+        def export(learner: Learner, path: Path) -> None:
+            from gearstick.export import export_for_unity
+
+            export_for_unity(learner.algorithm.policy, path, barracuda=barracuda())
 
         def on_new_lesson(loop: Loop) -> None:
             env.set_parameters(lessons.values())
-            if not self._start.inference:
-                writer.note_lessons(lessons.numbers)
-                writer.save_progress(loop)
+            if self._start.inference:
+                return
+            # A lesson that survives a crash is of use only with the policy that reached it.
+            for learner in loop.learners.values():
+                if learner.learning:
+                    writer.save(loop, learner)
+            writer.forget_best()
+            status.note_lessons(lessons.numbers)
+            status.write(loop)
 
+        writer = RunWriter(self._folder, snapshot, export)
+        status = StatusWriter(self._folder, self._settings, self._status)
         numbers = {name: entry.get("lesson_num") for name, entry in self._status.items()}
         reached = {name: number for name, number in numbers.items() if isinstance(number, int) and number > 0}
         lessons = Lessons(self._settings.environment_parameters, reached, on_new_lesson)
         env.set_parameters(lessons.values())
-        writer.note_lessons(lessons.numbers)
-        reports = Reports(self.folder, lessons.numbers)
-        replay = SavedReplay(lambda name: self.folder.behavior(name) / REPLAY)
-        return [lessons, reports] if self._start.inference else [lessons, reports, writer, replay, Advice()]
+        status.note_lessons(lessons.numbers)
+        reports = Reports(self._folder, lessons.numbers)
+        if self._start.inference:
+            return [lessons, reports]
+        return [lessons, reports, writer, status, SavedReplay(self._folder), Advice()]
 
     def learner(self, name: str, spec: BehaviorSpec) -> Learner:
-        earlier = self.folder.checkpoints(name).latest(set_aside=True) if self._start.resume else None
+        files, earlier = self._layout.files(name), None
+        if self._start.resume:
+            earlier = latest_checkpoint(files.checkpoints) if self._start.inference else self._folder.to_resume(files)
         # A resumed run must not meet the same noise again, and no behaviour's depends on when it appears.
-        done = sum(saved.steps for saved in earlier.behaviors.values()) if earlier else 0
+        done = earlier.steps if earlier else 0
         seed = np.random.SeedSequence([self._settings.env_settings.seed, zlib.crc32(name.encode()), done])
         context = Context(seed, self._device, compile=self._settings.torch_settings.compile)
         learner = Learner(name, spec, self._behavior(name), context)
-        theirs = self._root.behavior(name) / MLAGENTS_CHECKPOINT
+        theirs = self._root.files(name).folder / MLAGENTS_CHECKPOINT
         if earlier:
-            resume(learner, earlier, self.folder.behavior(name))
-        elif self.folder is not self._root and theirs.exists():
+            resume(learner, earlier, files.folder)
+        elif self._start.resume and self._layout != self._root and theirs.exists():
             learner.steps = import_from_mlagents(theirs, learner)
         elif not self._first_weights.give_to(learner) and (self._start.resume or self._start.inference):
             advice = "" if self._start.resume else " Add --resume to watch a trained one."
             logger.warning("%s has no checkpoint, so it starts untrained.%s", name, advice)
-        if self._replacing:
-            self._replace(name)
-        self._begun = True
+        if not self._start.inference:
+            # Behaviours that are yet to appear may start from the very run that this one replaces.
+            source = self._first_weights.run
+            self._folder.begin([name], only_these=source is not None and source.samefile(self._folder.path))
         self._announce(learner)
         return learner
 
@@ -151,14 +182,6 @@ class _Run:
         if settings.self_play and isinstance(elo := self._status[name].get("elo"), int | float):
             settings.self_play.initial_elo = elo  # all that mlagents-learn keeps of self-play
         return settings
-
-    def _replace(self, name: str) -> None:
-        """Clear the whole run at once, unless behaviours that are yet to appear may start from it."""
-        source = self._first_weights.run
-        its_own_source = source is not None and source.samefile(self.folder.path)
-        if its_own_source or not self._begun:
-            for folder in (self.folder, self.folder.continuation):
-                folder.clear(name if its_own_source else None)
 
     def _announce(self, learner: Learner) -> None:
         steps, settings = learner.steps, learner.settings

@@ -6,20 +6,19 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from gearstick.api.agent import Agent
-from gearstick.api.arguments import count
+from gearstick.api.arguments import as_path, count
 from gearstick.api.evaluation import LONGEST_EPISODE
 from gearstick.core import ActionTuple, ConfigError, Report, SpaceError, Steps, StorageError
 from gearstick.demos import DemoWriter
 from gearstick.demos.recording import forbidden_choices
 from gearstick.envs import BEHAVIOR, Adapter, Codec, open_env, reference
+from gearstick.envs.making import make_single
 from gearstick.envs.sources import resolve
 from gearstick.training.collector import Collector
 
@@ -47,18 +46,18 @@ def record(
             Its `reset` method, if it has one, is called before each episode.
         deterministic: An agent takes its likeliest action.
         name: The behaviour to record, if the agent has several. Each of its agents' episodes goes into the file.
-        force: Replace a file that is already there.
+        force: Replace a recording that is already there.
 
     Ctrl-C ends the recording, and keeps what has been played.
     """
-    path, episodes, seed = Path(path), count("episodes", episodes), count("seed", seed, least=0)
+    path, episodes, seed = as_path("path", path), count("episodes", episodes), count("seed", seed, least=0)
     if path.exists() and not force:
-        raise StorageError(f"{path} already exists. Replace it (--force), or choose another name.")
+        raise StorageError(f"{path} already exists. Replace it (`force=True`), or choose another name.")
     with ExitStack() as stack:
         answers: dict[str, Answer]
         if isinstance(player, Agent):
-            behavior, source = player._behavior(name), player._env if env is None else env
-            opened = stack.enter_context(player._opened(env, 1, seed))
+            behavior, source = player._behavior(name), player._source(env)
+            opened = stack.enter_context(player._opened(source, 1, seed))
             answers = {key: partial(_act, each) for key, each in player._collectors(seed, deterministic).items()}
         elif callable(player):
             behavior, source, watched = BEHAVIOR, env, _Watched(_single_env(env, stack))
@@ -66,7 +65,7 @@ def record(
             answers = {behavior: _Function(player, watched, opened.codecs[behavior])}
         else:
             raise ConfigError(f"player is {player!r:.60}. Give an agent, or a function from (obs, info) to an action.")
-        writer = DemoWriter(path, behavior, opened.codecs[behavior], reference(source))
+        writer = DemoWriter(path, behavior, opened.codecs[behavior], reference(source), replace=force)
         with closing(writer):
             try:
                 _play(opened, answers, behavior, writer, episodes)
@@ -158,11 +157,8 @@ class _Function:
 
 
 def _single_env(source: Any, stack: ExitStack) -> gym.Env:
-    env = found = resolve(source)
-    if isinstance(found, EnvSpec):
-        env = gym.make(found, disable_env_checker=True)
-    elif inspect.isclass(found) or (callable(found) and not hasattr(found, "step")):
-        env = found()
+    found = resolve(source)
+    env = make_single(found)
     if env is not found and hasattr(env, "close"):
         stack.callback(env.close)
     if not isinstance(env, gym.Env):

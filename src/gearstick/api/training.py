@@ -11,14 +11,17 @@ from typing import Any
 
 from gearstick.algorithms import Metrics
 from gearstick.api.agent import Agent
+from gearstick.api.arguments import as_path
 from gearstick.api.plan import Options, Plan
-from gearstick.core import ConfigError, Env, GearstickError
+from gearstick.core import ConfigError, Env
 from gearstick.envs.workers.pool import TIMEOUT
-from gearstick.runs.curves import plot_runs, read_curves
-from gearstick.runs.progress import ProgressDisplay
-from gearstick.runs.run_folder import CURVE, MODEL, RunFolder, RunWriter, for_behavior, locked
-from gearstick.runs.saved_replay import REPLAY, SavedReplay
+from gearstick.reporting.events import Events
+from gearstick.reporting.progress import ProgressDisplay
+from gearstick.reporting.writer import RunWriter, write_settings
+from gearstick.runs.saved_replay import SavedReplay
 from gearstick.settings import Overrides, read_overrides
+from gearstick.storage.layouts import TrainLayout
+from gearstick.storage.run_folder import RunFolder
 from gearstick.training.hosts.thread import in_thread
 from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
@@ -42,9 +45,9 @@ Callback = Callable[[TrainingReport], object]
 def train(
     env: Any,
     *,
-    algorithm: str = "ppo",
-    steps: int,
-    seed: int = 0,
+    algorithm: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
     envs: int | None = None,
     workers: int = 0,
     settings: Mapping[str, Any] | str | PathLike[str] | None = None,
@@ -60,11 +63,14 @@ def train(
 ) -> Agent:
     """Train an agent in `env` until it has taken `steps` agent steps in all.
 
+    An argument that is None comes from `settings`, or else from the run that is resumed.
+
     Args:
         env: A registered id, "module:name" or "file.py:name", a class, factory or module, or an instance.
             It may be of Gymnasium or of PettingZoo.
-        algorithm: Its name, such as "ppo".
-        seed: One seed gives one result on a CPU.
+        algorithm: Its name; by default "ppo".
+        steps: By default 200,000.
+        seed: One seed gives one result on a CPU; by default 0.
         envs: Copies of the environment. By default that depends on `steps`, and an instance is the only copy.
         workers: Processes to run the copies in; 0 is this one.
         settings: A nested dict or a YAML file. Tuned defaults fill its gaps.
@@ -78,7 +84,7 @@ def train(
         worker_timeout: Seconds after which a worker that is still on one step is replaced.
         ray: The address of a Ray cluster. The workers are then actors in it, by default one for each core.
 
-    Ctrl-C saves and returns the agent as it stands. SIGTERM saves and exits.
+    Ctrl-C saves and returns the agent as it stands. SIGTERM and SIGHUP save and exit.
     """
     overrides = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
     options = Options(
@@ -92,31 +98,30 @@ def run_training(
 ) -> tuple[Agent, bool]:
     """The agent, and whether Ctrl-C cut its training short."""
     if options.resume and (options.out is None or options.force):
-        raise ConfigError("resume goes on with the run in `out`. Give that folder, and leave out force.")
-    folder = None if options.out is None else RunFolder(Path(options.out))
+        raise ConfigError("`resume=True` goes on with the run in `out=`. Give that folder, and leave out force.")
     with ExitStack() as stack:
-        earlier = None
-        if folder and folder.path.exists():
-            stack.enter_context(locked(folder.path))
-            if options.resume:
-                earlier = folder.to_resume()
-            elif not options.force:
-                folder.check_unused()
-        elif folder and options.resume:
-            logger.warning("%s does not exist yet, so the run starts from the beginning.", folder.path)
+        folder = earlier = None
+        if options.out is not None:
+            layout = TrainLayout(as_path("out", options.out))
+            folder = stack.enter_context(closing(RunFolder(layout, resume=options.resume, force=options.force)))
+            if options.resume and not (earlier := folder.to_resume(layout.files(""))):
+                logger.warning("%s holds no checkpoint yet, so the run starts from the beginning.", folder.path)
+
         plan = Plan(source, options, overrides, earlier)
         env: Env = stack.enter_context(closing(plan.open()))
         learners = plan.learners()
+        for learner in learners.values():
+            stack.callback(learner.close)
 
         # Only now that everything has been checked is anything written or deleted.
         observers: list[Observer] = [ProgressDisplay()] if options.progress else []
         if folder:
-            if not folder.path.exists():
-                stack.enter_context(locked(folder.path))
-            elif options.force:
-                folder.clear()
-            observers.append(RunWriter(folder, plan.snapshot))
-            observers.append(SavedReplay(lambda name: folder.path / for_behavior(REPLAY, name, len(learners))))
+            layout.behaviors = list(learners)
+            folder.begin(list(learners))
+            for name, learner in learners.items():
+                write_settings(folder, layout.files(name).settings, learner.settings)
+            writer = RunWriter(folder, plan.snapshot, plan.export)
+            observers += [writer, Events(folder.manifest, writer), SavedReplay(folder)]
         if len(learners) > 1:
             observers.append(_Budget(plan.steps))
         if callback:
@@ -126,11 +131,12 @@ def run_training(
             env = stack.enter_context(closing(in_thread(env, plan.recipe.seed)))
         loop = Loop(env, lambda name, _: learners[name], observers, interrupt)
         loop.run()
-        agent = Agent(plan.snapshot(loop), source)
-        if folder:
-            _finish_folder(folder.path, agent, list(learners))
-    if interrupt():
-        logger.warning("Stopped at step %s.%s", f"{loop.steps:,}", " Go on with --resume." if folder else "")
+        agent = Agent(plan.snapshot(list(learners.values())), source)
+        agent.reset(seed=plan.recipe.seed)
+    if interrupt() and not loop.steps:
+        logger.warning("Stopped before the first step, so there was nothing to save.")
+    elif interrupt():
+        logger.warning("Stopped at step %s.%s", f"{loop.steps:,}", " Go on with `resume=True`." if folder else "")
     if interrupt.signal not in (None, signal.SIGINT):
         raise SystemExit(128 + (interrupt.signal or 0))
     return agent, interrupt()
@@ -155,14 +161,3 @@ class _CallbackObserver(Observer):
         report = TrainingReport(learner.steps, metrics | ({} if recent is None else {"return": recent}), learner.name)
         answer = self._callback(report)
         loop.stopping |= answer is not None and not answer
-
-
-def _finish_folder(folder: Path, agent: Agent, behaviors: list[str]) -> None:
-    """The checkpoint is already safe, so neither of these is worth losing the agent over."""
-    try:
-        if read_curves(folder):
-            plot_runs([folder], folder / CURVE)
-        for name in behaviors:
-            agent.export(folder / for_behavior(MODEL, name, len(behaviors)), name=name)
-    except GearstickError as error:
-        logger.warning("%s The checkpoint is saved; try `gearstick export` and `gearstick plot` again.", error)

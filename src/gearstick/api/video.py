@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gearstick.api.evaluation import play
 from gearstick.core import ConfigError, write_atomically
+from gearstick.core.signatures import MARK, check_replaceable
 from gearstick.envs import Adapter
 from gearstick.training.collector import Collector
 
@@ -19,6 +20,7 @@ def record_video(env: Adapter, collectors: Mapping[str, Collector], episodes: in
 
     if path.suffix.lower() != ".gif":
         raise ConfigError(f"A video is written as a GIF, but its name is {path.name!r}. End it in .gif.")
+    check_replaceable(path, ".gif")
     frames: list[Image.Image] = []
 
     def shoot() -> None:
@@ -34,5 +36,6 @@ def record_video(env: Adapter, collectors: Mapping[str, Collector], episodes: in
         shoot()
     # Viewers slow down GIFs of more than 50 frames a second.
     milliseconds = max(round(1000 / env.render_fps), 20)
-    frames[0].save(gif := io.BytesIO(), "GIF", save_all=True, append_images=frames[1:], duration=milliseconds, loop=0)
+    gif = io.BytesIO()
+    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=milliseconds, loop=0, comment=MARK)
     write_atomically(path, gif.getvalue())

@@ -1,28 +1,41 @@
 """The `gearstick` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import argparse
+import io
 import logging
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from gearstick.cli import check, demos, learn, runs, train
-from gearstick.core import VERSION, GearstickError
+from gearstick.core import VERSION, GearstickError, printable
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"error: {printable(message)}. See `{self.prog} --help`.\n")
 
 
 class _StandardError(logging.Handler):
     """Looks up the stream for each line, because the progress bar replaces it while it is shown."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)
+        _tell(self.format(record))
+
+
+def _tell(message: str) -> None:
+    """Print a message, with flags in place of the Python arguments that it names."""
+    message = re.sub(r"`(\w+)=(True)?`", lambda argument: "--" + argument[1].replace("_", "-"), message)
+    with suppress(OSError):  # A closed terminal must not keep the run from saving.
+        print(printable(message, keep="\n"), file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Redirected on Windows, the output has an encoding that lacks most characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _Parser(prog="gearstick", description="Reinforcement learning for hybrid actions.")
     parser.add_argument("--version", action="version", version=f"gearstick {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -42,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except GearstickError as error:
         if debug:
             raise
-        print(f"error: {error}", file=sys.stderr)
+        _tell(f"error: {error}")
         return 1
     except KeyboardInterrupt:
         return 130

@@ -6,7 +6,7 @@ from argparse import Namespace, _SubParsersAction
 from contextlib import redirect_stdout
 from dataclasses import asdict
 
-from gearstick.cli.runs import RUN_HELP
+from gearstick.cli.runs import RUN_HELP, TRUST_HELP
 from gearstick.cli.train import ENV_HELP
 
 
@@ -18,6 +18,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     add("file", metavar="FILE.demo")
     add("--episodes", metavar="N", default=100, help="default: 100")
     add("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one it was trained in")
+    add("--trust", action="store_true", help=TRUST_HELP)
     add("--seed", metavar="N", default=0, help="default: 0")
     add("--stochastic", action="store_true", help="sample actions instead of taking the likeliest")
     add("--name", help="the behaviour, if the run has several")
@@ -32,8 +33,10 @@ def add_commands(commands: _SubParsersAction) -> None:
     add("--config", metavar="FILE", help="YAML settings, such as the network's")
     add("--set", metavar="KEY=VALUE", action="append", default=[], help="such as network_settings.memory={}")
     add("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one that the recording names")
+    add("--trust", action="store_true", help=TRUST_HELP)
+    add("--image-layout", metavar="ORDER", default="auto", help="of Unity's uncompressed images: hwc, chw or auto")
     add("--held-out", metavar="SHARE", type=float, default=0.2, help="episodes kept for scoring; default: 0.2")
-    add("--seed", metavar="N", default=0, help="default: 0")
+    add("--seed", metavar="N", help="default: 0")
     add("--force", action="store_true", help="replace the run in the folder")
     add("--json", action="store_true", help="print the scores as one JSON object")
     add("--device", default="cpu", help="cpu (the default) or cuda")
@@ -45,7 +48,7 @@ def _record(args: Namespace) -> int:
 
     episodes = record(
         args.env,
-        load(args.folder),
+        load(args.folder, trust=args.trust),
         args.file,
         episodes=args.episodes,
         seed=args.seed,
@@ -76,6 +79,8 @@ def _clone(args: Namespace) -> None:
             force=args.force,
             device=args.device,
             compile=not args.no_compile,
+            image_layout=args.image_layout,
+            trust=args.trust,
         ).held_out
     if args.json:
         print(json.dumps(asdict(scores) if scores else {}))

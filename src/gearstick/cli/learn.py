@@ -16,7 +16,7 @@ FLAGS: dict[str, dict[str, tuple[str | None, str]]] = {
         "--inference": (None, "only act, until stopped; use with --resume"),
         "--deterministic": (None, "always take the likeliest action"),
         "--seed": ("N", "default: -1, which picks one"),
-        "--torch-device": ("DEVICE", "cpu or cuda; default: cuda if there is one"),
+        "--torch-device": ("DEVICE", "cpu (the default) or cuda"),
         "--no-compile": (None, "run every step in plain PyTorch"),
     },
     "the players": {

@@ -8,8 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from gearstick.cli.train import ENV_HELP
+from gearstick.core import printable
 
 RUN_HELP = "a run folder, its best/ folder, or a saved agent"
+TRUST_HELP = "run the environment's code even though it came with the run or the recording"
 
 
 def add_commands(commands: _SubParsersAction) -> None:
@@ -17,6 +19,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.set_defaults(run=_evaluate)
     parser.add_argument("folder", metavar="RUN", help=RUN_HELP)
     parser.add_argument("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one it was trained in")
+    parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
     parser.add_argument("--episodes", metavar="N", default=100, help="default: 100")
     parser.add_argument("--seed", metavar="N", default=0, help="default: 0")
     parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the likeliest")
@@ -44,7 +47,7 @@ def _evaluate(args: Namespace) -> None:
     episodes, seed = count("episodes", args.episodes), count("seed", args.seed, least=0)
     # Whatever the environment prints must not get into the JSON.
     with redirect_stdout(sys.stderr):
-        agent = load(args.folder)
+        agent = load(args.folder, trust=args.trust)
         if args.video:
             agent.record_video(
                 args.video, args.env, episodes=min(episodes, 3), seed=seed, deterministic=not args.stochastic
@@ -60,20 +63,23 @@ def _evaluate(args: Namespace) -> None:
         f"over {episodes:,} episodes, after {agent.trained_steps:,} steps of training."
     )
     for name, mean_return in result.agent_returns.items():
-        print(f"  {name}: {mean_return:.4g}")
+        print(f"  {printable(name)}: {mean_return:.4g}")
 
 
 def _export(args: Namespace) -> None:
     from gearstick.api import load
 
     load(args.folder).export(args.file, name=args.name)
-    print(f"Wrote {args.file}")
+    print(f"Wrote {printable(args.file)}")
 
 
 def _plot(args: Namespace) -> None:
-    from gearstick.runs.curves import plot_runs
+    from gearstick.api.arguments import as_path
+    from gearstick.reporting.curves import plot_runs
+    from gearstick.storage.layouts import CURVE
 
-    single = len(args.folders) == 1 and args.folders[0].is_dir()
-    out = args.out or (args.folders[0] if single else Path()) / "curve.png"
-    plot_runs(args.folders, out)
-    print(f"Wrote {out}")
+    runs = [as_path("RUN", folder) for folder in args.folders]
+    single = len(runs) == 1 and runs[0].is_dir()
+    out = as_path("--out", args.out or (runs[0] if single else Path()) / CURVE)
+    plot_runs(runs, out)
+    print(printable(f"Wrote {out}"))

@@ -4,7 +4,7 @@ import re
 from argparse import Namespace, _SubParsersAction
 from pathlib import Path
 
-from gearstick.core import file_name
+from gearstick.core import file_name, printable
 
 ENV_HELP = 'a registered id, a PettingZoo module, "module:Name" or "file.py:Name"'
 
@@ -16,7 +16,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     add("env", metavar="ENV", help=ENV_HELP)
     add("--algorithm", metavar="NAME", help="default: ppo")
     add("--steps", metavar="N", help="agent steps in all, such as 200k (the default) or 1M")
-    add("--seed", metavar="N", default=0, help="default: 0")
+    add("--seed", metavar="N", help="default: 0")
     add("--envs", metavar="N", help="copies of the environment; the default depends on --steps")
     add("--workers", metavar="N", default=0, help="processes to run the copies in; default: this one")
     add("--worker-timeout", metavar="SECONDS", default=60, help="replace a worker that is stuck this long; default: 60")
@@ -55,5 +55,6 @@ def _train(args: Namespace) -> int:
         worker_timeout=args.worker_timeout,
     )
     agent, interrupted = run_training(args.env, options, overrides)
-    print(f"Trained for {agent.trained_steps:,} steps. The checkpoints, ONNX model and learning curve are in {out}")
+    if agent.trained_steps:
+        print(printable(f"Trained for {agent.trained_steps:,} steps. The results are in {out}"))
     return 130 if interrupted else 0

@@ -5,6 +5,7 @@ from gearstick.core.env import WORKER_SHIFT, Decision, Env, Report, Stat, Steps,
 from gearstick.core.errors import ConfigError, EnvError, GearstickError, SpaceError, StorageError
 from gearstick.core.files import file_name, write_atomically
 from gearstick.core.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+from gearstick.core.text import printable
 
 VERSION = "0.1.0"
 
@@ -35,5 +36,6 @@ __all__ = [
     "Tick",
     "file_name",
     "pack_ids",
+    "printable",
     "write_atomically",
 ]

@@ -1,8 +1,16 @@
-"""Errors that a user can cause. Each message names the place, the cause and the fix."""
+"""Errors that a user can cause. Each message names the place, the cause and the fix.
+
+A message writes an argument of a Python call as `name=` or `name=True`. The command shows that as --name.
+"""
+
+from gearstick.core.text import printable
 
 
 class GearstickError(Exception):
     """The base of every error that a user can cause."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
 
 
 class ConfigError(GearstickError, ValueError):

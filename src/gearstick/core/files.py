@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from urllib.parse import quote
 
@@ -69,3 +70,9 @@ def file_name(text: str) -> str:
     if name.endswith((".", " ")):
         name = f"{name[:-1]}%{ord(name[-1]):02X}"
     return name or "%"
+
+
+def unused_name(path: Path) -> Path:
+    """`path`, or if that exists, the first of name-2, name-3 and so on that does not."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(each for each in chain([path], numbered) if not each.exists())

@@ -5,10 +5,14 @@ import re
 from pathlib import Path
 
 from gearstick.core import ConfigError, StorageError
-from gearstick.runs.results_folder import MLAGENTS_CHECKPOINT, ResultsFolder
-from gearstick.runs.run_folder import CHECKPOINTS, find_checkpoint
+from gearstick.core.files import unused_name
+from gearstick.core.signatures import CHECKPOINT_JSON
+from gearstick.runtime import Isolation
 from gearstick.settings import RunSettings
-from gearstick.training.checkpoints import MANIFEST, Checkpoint, CheckpointSeries, save_checkpoint
+from gearstick.storage.agents import find_checkpoint
+from gearstick.storage.checkpoints import Checkpoint, save_checkpoint
+from gearstick.storage.layouts import CHECKPOINTS, MLAGENTS_CHECKPOINT, LearnLayout
+from gearstick.storage.series import numbered_checkpoints
 from gearstick.training.learner import Learner
 
 logger = logging.getLogger(__name__)
@@ -21,7 +25,7 @@ class FirstWeights:
         self._listed = list(settings.behaviors)
         self.run: Path | None = None
         if (run_id := settings.checkpoint_settings.initialize_from) is not None:
-            self.run = Path(settings.checkpoint_settings.results_dir, run_id).expanduser()
+            self.run = Path(settings.checkpoint_settings.results_dir, run_id)
             if not self.run.exists() and Path(run_id).is_dir():
                 self.run = Path(run_id)
             if not self.run.is_dir():
@@ -61,9 +65,9 @@ class FirstWeights:
         return None
 
     def _named(self, init_path: str, name: str) -> Path:
-        path = Path(init_path).expanduser()
+        path = Path(init_path)
         if self.run is not None and path.name == init_path:
-            path = ResultsFolder(self.run).behavior(name) / init_path
+            path = LearnLayout(self.run).files(name).folder / init_path
         if path.is_dir():
             return _latest(path, name) or path
         if path.is_file() and path.suffix != ".onnx":
@@ -78,9 +82,9 @@ class FirstWeights:
 
 def _latest(folder: Path, name: str) -> Path | None:
     """Where a run, or one behaviour's part of it, keeps the newest weights for `name`."""
-    run = ResultsFolder(folder)
-    for place in (run.continuation.behavior(name), run.behavior(name), folder):
-        if (place / MANIFEST).exists() or CheckpointSeries(place / CHECKPOINTS).numbered():
+    run = LearnLayout(folder)
+    for place in (run.continuation.files(name).folder, run.files(name).folder, folder):
+        if (place / CHECKPOINT_JSON).exists() or numbered_checkpoints(place / CHECKPOINTS):
             return place
         if (place / MLAGENTS_CHECKPOINT).exists():
             return place / MLAGENTS_CHECKPOINT
@@ -91,7 +95,8 @@ def import_from_mlagents(path: Path, learner: Learner) -> int:
     """Load what fits of a .pt file, and return its step count."""
     from gearstick.runs.mlagents_checkpoint import read_mlagents_checkpoint
 
-    imported = read_mlagents_checkpoint(path, learner)
+    with Isolation():
+        imported = read_mlagents_checkpoint(path, learner)
     learner.initialise(imported.tensors, str(path))
     return imported.steps
 
@@ -103,7 +108,7 @@ def resume(learner: Learner, checkpoint: Checkpoint, folder: Path) -> None:
         learner.resume(saved)
     except ConfigError:
         # New checkpoints will push out the old ones, which may hold the only good weights.
-        spare = folder / f"before-change-{saved.steps}"
+        spare = unused_name(folder / f"before-change-{saved.steps}")
         save_checkpoint(checkpoint, spare)
         logger.warning("The networks of %s differ from its checkpoint's. A copy of that is in %s.", learner.name, spare)
         learner.initialise(saved.tensors, "Its checkpoint")

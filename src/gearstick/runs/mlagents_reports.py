@@ -1,12 +1,14 @@
 """The figures of `learn`, under the names that ML-Agents gives them: its console line and its TensorBoard tags."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import yaml
 
-from gearstick.runs.logs import EventFile
-from gearstick.runs.results_folder import ResultsFolder
+from gearstick.core import printable
+from gearstick.reporting.events import EventFile
+from gearstick.storage.run_folder import RunFolder
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
 from gearstick.training.statistics import Summary
@@ -74,7 +76,7 @@ def tagged_scalars(summary: Summary, learner: Learner) -> dict[str, float]:
 
 def console_line(learner: Learner, summary: Summary, steps: int, seconds: float) -> str:
     scalars = summary.scalars
-    parts = [learner.name, f"Step: {steps}", f"Time Elapsed: {seconds:.3f} s"]
+    parts = [printable(learner.name), f"Step: {steps}", f"Time Elapsed: {seconds:.3f} s"]
     if "return" not in scalars:
         parts.append("No episode was completed since last summary")
     else:
@@ -92,7 +94,7 @@ def console_line(learner: Learner, summary: Summary, steps: int, seconds: float)
 class Reports(Observer):
     """`lessons` is read at each summary."""
 
-    def __init__(self, folder: ResultsFolder, lessons: Mapping[str, int]) -> None:
+    def __init__(self, folder: RunFolder, lessons: Mapping[str, int]) -> None:
         import tensorboard.summary  # noqa: F401  (slow, so it is done while Unity starts and not while it waits)
 
         self._folder, self._lessons = folder, lessons
@@ -101,7 +103,8 @@ class Reports(Observer):
 
     def on_learner(self, loop: Loop, learner: Learner) -> None:
         self._reported_at[learner.name] = learner.steps
-        events = self._events[learner.name] = EventFile(self._folder.behavior(learner.name), learner.steps)
+        folder = self._folder.layout.files(learner.name).folder
+        events = self._events[learner.name] = EventFile(self._folder.manifest, folder, learner.steps)
         settings = yaml.safe_dump(learner.settings.model_dump(mode="json"), sort_keys=False)
         events.text("Hyperparameters", f"```\n{settings}```")
 
@@ -116,4 +119,5 @@ class Reports(Observer):
         for key, values in summary.samples.items():
             if key in ("return", "group_return") or key.startswith("env/"):
                 events.histogram(steps, f"{tag(key, learner.settings.trainer_type)}_hist", values)
-        print(console_line(learner, summary, steps, loop.seconds), flush=True)
+        with suppress(OSError):  # A closed terminal or pipe must not end the run.
+            print(console_line(learner, summary, steps, loop.seconds), flush=True)

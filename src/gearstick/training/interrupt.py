@@ -1,9 +1,11 @@
-"""Ctrl-C and SIGTERM as a request to stop at the next safe point."""
+"""Ctrl-C, SIGTERM and a closed terminal as a request to stop at the next safe point."""
 
 import signal
 import threading
 from types import FrameType
 from typing import Any, Self
+
+_HANG_UP = getattr(signal, "SIGHUP", None)
 
 
 class Interrupt:
@@ -20,6 +22,8 @@ class Interrupt:
         if threading.current_thread() is threading.main_thread():
             names = ("SIGINT", "SIGTERM", "SIGBREAK")
             numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+            if _HANG_UP and signal.getsignal(_HANG_UP) is signal.SIG_DFL:  # under nohup it is ignored
+                numbers.append(_HANG_UP)
             self._previous = {number: signal.signal(number, self._handle) for number in numbers}
         return self
 
@@ -28,6 +32,7 @@ class Interrupt:
             signal.signal(number, handler if handler is not None else signal.SIG_DFL)
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        if self.signal is not None:
+        if self.signal is None:
+            self.signal = number
+        elif number != _HANG_UP:  # A closing terminal sends two: the shell's and the kernel's.
             raise KeyboardInterrupt
-        self.signal = number

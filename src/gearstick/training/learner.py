@@ -14,7 +14,7 @@ from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, Decision, Gea
 from gearstick.experience import Table
 from gearstick.runtime import Isolation
 from gearstick.settings import BehaviorSettings
-from gearstick.training.checkpoints import SavedBehavior
+from gearstick.storage.checkpoints import SavedBehavior
 from gearstick.training.collector import Actor, Collector, Episodes, start_next_rollout
 from gearstick.training.self_play import SelfPlay
 from gearstick.training.statistics import Statistics

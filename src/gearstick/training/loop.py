@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from time import perf_counter
 
 from gearstick.algorithms import Metrics
-from gearstick.core import ActionTuple, BehaviorSpec, Env, GearstickError, StorageError, Stream, Tick
+from gearstick.core import ActionTuple, BehaviorSpec, Env, GearstickError, Stream, Tick
 from gearstick.training.action_usage import ActionUsage
 from gearstick.training.collector import Episodes
 from gearstick.training.league import League
@@ -50,6 +51,7 @@ class Loop:
         self.env = env
         self.observers = [env, *observers] if isinstance(env, Observer) else observers
         self.learners: dict[str, Learner] = {}
+        self.first_steps: dict[str, int] = {}  # where each learner stood when it joined
         self.league = League()
         self.stopping = False
         self.endless = False  # keep acting after every behaviour has finished
@@ -57,6 +59,7 @@ class Loop:
         self.started = perf_counter()
         self._make_learner, self._interrupted = make_learner, interrupted
         self._linking = False
+        self._updated: set[str] = set()
         self._usage: dict[str, ActionUsage] = {}
         self._summarised_at: dict[str, int] = {}
         self._saved_at: dict[str, int] = {}
@@ -70,32 +73,44 @@ class Loop:
         return sum(learner.steps for learner in self.learners.values())
 
     def run(self) -> None:
-        try:
-            for name in self.env.behaviors:
-                self._learner(name)
-            self.started = perf_counter()
-            while not (self.stopping or self._interrupted() or self._finished()):
-                self._tick()
-            for learner in self.learners.values():
-                self._summarise(learner)
-        except StorageError:
-            raise
-        except BaseException:
+        with ExitStack() as closing:
+            for observer in reversed(self.observers):
+                closing.callback(observer.on_close, self)
             try:
-                self._save_all()
-            except GearstickError as error:  # the first error matters more
-                logger.warning("Nothing new was saved. %s", error)
-            raise
-        else:
+                self._train()
+            except BaseException:
+                try:
+                    self._save_all()
+                except GearstickError as error:  # the first error matters more
+                    logger.warning("Nothing new was saved. %s", error)
+                raise
             self._save_all()
-        finally:
-            for observer in self.observers:
-                observer.on_close(self)
 
     def reset_env(self) -> None:
         """Abandon every episode."""
         self.env.reset()
         self._abandon(None)
+
+    def _train(self) -> None:
+        for name in self.env.behaviors:
+            self._learner(name)
+        self.started = perf_counter()
+        while not (self.stopping or self._interrupted() or self._finished()):
+            self._tick()
+        for learner in self.learners.values():
+            self._summarise(learner)
+            if learner.name not in self._updated and not (self.endless or self._interrupted()):
+                self._warn_of_no_update(learner)
+
+    def _warn_of_no_update(self, learner: Learner) -> None:
+        if taken := learner.steps - self.first_steps[learner.name]:
+            logger.warning(
+                "%r made no update in %s steps, so it has learned nothing from them. "
+                "Train for more steps, or lower hyperparameters.%s.",
+                learner.name,
+                f"{taken:,}",
+                "buffer_init_steps or batch_size" if learner.algorithm.table.ring else "buffer_size",
+            )
 
     def _tick(self) -> None:
         began = perf_counter()
@@ -150,6 +165,7 @@ class Loop:
         if learner.steps // settings.summary_freq > self._summarised_at[learner.name] // settings.summary_freq:
             self._summarise(learner)
         if metrics is not None:
+            self._updated.add(learner.name)
             learner.drop_used_rows()
             for observer in self.observers:
                 observer.on_update(self, learner, metrics)
@@ -166,7 +182,7 @@ class Loop:
         if name not in self.learners:
             learner = self.learners[name] = self._make_learner(name, self.env.behaviors[name])
             self._usage[name] = ActionUsage(learner.algorithm, learner.context)
-            self._summarised_at[name] = self._saved_at[name] = learner.steps
+            self.first_steps[name] = self._summarised_at[name] = self._saved_at[name] = learner.steps
             if learner.finished:
                 learner.stop_learning()
             if learner.self_play:
@@ -199,14 +215,15 @@ class Loop:
                 observer.on_summary(self, learner, summary)
 
     def _save_all(self) -> None:
-        for learner in self.learners.values():
-            if learner.learning:
-                self._save(learner)
+        with ExitStack() as saving:  # One that fails must not keep the others from being saved.
+            for learner in reversed(self.learners.values()):
+                if learner.learning:
+                    saving.callback(self._save, learner)
 
     def _save(self, learner: Learner) -> None:
         # A team that waits for its turn takes no steps, but its ratings move.
         waiting = learner.collectors and not any(map(learner.trains, learner.collectors))
         if learner.steps > self._saved_at[learner.name] or waiting:
-            self._saved_at[learner.name] = learner.steps
             for observer in self.observers:
                 observer.on_checkpoint(self, learner)
+            self._saved_at[learner.name] = learner.steps

@@ -13,7 +13,7 @@ from gearstick.experience import with_prefix
 from gearstick.networks import Policy
 from gearstick.runtime import Isolation
 from gearstick.settings import BehaviorSettings
-from gearstick.training.checkpoints import SavedBehavior
+from gearstick.storage.checkpoints import SavedBehavior
 from gearstick.training.collector import Actor
 
 _COUNTERS = ("learning_team", "turn", "turn_began", "saved_at", "opponent_steps")

@@ -48,7 +48,7 @@ class Cluster:
         try:
             import ray
         except ImportError as error:
-            raise ConfigError("--ray needs Ray. Install it with `pip install ray`.") from error
+            raise ConfigError("`ray=` needs Ray. Install it with `pip install ray`.") from error
         self._ray, self._joined = ray, not ray.is_initialized()
         if self._joined:
             try:

@@ -48,7 +48,7 @@ class ClusterCopies(Relay, HostedEnv):
         except BaseException:
             cluster.close()
             raise
-        self.on_news = self.admit
+        self.on_news, self.host_count = self.admit, hosts
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class ClusterPlayers(Relay):
     def __init__(self, address: str, options: PlayerOptions) -> None:
         if options.env_path is None:
             raise ConfigError("--ray runs built players, and cannot reach the Editor. Give a build with --env.")
-        each = replace(options, env_path=Path(options.env_path).expanduser().absolute(), num_envs=1)
+        each = replace(options, env_path=Path(options.env_path).absolute(), num_envs=1)
         if options.log_folder is not None:
             each = replace(each, log_folder=Path(options.log_folder).absolute())
         cluster = Cluster(address)

@@ -1,0 +1,1 @@
+"""What a run keeps on disk, and the rule that only our own files are ever replaced or deleted."""
