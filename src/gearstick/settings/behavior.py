@@ -4,7 +4,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from gearstick.settings.fields import ANY_CASE, Block, Conflict, Integer, PathText, Real, Text, block, derived, setting
+from gearstick.settings.fields import (
+    ANY_CASE,
+    Block,
+    Conflict,
+    Integer,
+    PathText,
+    Real,
+    Text,
+    block,
+    derived,
+    describe,
+    setting,
+)
 from gearstick.settings.hyperparameters import TRAINERS, Hyperparameters
 from gearstick.settings.networks import NetworkSettings
 from gearstick.settings.rewards import RewardSignals
@@ -81,7 +93,7 @@ class BehaviorSettings(Block):
     @classmethod
     def _check_trainer(cls, name: str) -> str:
         if name not in TRAINERS:
-            raise ValueError(f"expected one of {', '.join(TRAINERS)}, but got {name!r}")
+            raise ValueError(f"expected one of {', '.join(TRAINERS)}, but got {describe(name)}")
         return name
 
     @field_validator("hyperparameters", mode="before")

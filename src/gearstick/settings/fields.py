@@ -25,6 +25,7 @@ _NUMBER = r"[-+]?(?:\d[\d_]*(?:\.[\d_]*)?|\.\d[\d_]*)(?:e[-+]?\d{1,3})?"
 # Some countries write thousands like this, and others decimals.
 _AMBIGUOUS = r"[-+]?[1-9]\d{0,2}(?:[.,]\d{3})+\s?[kmb]?"
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_LONGEST_CHOICE = 100
 _LARGEST_INTEGER = 2**63 - 1
 
 
@@ -89,7 +90,8 @@ def expand_home(path: str | os.PathLike[str]) -> str:
 
 
 def _fold(value: object) -> object:
-    if not isinstance(value, str):
+    # No choice is this long, and normalising can take quadratic time.
+    if not isinstance(value, str) or len(value) > _LONGEST_CHOICE:
         return value
     # NFKC turns the full-width letters of East Asian keyboards into plain ones.
     return unicodedata.normalize("NFKC", value).strip().lower().replace("discretized", "discretised")
