@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -118,6 +121,23 @@ def test_a_loaded_agent_acts_alike_and_finds_its_environment(agent, tmp_path):
     assert {path.suffix for path in (tmp_path / "saved").iterdir()} == {".json", ".safetensors"}
     assert throttles(loaded, 3) == throttles(agent, 3) and loaded.trained_steps == agent.trained_steps
     assert loaded.evaluate(episodes=2) == gs.Evaluation(3, 0, 1, 2)
+
+
+def test_loaded_agents_sample_differently_unless_they_are_given_one_seed(agent, tmp_path):
+    agent.save(tmp_path)
+    first, second = gs.load(tmp_path), gs.load(tmp_path)
+    assert throttles(first, 3, deterministic=False) != throttles(second, 3, deterministic=False)
+    for each in (first, second):
+        each.reset(seed=5)
+    assert throttles(first, 3, deterministic=False) == throttles(second, 3, deterministic=False)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda agent: pickle.loads(pickle.dumps(agent))])
+def test_a_copy_goes_on_from_the_same_memory_and_then_has_its_own(agent, duplicate):
+    first = throttles(agent, 1)
+    twin = duplicate(agent)
+    assert throttles(twin, 2) == throttles(agent, 2) != first + first
+    assert twin.evaluate(episodes=1).mean_return == 3
 
 
 def test_an_agent_whose_environment_has_no_name_asks_for_it_once_loaded(tmp_path):

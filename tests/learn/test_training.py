@@ -2,7 +2,9 @@
 
 import io
 import re
+import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 
@@ -13,6 +15,7 @@ import yaml
 
 import gearstick as gs
 from gearstick.cli import main
+from gearstick.unity.players import UnityPlayers
 from tests.learn.project import Project, curriculum, wait_until
 from tests.unity.builds import free_ports
 
@@ -235,3 +238,46 @@ def test_leaving_play_mode_in_the_editor_ends_the_run_well(project):
     assert editor.result() == 0
     assert (project.saved().settings.max_steps, project.saved().steps) == (500_000, 64)
     assert (project.run / "Quiz.onnx").exists()
+
+
+def test_escape_codes_in_a_name_do_not_reach_the_terminal(project, capsys):
+    project.configure(max_steps=320)
+    assert project.learn(game="--scene quiz --name a\x1bcb") == 0
+    printed = capsys.readouterr()
+    assert "\x1b" not in printed.out + printed.err and "a\\x1bcb. Step: 320" in printed.out
+
+
+def test_a_name_that_the_outputs_encoding_lacks_does_not_end_the_run(project):
+    project.configure(max_steps=320)
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252")) as console:
+        assert project.learn(game="--scene quiz --name 球") == 0
+    assert b"\\u7403. Step: 320" in console.buffer.getvalue()
+
+
+def test_the_cpu_is_used_unless_another_device_is_asked_for(project, monkeypatch, capsys):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    project.configure(max_steps=64)
+    assert project.learn() == 0
+    assert "on cpu" in capsys.readouterr().err
+
+
+def test_a_signal_saves_although_joining_a_cluster_sets_its_own_handler(project, monkeypatch):
+    class Joining(UnityPlayers):
+        def __init__(self, address, options):
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit("killed"))
+            super().__init__(options)
+            self.ticks = 0
+
+        def receive(self):
+            self.ticks += 1
+            if self.ticks == 9:
+                signal.raise_signal(signal.SIGTERM)
+            return super().receive()
+
+    monkeypatch.setattr("gearstick.api.learn.ClusterPlayers", Joining)
+    usual = signal.getsignal(signal.SIGTERM)
+    try:
+        assert project.learn("--ray", "here") == 128 + signal.SIGTERM
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert project.saved().steps > 0
