@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import psutil
 
 import gearstick as gs
 
@@ -87,6 +88,40 @@ def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
     """Measure without the imports, threads and memory of earlier measurements."""
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def median_and_range(values: Sequence[float], form: str = ",.0f", unit: str = "") -> str:
+    return f"{np.median(values):{form}}{unit} ({min(values):{form}} to {max(values):{form}})"
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> str:
+    """Round by round, so that a slow spell of the machine falls on both sides."""
+    return median_and_range(np.divide(above, below), ".2f", "×")
+
+
+def measure_rounds(cases: Mapping[str, Sequence[Callable[[], float]]], rounds: int) -> dict[str, list[float]]:
+    """Each case's rate in each round, with the cases taking turns.
+
+    A case lists the settings that it could run with. If it has several, a trial that is not counted picks the fastest.
+    """
+    best = {}
+    for name, choices in cases.items():
+        trials = [choice() for choice in choices] if len(choices) > 1 else [0.0]
+        best[name] = choices[int(np.argmax(trials))]
+        if len(choices) > 1:
+            print(f"{name}, trials: {', '.join(f'{rate:,.0f}' for rate in trials)} steps/s", flush=True)
+    rates: dict[str, list[float]] = {name: [] for name in cases}
+    for _ in range(rounds):
+        for name, measure in best.items():
+            rates[name].append(measure())
+    for name, measured in rates.items():
+        print(f"{name}: {median_and_range(measured, unit=' steps/s')}", flush=True)
+    return rates
+
+
+def thread_choices() -> list[int]:
+    """Small networks are often fastest on one thread, and large ones on all."""
+    return sorted({1, psutil.cpu_count(logical=False) or 1})
 
 
 def leave_peers_their_threads() -> None:

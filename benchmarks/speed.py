@@ -1,12 +1,12 @@
 """Steady steps per second on the same work, beside Stable-Baselines3 and SBX: pip install sbx-rl.
 
-Each trainer runs in a new process with its own thread settings. The clock starts after a warm-up, so nobody's
-compilation is counted.
+Each trainer runs in a new process. The peers get whichever of one thread and all cores was faster in a trial, and
+gearstick its defaults. The clock starts after a warm-up, so nobody's compilation is counted, and spans whole updates.
 """
 
 import argparse
 import importlib
-import statistics
+import os
 import time
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +14,10 @@ from typing import NamedTuple
 import gymnasium
 
 import gearstick as gs
-from benchmarks.harness import in_new_process, leave_peers_their_threads
+from benchmarks.harness import in_new_process, leave_peers_their_threads, measure_rounds, ratio, thread_choices
+
+PEERS = ("stable_baselines3", "sbx")
+BURST = 32  # gearstick's SAC collects this many steps, and then makes as many updates
 
 
 class Work(NamedTuple):
@@ -31,7 +34,7 @@ WORK = {
         "CartPole-v1",
         copies=8,
         warm_up=3 * 2048,
-        steps=15 * 2048,
+        steps=13 * 2048,
         ours={
             "hyperparameters": {"buffer_size": 2048, "batch_size": 64, "num_epoch": 10, "learning_rate": 3e-4},
             "network_settings": {"hidden_units": 64, "num_layers": 2},
@@ -41,8 +44,8 @@ WORK = {
     "sac": Work(
         "Pendulum-v1",
         copies=1,
-        warm_up=500,
-        steps=1500,
+        warm_up=12 * BURST,
+        steps=36 * BURST,
         ours={
             "hyperparameters": {
                 "batch_size": 256,
@@ -54,7 +57,13 @@ WORK = {
             },
             "network_settings": {"hidden_units": 256, "num_layers": 2, "activation": "relu"},
         },
-        theirs={"batch_size": 256, "learning_starts": 256, "policy_kwargs": {"net_arch": [256, 256]}},
+        theirs={
+            "batch_size": 256,
+            "learning_starts": 256,
+            "train_freq": BURST,
+            "gradient_steps": BURST,
+            "policy_kwargs": {"net_arch": [256, 256]},
+        },
     ),
 }
 
@@ -71,33 +80,36 @@ class Clocked(gymnasium.Wrapper):
         return self.env.step(action)
 
 
-def steps_per_second(trainer, algorithm):
+def steps_per_second(trainer, algorithm, threads=None):
     work, times = WORK[algorithm], []
     make, total = partial(Clocked, work.env, times), work.steps + 2 * work.copies
     if trainer == "gearstick":
         gs.train(make, algorithm=algorithm, steps=total, envs=work.copies, settings=work.ours, progress=False)
     else:
         leave_peers_their_threads()
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        if threads == 1:
+            os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
         from stable_baselines3.common.vec_env import DummyVecEnv
 
         kind = getattr(importlib.import_module(trainer), algorithm.upper())
-        kind("MlpPolicy", DummyVecEnv([make] * work.copies), seed=0, **work.theirs).learn(total)
+        kind("MlpPolicy", DummyVecEnv([make] * work.copies), seed=0, device="cpu", **work.theirs).learn(total)
     return (work.steps - work.warm_up) / (times[work.steps] - times[work.warm_up])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("algorithm", choices=WORK)
+    parser.add_argument("algorithms", nargs="+", choices=WORK)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    rates = {"gearstick": [], "stable_baselines3": [], "sbx": []}
-    for _ in range(args.rounds):
-        for trainer, measured in rates.items():
-            measured.append(in_new_process(steps_per_second, trainer, args.algorithm))
-    ours = statistics.median(rates["gearstick"])
-    for trainer, measured in rates.items():
-        rate = statistics.median(measured)
-        print(f"{trainer}: {rate:,.0f} steps/s ({min(measured):,.0f} to {max(measured):,.0f}); ours {ours / rate:.2f}×")
+    for algorithm in args.algorithms:
+        print(f"{algorithm}; the peers' trials are with {thread_choices()} threads")
+        cases = {"gearstick": [partial(in_new_process, steps_per_second, "gearstick", algorithm)]}
+        for peer in PEERS:
+            cases[peer] = [partial(in_new_process, steps_per_second, peer, algorithm, n) for n in thread_choices()]
+        rates = measure_rounds(cases, args.rounds)
+        for peer in PEERS:
+            print(f"{algorithm}, gearstick against {peer}: {ratio(rates['gearstick'], rates[peer])}", flush=True)
 
 
 if __name__ == "__main__":

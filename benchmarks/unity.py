@@ -4,6 +4,9 @@
 
 The player is the stand-in that takes PLAYER_SCENE and writes PLAYER_REPORT. A name such as ball-512 or hybrid-sac
 is the config of that name, on the scene before the hyphen; a number after it is the count of agents.
+
+Each seed is a round, in which the trainers take turns. Figures are medians, with their range. Trainer time is the wall
+time less the player's CPU time. The peer gets whichever of one thread and all cores was faster in a shorter trial.
 """
 
 import argparse
@@ -22,11 +25,27 @@ import numpy as np
 import psutil
 import yaml
 
-from benchmarks.harness import leave_peers_their_threads, plot_curves, save_results
+from benchmarks.harness import (
+    leave_peers_their_threads,
+    median_and_range,
+    plot_curves,
+    ratio,
+    save_results,
+    thread_choices,
+)
 
 OURS, PEER = "gearstick", "mlagents-learn"
 # mlagents-learn listens on every interface, so it gets a network of its own; and so do we, for equal terms.
 ONLY_LOOPBACK = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# mlagents-learn has no setting for its threads, and sets them as it is imported.
+WITH_THREADS = """
+import sys, torch
+threads = int(sys.argv.pop(1))
+from mlagents.trainers.learn import main
+torch.set_num_threads(threads)
+main()
+"""
+TRIAL_SHARE = 0.3
 SUMMARY = re.compile(r"\] (.+?)\. Step: (\d+)\..*Mean (?:Group )?Reward: (-?\d+\.\d+)")
 
 
@@ -43,11 +62,12 @@ def watch(process: subprocess.Popen) -> tuple[np.ndarray, float]:
     return np.array(samples), peak
 
 
-def run(trainer: list[str], name: str, seed: int, args: argparse.Namespace) -> dict:
+def run(trainer: list[str], name: str, seed: int, args: argparse.Namespace, share: float = 1) -> dict:
+    """One run, of that `share` of the steps."""
     scene, _, variant = name.partition("-")
     config = yaml.safe_load((args.configs / f"{name}.yaml").read_text())
     for behavior in config["behaviors"].values():
-        behavior["max_steps"] *= args.longer
+        behavior["max_steps"] = round(behavior["max_steps"] * args.longer * share)
     with tempfile.TemporaryDirectory() as folder:
         report_file, log_file = Path(folder, "report.jsonl"), Path(folder, "log.txt")
         Path(folder, "config.yaml").write_text(yaml.safe_dump(config))
@@ -80,21 +100,28 @@ def run(trainer: list[str], name: str, seed: int, args: argparse.Namespace) -> d
     return {"figures": figures, "scores": scores, "curves": curves}
 
 
-def means(runs: list[dict], part: str) -> dict[str, float]:
-    return {key: float(np.mean([each[part][key] for each in runs])) for key in runs[0][part]}
+def at_its_best(peer: Path, name: str, args: argparse.Namespace) -> list[str]:
+    """The peer's command for this scene. Its own default is half of the cores, up to 4."""
+    commands = {n: [str(peer.absolute().with_name("python")), "-c", WITH_THREADS, str(n)] for n in thread_choices()}
+    rates = {n: run(command, name, 0, args, TRIAL_SHARE)["figures"]["steps/s"] for n, command in commands.items()}
+    print(f"{name}, {PEER}, trials: {', '.join(f'{rate:,.0f} steps/s on {n} threads' for n, rate in rates.items())}")
+    return commands[max(rates, key=rates.__getitem__)]
+
+
+def columns(runs: list[dict], part: str) -> dict[str, list[float]]:
+    return {key: [each[part][key] for each in runs] for key in runs[0][part]}
 
 
 def describe(name: str, results: dict[str, list[dict]]) -> None:
     for trainer, runs in results.items():
-        figures = [f"{value:,.0f} {key}" for key, value in means(runs, "figures").items()]
-        for key, mean in means(runs, "scores").items():
-            figures.append(f"{key} {mean:.4g} ({', '.join(format(each['scores'][key], '.4g') for each in runs)})")
+        figures = [f"{key} {median_and_range(values)}" for key, values in columns(runs, "figures").items()]
+        figures += [f"{key} {median_and_range(values, '.4g')}" for key, values in columns(runs, "scores").items()]
         print(f"{name}, {trainer}: {'; '.join(figures)}", flush=True)
     if PEER in results:
-        ours, peer = means(results[OURS], "figures"), means(results[PEER], "figures")
-        time_less, cpu_less = (peer[key] / ours[key] for key in ("trainer µs/step", "trainer CPU µs/step"))
-        faster = ours["steps/s"] / peer["steps/s"]
-        print(f"{name}: {time_less:.1f}× less trainer time, {cpu_less:.1f}× less CPU, {faster:.1f}× the steps/s")
+        ours, peer = columns(results[OURS], "figures"), columns(results[PEER], "figures")
+        time_less, cpu_less = (ratio(peer[key], ours[key]) for key in ("trainer µs/step", "trainer CPU µs/step"))
+        faster = ratio(ours["steps/s"], peer["steps/s"])
+        print(f"{name}: steps/s {faster}; less trainer time {time_less}; less trainer CPU {cpu_less}", flush=True)
 
 
 def main() -> None:
@@ -103,16 +130,17 @@ def main() -> None:
     parser.add_argument("--player", type=Path, required=True)
     parser.add_argument("--configs", type=Path, required=True, help="the folder with SCENE.yaml")
     parser.add_argument("--peer", type=Path, help="the mlagents-learn program; without it only gearstick runs")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
-    parser.add_argument("--longer", type=int, default=1, help="multiply max_steps by this")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--longer", type=float, default=1, help="multiply max_steps by this")
     parser.add_argument("--plot", metavar="NAME", help="draw docs/images/NAME.png")
     args = parser.parse_args()
 
     leave_peers_their_threads()
     trainers = {OURS: [sys.executable, "-m", "gearstick", "learn"]}
-    trainers |= {PEER: [str(args.peer.absolute())]} if args.peer else {}
     panels: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for name in args.names:
+        if args.peer:
+            trainers[PEER] = at_its_best(args.peer, name, args)
         results = defaultdict(list)
         for seed in args.seeds:
             for trainer, command in trainers.items():
@@ -120,7 +148,7 @@ def main() -> None:
                 for behavior, curve in result["curves"].items():
                     panels[name if len(result["curves"]) == 1 else f"{name}: {behavior}"][trainer].append(curve)
         describe(name, results)
-        save_results("unity", {name if args.longer == 1 else f"{name} ×{args.longer}": results})
+        save_results("unity", {name if args.longer == 1 else f"{name} ×{args.longer:g}": results})
     if args.plot:
         plot_curves(args.plot, panels)
 

@@ -1,6 +1,8 @@
 """Steady steps per second with worker processes, for an environment that waits and for one that computes.
 
-The last row needs Stable-Baselines3, in this interpreter or in the one given by --peer.
+Cases that are compared have the same number of copies, rollout, batch, epochs and network. The peer is
+Stable-Baselines3, in this interpreter or in the one given by --peer. Its SubprocVecEnv gives each copy a process,
+and it gets whichever of one thread and all cores was faster in a trial.
 """
 
 import argparse
@@ -17,11 +19,14 @@ import gymnasium
 import numpy as np
 
 import gearstick as gs
-from benchmarks.harness import leave_peers_their_threads
+from benchmarks.harness import leave_peers_their_threads, measure_rounds, ratio, thread_choices
 
-WARM_UP_SECONDS, SECONDS = 3, 8
+WARM_UP_SECONDS, SECONDS = 1, 4
 BUFFER, BATCH, EPOCHS = 1024, 256, 6
-SETTINGS = {"hyperparameters": {"buffer_size": BUFFER, "batch_size": BATCH, "num_epoch": EPOCHS}}
+SETTINGS = {
+    "hyperparameters": {"buffer_size": BUFFER, "batch_size": BATCH, "num_epoch": EPOCHS},
+    "network_settings": {"hidden_units": 64, "num_layers": 2},  # the peer's default
+}
 
 
 class Simulator(gymnasium.Env):
@@ -73,18 +78,19 @@ class Clock:
         return self.rate is None
 
 
-def ours(make, workers):
+def ours(make, copies, workers):
     clock = Clock()
-    gs.train(make, steps=200_000, workers=workers, settings=SETTINGS, callback=lambda r: clock(r.steps), progress=False)
+    options = {"envs": copies, "workers": workers, "settings": SETTINGS, "progress": False}
+    gs.train(make, steps=200_000, callback=lambda report: clock(report.steps), **options)
     return clock.rate
 
 
 def ours_with_a_slow_worker():
     with tempfile.TemporaryDirectory() as folder:
-        return ours(partial(slow_in_one_process, folder), 16)
+        return ours(partial(slow_in_one_process, folder), 16, 16)
 
 
-def stable_baselines(make, workers):
+def stable_baselines(make, copies):
     leave_peers_their_threads()
     from stable_baselines3 import PPO
     from stable_baselines3.common.callbacks import BaseCallback
@@ -96,44 +102,61 @@ def stable_baselines(make, workers):
         def _on_step(self):
             return bool(self.num_timesteps % BUFFER) or clock(self.num_timesteps)
 
-    env = SubprocVecEnv([make] * workers)
-    PPO("MlpPolicy", env, n_steps=BUFFER // workers, batch_size=BATCH, n_epochs=EPOCHS).learn(200_000, Timed())
+    # Forked workers start at once, where the default would import torch in each. They step no differently.
+    env = SubprocVecEnv([make] * copies, start_method="fork" if sys.platform == "linux" else None)
+    model = PPO("MlpPolicy", env, n_steps=BUFFER // copies, batch_size=BATCH, n_epochs=EPOCHS, device="cpu")
+    model.learn(200_000, Timed())
     env.close()
     return clock.rate
 
 
 WAITING, COMPUTING = partial(Simulator, wait=0.005), partial(Simulator, compute=0.001)
 CASES = {
-    "waiting": partial(ours, WAITING, 0),
-    "waiting-16": partial(ours, WAITING, 16),
+    "waiting": partial(ours, WAITING, 16, 0),
+    "waiting-16": partial(ours, WAITING, 16, 16),
+    "waiting-16-peer": partial(stable_baselines, WAITING, 16),
     "waiting-16-one-slow": ours_with_a_slow_worker,
-    "computing": partial(ours, COMPUTING, 0),
-    "computing-2": partial(ours, COMPUTING, 2),
-    "computing-2-peer": partial(stable_baselines, COMPUTING, 2),
+    "computing": partial(ours, COMPUTING, 32, 0),
+    "computing-32-copies": partial(ours, COMPUTING, 32, 2),
+    "computing-32-copies-peer": partial(stable_baselines, COMPUTING, 32),
+    "computing-2-copies": partial(ours, COMPUTING, 2, 2),
+    "computing-2-copies-peer": partial(stable_baselines, COMPUTING, 2),
 }
 RATIOS = {
-    "Waits 5 ms: 16 workers against none": ("waiting-16", "waiting"),
-    "The same with one worker ten times slower, against that": ("waiting-16-one-slow", "waiting-16"),
-    "Computes for 1 ms: 2 workers against none": ("computing-2", "computing"),
-    "The same against Stable-Baselines3's SubprocVecEnv": ("computing-2", "computing-2-peer"),
+    "Waits 5 ms, 16 copies: 16 workers against none": ("waiting-16", "waiting"),
+    "Those 16 workers against SubprocVecEnv": ("waiting-16", "waiting-16-peer"),
+    "With one of them ten times slower, against none slower": ("waiting-16-one-slow", "waiting-16"),
+    "Computes for 1 ms, 32 copies: 2 workers against none": ("computing-32-copies", "computing"),
+    "Those 2 workers against SubprocVecEnv": ("computing-32-copies", "computing-32-copies-peer"),
+    "The same with 2 copies on each side": ("computing-2-copies", "computing-2-copies-peer"),
 }
+
+
+def measure(python, case, threads=None):
+    variables = {} if threads is None else {"OMP_NUM_THREADS": str(threads)}
+    output = subprocess.check_output([python, "-m", "benchmarks.workers", "--case", case], env=os.environ | variables)
+    return float(output.split()[-1])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PYTHON", default=sys.executable)
     parser.add_argument("--case", choices=CASES, help="print the rate of this one alone")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if args.case:
         print(CASES[args.case]())
         return
-    rates = {}
+    print(f"The peer's trials are with {thread_choices()} threads")
+    cases = {}
     for case in CASES:
-        python = args.peer if case.endswith("peer") else sys.executable
-        rates[case] = float(subprocess.check_output([python, "-m", "benchmarks.workers", "--case", case]).split()[-1])
-        print(f"{case}: {rates[case]:,.0f} steps/s", flush=True)
+        if case.endswith("peer"):
+            cases[case] = [partial(measure, args.peer, case, threads) for threads in thread_choices()]
+        else:
+            cases[case] = [partial(measure, sys.executable, case)]
+    rates = measure_rounds(cases, args.rounds)
     for title, (case, baseline) in RATIOS.items():
-        print(f"{title}: {rates[case] / rates[baseline]:.2f}×")
+        print(f"{title}: {ratio(rates[case], rates[baseline])}")
 
 
 if __name__ == "__main__":
