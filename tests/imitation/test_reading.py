@@ -167,6 +167,12 @@ def test_a_path_with_no_recording_says_where_it_looked(tmp_path, monkeypatch):
     assert str(tmp_path / "Demos" / "a.demo") in str(caught.value)
 
 
+def test_a_name_that_starts_with_a_tilde_is_only_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, demo(HYBRID, hybrid_records()), "~old.demo")
+    assert len(load_recordings("~old.demo")[0]) == 6
+
+
 DAMAGE = st.tuples(st.floats(0, 1), st.integers(0, 4), st.binary(max_size=4) | st.just(b"\xff\xff\xff\xff\x07"))
 
 

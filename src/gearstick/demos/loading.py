@@ -11,13 +11,14 @@ from gearstick.demos.minari import find_dataset, looks_like_id, read_dataset
 from gearstick.demos.reader import EmptyRecording, measure_demo, read_demo
 from gearstick.demos.recording import Recording
 from gearstick.demos.schema import SUFFIX
+from gearstick.settings.fields import expand_home
 
 logger = logging.getLogger(__name__)
 
 
 def is_recording(source: str) -> bool:
     """Whether `source` is meant as demonstrations, and not as the name of an environment."""
-    return source.lower().endswith(SUFFIX) or bool(find_dataset(source) or _files_in(Path(source).expanduser()))
+    return source.lower().endswith(SUFFIX) or bool(find_dataset(source) or _files_in(Path(expand_home(source))))
 
 
 def load_recordings(
@@ -35,7 +36,7 @@ def load_recordings(
 
 
 def _read(source: str, layout: ImageLayout) -> list[Recording]:
-    path = Path(source).expanduser()
+    path = Path(expand_home(source))
     if os.path.isfile(path):  # noqa: PTH113  (it takes any text, where Path.is_file may raise)
         return _read_all(source, [path], layout)
     if files := _files_in(path):

@@ -15,6 +15,7 @@ from gearstick.envs import BEHAVIOR, Codec, reference
 from gearstick.envs.translation.batches import to_rows
 from gearstick.envs.translation.bounds import BOUNDS_KEY
 from gearstick.envs.translation.masks import MASK_KEY
+from gearstick.settings.fields import expand_home
 
 _METADATA = "metadata.json"
 _DATASET_ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")
@@ -26,7 +27,7 @@ def looks_like_id(source: str) -> bool:
 
 def find_dataset(source: str) -> Path | None:
     """The data folder of the dataset that has this folder or id. Minari need not be installed to find it."""
-    folders = [Path(source).expanduser(), Path(source).expanduser() / "data"]
+    folders = [Path(expand_home(source)), Path(expand_home(source), "data")]
     if looks_like_id(source):
         root = os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets"
         folders.append(Path(root, source, "data"))

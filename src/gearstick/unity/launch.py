@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gearstick.core.processes import ProcessGroup
+from gearstick.settings.fields import expand_home
 from gearstick.unity.errors import UnityEnvironmentException
 
 logger = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ _EXTENSIONS = (".app", ".exe", ".x86_64", ".x86")
 
 def find_executable(env_path: str | os.PathLike[str], platform: str = sys.platform) -> Path:
     """The program in a build, which may be named with any system's extension or with none."""
-    given = Path(os.fspath(env_path).strip()).expanduser().absolute()
+    given = Path(expand_home(os.fspath(env_path).strip())).absolute()
     base = given.with_suffix("") if given.suffix in _EXTENSIONS else given
     if platform == "darwin":
         folder = Path(f"{base}.app/Contents/MacOS")
