@@ -157,6 +157,16 @@ def test_bounds_that_first_come_in_mid_run_reach_the_batches(algorithm):
     assert learner.algorithm.signals.curiosity.batch(table, rows)["high"][:, 0] == pytest.approx([1, 0.51])
 
 
+def test_one_wild_reward_is_clipped_before_it_sets_the_scale_of_returns(caplog):
+    learner = make_learner(SPEC, "sac", settings={"hyperparameters": {"n_step": 1}})
+    play(learner, [4, 4], 41)
+    learner.algorithm.table.columns["reward"][20] = 1e9
+    batches(learner, 32)
+    assert learner.algorithm.table.columns["reward"].max() == 10 * 4
+    assert learner.algorithm.replay.returns.scale < 40
+    assert "A reward reached a size of 1e+09" in caplog.text
+
+
 def test_a_reservoir_makes_up_no_values_for_a_new_column():
     reservoir = Reservoir(8, np.random.default_rng(0))
     reservoir.offer({"x": np.ones(8)})

@@ -14,8 +14,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from gearstick.algorithms.reward_outliers import RewardOutliers
 from gearstick.core import ConfigError
-from gearstick.experience import with_prefix
+from gearstick.experience import Table, with_prefix
 from gearstick.experience.replay import look_ahead, n_step_sums, replay_table, sample_transitions
 from gearstick.maths import scheduled
 from gearstick.networks import Policy
@@ -102,6 +103,7 @@ class Replay(nn.Module):
         self._paid_until: float | None = None  # in agent steps; a resumed run owes nothing for its past
         self._observed_rows = self._longest_episode = 0
         self._warned_of_losses = False
+        self._reward_outliers = RewardOutliers()
         if context.learning and (warm_up := self._hyperparameters.buffer_init_steps) >= settings.max_steps:
             logger.warning(
                 "hyperparameters.buffer_init_steps (%s) is not below the run's %s steps, so nothing will be learned. "
@@ -180,6 +182,7 @@ class Replay(nn.Module):
         table = self.table
         rows = np.arange(max(self._observed_rows, table.start), table.end)
         self._longest_episode = max(self._longest_episode, int(table.get("age", rows).max(initial=0)) + 1)
+        self._clip_rewards(rows)
         if not self._observed_rows and self.gradient_steps:
             # The updates before a resume took the loaded rows into the statistics.
             rows = rows[rows >= table.loaded.stop]
@@ -187,6 +190,15 @@ class Replay(nn.Module):
         self._observed_rows = table.end
         for chunk in np.array_split(rows, len(rows) // 1024 + 1):
             self._observe(table.gather(self._observations, chunk))
+
+    def _clip_rewards(self, rows: np.ndarray) -> None:
+        """New rows are judged as a rollout is, in a table of their own where a link reaches each of them."""
+        if not len(rows):
+            return
+        rewards, new = self.table.columns["reward"], Table(len(rows))
+        new.append({"reward": self.table.get("reward", rows)}, previous=np.arange(len(rows)))
+        self._reward_outliers.clip(new)
+        rewards[rows % self.table.capacity] = new["reward"]
 
     def _sample(self, count: int) -> list[tuple[Draw, Arrays]]:
         """`count` draws, each with its rewards and discounts."""
