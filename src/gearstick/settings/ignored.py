@@ -39,12 +39,12 @@ def warn_of_blanks(document: Document, root: type[Block]) -> None:
 
 def drop_ignored_keys(document: Document) -> None:
     """Take those that ML-Agents passes over in silence out of `document`, with a warning for each."""
-    for path in _behavior_paths(document):
-        if document.block(*path).pop("framework", None):
-            warn(document, (*path, "framework"), "ignored, because PyTorch is the only framework. Remove it")
+    for heading in _behavior_paths(document):
+        if document.block(*heading).pop("framework", None):
+            warn(document, (*heading, "framework"), "ignored, because PyTorch is the only framework. Remove it")
         for key, advice in TRAIN_ONLY.items():
-            if document.at(*path, key) is not None:
-                raise document.error((*path, key), advice)
+            if document.at(*heading, key) is not None:
+                raise document.error((*heading, key), advice)
     for name in document.block("environment_parameters"):
         lessons = document.at(*(curriculum := ("environment_parameters", name, "curriculum")))
         if isinstance(lessons, list) and lessons:
