@@ -66,13 +66,20 @@ class MetricsFile:
     def _flush(self, patience: float) -> None:
         path = self._log.path
         with self._log.trying(), explaining("write", path):
-            untouched = path.exists() and path.stat().st_size == self._size
-            if untouched and not self._last_kept and set(_columns(self._waiting)) <= set(self._columns):
+            if self._is_as_left() and not self._last_kept and set(_columns(self._waiting)) <= set(self._columns):
                 self._log.append(_encode([row.get(name, "") for name in self._columns] for row in self._waiting))
             else:
                 self._rewrite(patience)
             self._waiting, self._size = [], path.stat().st_size
             self._log.manifest.delete([self._unwritten])
+
+    def _is_as_left(self) -> bool:
+        path = self._log.path
+        if not path.exists() or path.stat().st_size != self._size:
+            return False
+        header = _encode([self._columns])
+        with path.open("rb") as file:
+            return file.read(len(header)) == header
 
     def _rewrite(self, patience: float) -> None:
         path, manifest = self._log.path, self._log.manifest
