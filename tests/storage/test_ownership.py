@@ -202,6 +202,13 @@ def test_learn_spares_other_files_and_other_runs_in_its_folder(released_results,
     assert not list(results.rglob("*kept*"))
 
 
+def test_a_released_run_of_learn_resumes_although_its_status_is_damaged(released_results, tmp_path):
+    put(released_results / "run_logs/training_status.json", b"{")
+    project = Project(tmp_path)
+    assert learn(project, "--resume", max_steps=320) == 0
+    assert project.status()["Quiz"]["final_checkpoint"]["steps"] == 320
+
+
 def test_learn_and_train_do_not_take_each_others_folders(released_results, run, tmp_path, capsys):
     before = contents(released_results)
     with pytest.raises(gs.GearstickError, match="is part of the run"):

@@ -29,7 +29,7 @@ def _tell(message: str) -> None:
     """Print a message, with flags in place of the Python arguments that it names."""
     message = re.sub(r"`(\w+)=(True)?`", lambda argument: "--" + argument[1].replace("_", "-"), message)
     with suppress(OSError):  # A closed terminal must not keep the run from saving.
-        print(printable(message, keep="\n"), file=sys.stderr)
+        print(printable(message, keep="\n\t"), file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

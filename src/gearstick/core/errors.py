@@ -10,7 +10,7 @@ class GearstickError(Exception):
     """The base of every error that a user can cause."""
 
     def __str__(self) -> str:
-        return printable(super().__str__(), keep="\n")
+        return printable(super().__str__(), keep="\n\t")
 
 
 class ConfigError(GearstickError, ValueError):

@@ -29,7 +29,8 @@ class Manifest:
     ) -> None:
         self.root, self.command, self._checksums = root, command, dict(checksums or {})
         # A run that someone sent must not claim files elsewhere, by ".." or through a link.
-        self.files = {path for path in files if path.parent.resolve().is_relative_to(root.resolve())}
+        inside = root.resolve()
+        self.files = {path for path in files if root in path.parents and path.parent.resolve().is_relative_to(inside)}
 
     @classmethod
     def read(cls, root: Path) -> "Manifest | None":

@@ -54,14 +54,14 @@ def _files_of_train(root: Path) -> list[Path]:
 def _files_of_learn(root: Path) -> list[Path]:
     layout = LearnLayout(root)
     has_status = is_ours(layout.status)
-    found = [layout.status, layout.configuration, *filter(is_ours, [layout.timers])] if has_status else []
+    found: list[Path] = []
     for folder in root.glob("*/"):
         # A run of `train` may lie inside this one. It has its settings beside its logs.
         if _is_from_unity(folder) or (has_status and not any(folder.glob("settings*.yaml"))):
             models = [path for path in folder.glob("*.onnx") if path.stem.rpartition("-")[0] == folder.name]
             others = (*models, root / f"{folder.name}.onnx", folder / "replay.safetensors")
             found += [*_checkpoints_and_logs(folder), *filter(is_ours, others)]
-    return found
+    return [*found, layout.status, layout.configuration, layout.timers] if found or has_status else []
 
 
 def _checkpoints_and_logs(folder: Path) -> list[Path]:
