@@ -48,8 +48,10 @@ def _values(space: dict[str, Any], *, choices: bool) -> float:
     """With `choices`, a discrete element counts once for each value that it can take."""
     kind = space["type"]
     if kind in ("Dict", "Tuple", "OneOf"):
-        parts = space.get("spaces", space.get("subspaces"))
-        return sum(_values(part, choices=choices) for part in (parts.values() if isinstance(parts, dict) else parts))
+        parts = space["spaces"] if "spaces" in space else space["subspaces"]
+        if isinstance(parts, dict):
+            parts = parts.values()
+        return sum(_values(part, choices=choices) for part in parts)
     if kind in ("Box", "MultiBinary"):
         shape = space["shape"] if kind == "Box" else space["n"]
         return math.prod(np.abs(np.array(shape, float)).ravel().tolist())
