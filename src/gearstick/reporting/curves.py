@@ -46,7 +46,10 @@ def plot_runs(runs: Sequence[Path], out: Path) -> None:
     lines, labels = [], []
     for run in runs:
         if not (curves := read_curves(run)):
-            raise StorageError(f"{run} has no {METRICS} with a finished episode. Give the folder of a run.")
+            raise StorageError(
+                f"{run} has no {METRICS} with a finished episode. Give the folder of a run. The table's first line "
+                "must name the columns behavior, steps and return, with commas or semicolons between them."
+            )
         for behavior, curve in curves.items():
             steps, returns = curve.T
             (line,) = axes.plot(steps, _smoothed(returns), marker="o" if len(steps) < 5 else None)
