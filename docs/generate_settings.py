@@ -49,7 +49,7 @@ that ML-Agents ignores get a warning.
 ## --set
 
 The value is YAML, as in `--set network_settings.memory={{}}`. But a path or a name is taken as typed, with any \
-quotes, `#` or `null` in it. To unset one, give nothing: `--set init_path=`.
+quotes or `#` in it. To unset one, give nothing or `null`: `--set init_path=`.
 
 ## Settings that do nothing
 

@@ -100,7 +100,7 @@ def test_train_takes_a_seed_and_the_kind_of_each_observation():
         "&x",
         "!x",
         "{x}",
-        "null",
+        "null.demo",
         "007",
         "'a'",
         '"',
@@ -118,8 +118,9 @@ def test_an_assigned_path_or_name_stays_as_typed(text):
     assert paths == {found.agents["red"].behavior} == {text}
 
 
-def test_assigning_nothing_unsets_a_path():
-    assert resolve({"init_path": "old"}, "init_path=").init_path is None
+@pytest.mark.parametrize("text", ["", "null"])
+def test_assigning_nothing_or_null_unsets_a_path(text):
+    assert resolve({"init_path": "old"}, f"init_path={text}").init_path is None
 
 
 def test_an_assigned_name_may_hold_dots():

@@ -119,7 +119,7 @@ def _read_assignment(assignment: str) -> Document:
         text = text.lstrip()
     place, path = f"--set {printable(assignment)}", _split_key(key.strip())
     types = types_at(BehaviorSettings, path)
-    if equals and not text and types == [str, type(None)]:
+    if equals and text in ("", "null") and types == [str, type(None)]:
         return Document.of_path(path, None, place)
     if not (equals and key.strip() and text.strip()):
         raise ConfigError(f"{place}: expected dotted.key=value, such as hyperparameters.batch_size=64.")
