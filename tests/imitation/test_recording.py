@@ -96,11 +96,17 @@ def test_a_value_beyond_its_bounds_is_recorded_as_the_environment_got_it(tmp_pat
 
 
 def test_a_file_is_replaced_only_on_request_and_only_by_something(tmp_path):
-    (path := tmp_path / "a.demo").write_bytes(b"precious")
+    gs.record(Aim, aim, path := tmp_path / "a.demo", episodes=1)
+    earlier = path.read_bytes()
     with pytest.raises(gs.GearstickError, match="already exists"):
         gs.record(Aim, aim, path)
     with pytest.raises(ZeroDivisionError):
         gs.record(Aim, lambda obs: 1 / 0, path, force=True)
+    assert path.read_bytes() == earlier
+    assert gs.record(Aim, aim, path, episodes=2, force=True) == load_recordings(path)[0].ended.sum() == 2
+    path.write_bytes(b"precious")
+    with pytest.raises(gs.GearstickError, match="is not a recording"):
+        gs.record(Aim, aim, path, force=True)
     assert path.read_bytes() == b"precious"
     with pytest.raises(gs.GearstickError, match=r"ends in \.demo"):
         gs.record(Aim, aim, tmp_path / "a.txt")
