@@ -1,9 +1,8 @@
 """What both forms of export share: inputs to try a model on, and the test that it must pass before it is written."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +74,7 @@ def check_model(model: bytes, function: Function, examples: Mapping[str, np.ndar
     outputs = {name: output for name, output in outputs.items() if name not in sampled}
 
     agreeing = {name: _rows_between(output, expected[name], expected[name]) for name, output in outputs.items()}
-    explained = reduce(np.logical_and, agreeing.values(), np.True_)
+    explained = _in_all(agreeing.values())
     for seed in range(_TIPPINGS):
         if explained.all():
             return
@@ -83,7 +82,7 @@ def check_model(model: bytes, function: Function, examples: Mapping[str, np.ndar
             low = function(inputs)
         with _Tipping(seed, rounding=1):
             high = function(inputs)
-        explained = explained | reduce(np.logical_and, (_rows_between(x, low[n], high[n]) for n, x in outputs.items()))
+        explained = explained | _in_all(_rows_between(x, low[name], high[name]) for name, x in outputs.items())
     if not explained.all():
         name = next(name for name, rows in agreeing.items() if (~rows & ~explained).any())
         raise UntranslatableError(f"the model's {name} differs from the live policy's")
@@ -111,7 +110,13 @@ def _rows_between(output: np.ndarray, low: Tensor, high: Tensor) -> np.ndarray:
     """Which rows lie between `low` and `high`: exactly if they are whole numbers, and otherwise but for rounding."""
     least, most = low.numpy().astype(np.float64), high.numpy().astype(np.float64)
     tolerance = _tolerance(most) if high.is_floating_point() else 0
-    return ((output >= least - tolerance) & (output <= most + tolerance)).reshape(len(output), -1).all(1)
+    between = (output >= least - tolerance) & (output <= most + tolerance)
+    return np.all(between.reshape(len(output), -1), axis=1)
+
+
+def _in_all(rows: Iterable[np.ndarray]) -> np.ndarray:
+    """The rows that every output has. An output that is a constant has one row, which stands for all."""
+    return np.all(np.broadcast_arrays(*rows), axis=0)
 
 
 def _tolerance(rows: np.ndarray) -> np.ndarray:
