@@ -98,7 +98,10 @@ class PDQN(nn.Module):
 
     @staticmethod
     def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
-        return off_policy.replay_defaults(spec, steps, exploration_noise=0.2)
+        defaults = off_policy.replay_defaults(spec, steps, exploration_noise=0.2)
+        # The actor's early steps can shut off every ReLU for some states, whose values then never change again.
+        defaults["network_settings"]["activation"] = "swish"
+        return defaults
 
     @staticmethod
     def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> GreedyPolicy:
