@@ -66,7 +66,7 @@ class POCA(nn.Module):
             self._reward_outliers.clip(table)
         closed = table["next"] != NO_ROW
         estimates = on_policy.in_chunks(self._evaluate, self._groups_at, table.end)
-        states = on_policy.columns_of(table, self.policy.columns_in(table.columns))
+        states = on_policy.columns_of(table, [*self.policy.columns, *table.bounds])
         self.policy.inputs.observe(states)
         values = estimates["value"]
         returns = self.returns(values)
@@ -112,11 +112,11 @@ class POCA(nn.Module):
     def _groups_at(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """What the critic reads: (..., G, *shape) columns of each agent and its mates."""
         members = np.concatenate([rows[..., None], self.table.get("mates", rows)], -1)
-        unread = {"mask"} if self.memory_size else {"mask", "memory"}
-        names = [name for name in self.policy.columns_in(self.table.columns) if name not in unread]
+        names = [*self.policy.inputs.columns, *self.table.bounds, "discrete", "continuous"]
+        names += ["memory"] if self.memory_size else []
         # Padding repeats the agent's own row, which is sure to hold sane values.
         padded = np.where(members == NO_ROW, rows[..., None], members)
-        columns = self.table.gather([*names, "discrete", "continuous"], padded)
+        columns = self.table.gather(names, padded)
         return {f"members.{name}": x for name, x in columns.items()} | {"real": (members != NO_ROW).astype(np.float32)}
 
     @torch.no_grad()

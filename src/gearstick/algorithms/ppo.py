@@ -60,7 +60,7 @@ class PPO(nn.Module):
         if "extrinsic" in self.signals.names:
             self._reward_outliers.clip(table)
         rows, closed = np.arange(table.end), table["next"] != NO_ROW
-        states = on_policy.columns_of(table, self.policy.columns_in(table.columns))
+        states = on_policy.columns_of(table, [*self.policy.columns, *table.bounds])
         # Values come before the normaliser moves, from the inputs that the critic was trained on.
         values = on_policy.over_all_rows(self._evaluate, states)["value"]
         self.policy.inputs.observe(states)

@@ -1,7 +1,7 @@
 """The network that acts: raw observations in, a distribution over legal actions out."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -91,11 +91,6 @@ class Policy(nn.Module):
         self.memory_size = self.body.memory_size
         # What the collector stores in every row, and all that a batch needs.
         self.columns = [*self.inputs.columns, "memory", *(["mask"] if spec.layout.branches else [])]
-
-    def columns_in(self, stored: Container[str]) -> list[str]:
-        """`columns`, and the bounds if they are among the `stored` ones: they may first come in mid-run."""
-        late = [name for name in ("low", "high") if name in stored and name not in self.columns]
-        return self.columns + late
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[HybridDistribution, Tensor]:
         """The distribution of actions, and the policy's next memory."""

@@ -35,7 +35,7 @@ class ActionUsage:
             return {}
         # Always as many rows, so that one compiled graph serves.
         rows = rows[np.linspace(0, len(rows) - 1, _ROWS).astype(int)]
-        per_row = self._measure(table.gather([*self._policy.columns_in(table.columns), "discrete", "continuous"], rows))
+        per_row = self._measure(table.gather([*self._policy.columns, *table.bounds, "discrete", "continuous"], rows))
         entropy, in_force, chosen = (per_row[name].sum(0) for name in ("entropy", "in_force", "chosen"))
         parts = enumerate(self._parts[:MOST_PARTS])
         metrics = {f"entropy/{name}": float(entropy[i] / in_force[i]) for i, name in parts if in_force[i]}

@@ -140,7 +140,7 @@ class Collector:
         state["memory"] = self.agents.memory.take(slots, axis=0)
         if choices := self.spec.layout.choice_count:
             state["mask"] = np.ones((len(slots), choices), bool) if steps.mask is None else steps.mask
-        stores_bounds = self.table is not None and "low" in self.table.columns
+        stores_bounds = self.table is not None and self.table.bounds
         if self.spec.bounded or stores_bounds or steps.low is not None:
             for name, given in (("low", steps.low), ("high", steps.high)):
                 state[name] = self._widest[name].repeat(len(slots), axis=0) if given is None else given
