@@ -12,7 +12,7 @@ import numpy as np
 import gearstick as gs
 from benchmarks.local_cluster import local_cluster
 from benchmarks.workers import SETTINGS, WAITING, Clock
-from gearstick.training.hosts.cluster import Cluster
+from gearstick.training.remote.cluster import Cluster
 
 PLATFORM = "gearstick/Platform-v0"
 

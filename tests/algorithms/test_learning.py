@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import gearstick as gs
+from gearstick.acting.collector import Collector
 from gearstick.algorithms import ALGORITHMS
-from gearstick.training.collector import Collector
 from gearstick.training.loop import Loop
 from tests.algorithms import known_answers as tasks
 from tests.algorithms.seeds import assert_median_above

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from PIL import Image
 
 import gearstick as gs
-from gearstick.api import evaluation
+from gearstick.acting import evaluation
 from gearstick.core import ConfigError, EnvError, SpaceError, StorageError
 
 QUICK = {"progress": False, "compile": False}

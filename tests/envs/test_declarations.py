@@ -18,7 +18,7 @@ from pettingzoo.utils import OrderEnforcingWrapper
 
 from gearstick.cli import main
 from gearstick.core import EnvError
-from gearstick.envs import Codec, Recipe
+from gearstick.envs import Codec, EnvConfig
 from gearstick.envs.vector import Vector
 from tests.envs.random_spaces import play
 
@@ -68,7 +68,7 @@ def variant(base=Plain, **members):
 
 
 def opened(source, **fields):
-    return closing(Recipe(source, None, 2, 0, **fields).open())
+    return closing(EnvConfig(source, None, 2, 0, **fields).open())
 
 
 def played(source, ticks=6):

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from gearstick.core import ActionTuple, EnvError
-from gearstick.envs import Codec, Recipe
+from gearstick.envs import Codec, EnvConfig
 from gearstick.envs.workers.pool import Workers
 
 HYBRID = Dict(pick=Discrete(3), amount=Box(0, 50, (1,)))
@@ -146,14 +146,14 @@ def assert_is_read_in_full(env):
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 @pytest.mark.parametrize("source", [partial(numbered, Clock), partial(numbered, ClockGame), Clocks])
 def test_numbers_of_any_type_are_read_and_copied(source, form):
-    assert_is_read_in_full(Recipe(source(form), 2, 2, 0).open())
+    assert_is_read_in_full(EnvConfig(source(form), 2, 2, 0).open())
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("name", ["reused array", "reused list", "tensor with a gradient"])
 def test_buffers_are_copied_before_gymnasiums_vector_environment_resets_or_steps_another_copy(name, mode):
     env = SyncVectorEnv([partial(Clock, FORMS[name], copy) for copy in range(2)], autoreset_mode=mode)
-    assert_is_read_in_full(Recipe(env, 2, 2, 0).open())
+    assert_is_read_in_full(EnvConfig(env, 2, 2, 0).open())
     assert all(isinstance(each, Clock) for each in env.envs)
 
 
@@ -162,7 +162,7 @@ def test_a_last_observation_that_is_lost_in_another_process_is_warned_of(caplog)
         return FORMS["reused array"](values, role) if role == "obs" else values
 
     source = partial(AsyncVectorEnv, [partial(Clock, form, 0)], autoreset_mode=AutoresetMode.SAME_STEP)
-    with closing(Recipe(source, 1, 1, 0).open()) as env:
+    with closing(EnvConfig(source, 1, 1, 0).open()) as env:
         for _ in range(4):
             env.send(dict.fromkeys(env.receive().reports, ActionTuple([[9]], [[0]])))
     (message,) = caplog.messages
@@ -170,7 +170,7 @@ def test_a_last_observation_that_is_lost_in_another_process_is_warned_of(caplog)
 
 
 def test_a_worker_reads_them_too():
-    assert_is_read_in_full(Workers(Recipe(numbered(Clock, FORMS["reused list"]), 2, 2, 0), 1))
+    assert_is_read_in_full(Workers(EnvConfig(numbered(Clock, FORMS["reused list"]), 2, 2, 0), 1))
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -200,7 +200,7 @@ def test_the_columns_of_a_table_may_be_the_parts_of_a_space(space, make):
         def step(self, action):
             return make([[5, 6], [7, 8]]), [0, 0], [False, True], False, {}
 
-    env = Recipe(Rows, 2, 2, 0).open()
+    env = EnvConfig(Rows, 2, 2, 0).open()
     env.send(dict.fromkeys(env.receive().reports, ActionTuple(discrete=[[0], [0]])))
     (halves,) = env.receive().reports.values()
     assert [np.hstack(steps.obs).tolist() for steps in halves] == [[[7, 8]], [[5, 6]]]
@@ -219,4 +219,4 @@ def test_the_columns_of_a_table_may_be_the_parts_of_a_space(space, make):
 def test_several_rewards_or_a_flag_that_is_none_are_named(source, role, spoil, message):
     with pytest.raises(EnvError, match=f"step 1.*{message}"):
         form = lambda values, own: spoil(values) if own == role else values  # noqa: E731
-        assert_is_read_in_full(Recipe(source(form), 2, 2, 0).open())
+        assert_is_read_in_full(EnvConfig(source(form), 2, 2, 0).open())

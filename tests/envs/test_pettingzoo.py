@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 import gearstick as gs
+from gearstick.acting.collector import Collector
 from gearstick.cli import main
 from gearstick.core import ActionTuple, ConfigError, EnvError, SpaceError, Stream
-from gearstick.envs import Casting, Recipe, reference
+from gearstick.envs import EnvConfig, RoleRules, reference
 from gearstick.experience import NO_ROW, Table
-from gearstick.training.collector import Collector
 from tests.envs.games import Market, Relay, Scripted
 
 pytestmark = pytest.mark.filterwarnings("ignore:The old environment creation API")
@@ -20,7 +20,7 @@ TICTACTOE = "pettingzoo.classic.tictactoe_v3"
 
 
 def opened(source, copies=1, **casting):
-    return Recipe(source, copies, copies, 0, casting=Casting(**casting)).open()
+    return EnvConfig(source, copies, copies, 0, casting=RoleRules(**casting)).open()
 
 
 def trajectories(env, moves):
@@ -128,7 +128,7 @@ def test_a_group_spans_behaviours_but_never_copies():
 
 
 def test_by_default_a_parallel_copy_counts_once_for_each_agent():
-    assert [Recipe(source, None, 12, 0).open().copies for source in (crowd("a", "b", "c"), Relay, Relay())] == [
+    assert [EnvConfig(source, None, 12, 0).open().copies for source in (crowd("a", "b", "c"), Relay, Relay())] == [
         4,
         12,
         1,

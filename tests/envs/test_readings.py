@@ -9,7 +9,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 from gearstick.core import ConfigError, SpaceError
-from gearstick.envs import Codec, Recipe
+from gearstick.envs import Codec, EnvConfig
 from gearstick.envs.workers.pool import Workers
 
 SPACE = Dict(window=Box(0, 1, (8, 6)), camera=Box(0, 255, (6, 8, 3), np.uint8), cash=Box(0, 1, (2,)))
@@ -49,7 +49,7 @@ def shapes(env):
 
 
 def recipe(source=Desk, **fields):
-    return Recipe(source, None, 1, 0, **fields)
+    return EnvConfig(source, None, 1, 0, **fields)
 
 
 @pytest.mark.parametrize("source", [Desk, partial(gym.vector.SyncVectorEnv, [Desk])])

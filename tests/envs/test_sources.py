@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 
 from gearstick.core import ActionTuple, ConfigError, EnvError, SpaceError, Stream
 from gearstick.envs import open_env, reference
-from gearstick.envs.sources import code_named, resolve
+from gearstick.envs.names import code_named, resolve
 
 CORRIDOR = """
 import gymnasium as gym

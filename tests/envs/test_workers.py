@@ -15,8 +15,8 @@ import pytest
 
 import gearstick as gs
 from gearstick.core import WORKER_SHIFT, ActionTuple, ConfigError, EnvError, Stream
-from gearstick.envs import Casting, Recipe
-from gearstick.envs.sources import resolve
+from gearstick.envs import EnvConfig, RoleRules
+from gearstick.envs.names import resolve
 from gearstick.envs.workers import channel, pool
 from gearstick.envs.workers.channel import create, inherit
 from gearstick.envs.workers.pool import Workers
@@ -35,7 +35,7 @@ def no_process_is_left():
 
 
 def started(source, count, copies=None, *, default=1, timeout=60, **casting):
-    return closing(Workers(Recipe(source, copies, default, 0, casting=Casting(**casting)), count, timeout))
+    return closing(Workers(EnvConfig(source, copies, default, 0, casting=RoleRules(**casting)), count, timeout))
 
 
 def ticks(env):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from gearstick.compiler.values import UntranslatableError
 from gearstick.export.checks import ROWS, check_model
 from gearstick.export.graph import batched_model
-from gearstick.runtime.values import UntranslatableError
 
 
 def act(inputs, score_error=0.0, value_error=0.0, amount_error=0.0):

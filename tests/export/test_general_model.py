@@ -8,10 +8,10 @@ from hypothesis import given
 from numpy.testing import assert_allclose
 
 import gearstick as gs
+from gearstick.compiler.operators import RULES
 from gearstick.core import ActionTuple, StorageError
 from gearstick.envs import Codec
 from gearstick.export import export_policy
-from gearstick.runtime.operators import RULES
 from tests.envs.random_spaces import Rules, boxes, discrete_leaves, examples, nestings, parts, seeds, spaces
 from tests.export.policies import declared, make_policy, open_model
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gearstick.algorithms import Context
 from gearstick.core import ConfigError, StorageError
 from gearstick.export import export_for_unity
-from gearstick.runs.mlagents_checkpoint import read_mlagents_checkpoint
+from gearstick.mlagents.pt_import import read_mlagents_checkpoint
 from gearstick.training.learner import Learner
 from tests.export.policies import behavior_settings, open_model, unity_spec
 

@@ -14,11 +14,11 @@ from gearstick.cli import main
 from gearstick.core import ActionSpec, BehaviorSpec, ObservationSpec
 from gearstick.demos import load_recordings
 from gearstick.envs import Codec
+from gearstick.imitation.cloning import cloning_loss
+from gearstick.imitation.demonstrations import episode_starts, read_demonstrations
+from gearstick.imitation.offline import Scorer, split
 from gearstick.networks import Policy
-from gearstick.rewards.cloning import cloning_loss
-from gearstick.rewards.demonstrations import episode_starts, read_demonstrations
 from gearstick.settings import NetworkSettings
-from gearstick.training.cloning import Judge, split
 from tests.algorithms.seeds import assert_median_above
 from tests.imitation.files import HYBRID, UNITY_DATA, demo, hybrid_records, needs_unity_data, record, write
 from tests.imitation.games import Aim, Recall, Rememberer, Workshop, make_learner, train, work
@@ -67,7 +67,7 @@ def test_scores_and_baselines_by_hand(tmp_path):
     actions = [([0.0], [0]), ([0.0], [0]), ([0.6], [1]), ([0.6], [1]), ([0.0], [1])]
     policy = blank_policy()
     table = read_demonstrations(write(tmp_path, demo(HYBRID, [record([0, 0], *each) for each in actions])), policy)
-    scores = Judge(policy, make_learner(SPEC, {}).context).score(table)
+    scores = Scorer(policy, make_learner(SPEC, {}).context).score(table)
     assert (scores.episodes, scores.steps, scores.accuracy, scores.baseline_accuracy) == (1, 4, 0.25, 0.75)
     assert (scores.continuous_error, scores.baseline_continuous_error) == pytest.approx((0.18**0.5, 0.3))
 

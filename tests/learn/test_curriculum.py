@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gearstick.acting.collector import Episodes
 from gearstick.core import Stream
+from gearstick.mlagents.curriculum import Lessons
 from gearstick.settings.parameters import Curriculum
-from gearstick.training.collector import Episodes
-from gearstick.training.curriculum import Lessons
 from tests.learn.project import curriculum
 
 

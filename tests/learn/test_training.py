@@ -274,7 +274,7 @@ def test_a_signal_saves_although_joining_a_cluster_sets_its_own_handler(project,
                 signal.raise_signal(signal.SIGTERM)
             return super().receive()
 
-    monkeypatch.setattr("gearstick.api.learn.ClusterPlayers", Joining)
+    monkeypatch.setattr("gearstick.mlagents.learn.ClusterPlayers", Joining)
     usual = signal.getsignal(signal.SIGTERM)
     try:
         assert project.learn("--ray", "here") == 128 + signal.SIGTERM

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
+from gearstick.acting.collector import Collector, start_next_rollout
 from gearstick.core import WORKER_SHIFT, ActionSpec, BehaviorSpec, Decision, ObservationSpec, Report, Steps, pack_ids
 from gearstick.experience import NO_ROW, Table
-from gearstick.training.collector import Collector, start_next_rollout
 
 SPEC = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, (2,)))
 

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import gearstick as gs
-from tests.runtime.test_isolation import STATES, global_state
+from tests.compiler.test_isolation import STATES, global_state
 
 
 class Matching(gymnasium.Env):

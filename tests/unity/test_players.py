@@ -11,9 +11,9 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from gearstick.acting import roster
+from gearstick.acting.collector import Collector
 from gearstick.core import WORKER_SHIFT, Stream
-from gearstick.training import roster
-from gearstick.training.collector import Collector
 from gearstick.unity.options import PlayerOptions, Sampler
 from tests.unity.client import answer, next_tick, play, play_until_heard, record, workers_in
 from tests.unity.player import stat_frame

@@ -3,8 +3,8 @@
 from pkgutil import resolve_name
 
 from gearstick.algorithms.protocol import Algorithm
+from gearstick.compiler.context import Context, Metrics
 from gearstick.core import ConfigError
-from gearstick.runtime.context import Context, Metrics
 
 ALGORITHMS = {
     "ppo": "gearstick.algorithms.ppo:PPO",

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from gearstick.algorithms import off_policy
 from gearstick.algorithms.replaying import Arrays, Draw, Replay, encode_next, encode_now, following
+from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import Table, with_prefix
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
@@ -20,7 +21,6 @@ from gearstick.networks import Adam, Policy, decision
 from gearstick.networks.critics import Critics, StateEncoder, critic_inputs, taken
 from gearstick.networks.groups import MatesView
 from gearstick.rewards import Signals
-from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import MADDPGHyperparameters
 

@@ -10,13 +10,13 @@ import torch
 from torch import Generator, Tensor, nn
 
 from gearstick.algorithms.defaults import network_defaults, run_defaults
+from gearstick.compiler import CompiledStep
+from gearstick.compiler.context import Batch, Context
 from gearstick.core import NO_OWNER, BehaviorSpec, ConfigError
 from gearstick.experience.replay import row_bytes
 from gearstick.maths import Action, HybridDistribution, masked_mean, squared_error
 from gearstick.maths.families import gumbel_noise
 from gearstick.networks import Policy, flat_parameters
-from gearstick.runtime import Step
-from gearstick.runtime.context import Batch, Context
 from gearstick.settings import BehaviorSettings, NetworkSettings
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -65,7 +65,7 @@ def deterministic_actor(settings: BehaviorSettings, noise: float) -> NetworkSett
     return settings.network_settings.model_copy(update={"action_range": 1.0, "initial_std": noise})
 
 
-def delayed_cycle(gradient_step: Callable[..., dict[str, Tensor]], delay: int, context: Context) -> list[Step]:
+def delayed_cycle(gradient_step: Callable[..., dict[str, Tensor]], delay: int, context: Context) -> list[CompiledStep]:
     """`delay` steps, of which only the last calls `gradient_step(batch, with_actor=True)`."""
     critics_only = context.step(partial(gradient_step, with_actor=False), "critic")
     return [critics_only] * (delay - 1) + [context.step(partial(gradient_step, with_actor=True), "learn")]

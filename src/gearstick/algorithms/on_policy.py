@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from gearstick.compiler import CompiledStep
+from gearstick.compiler.context import Batch, Metrics
 from gearstick.experience import NO_ROW, Table, rollout_minibatches
 from gearstick.experience.sampling import rollout_windows
 from gearstick.maths import (
@@ -19,8 +21,6 @@ from gearstick.maths import (
     scheduled,
 )
 from gearstick.networks import Policy, decision
-from gearstick.runtime import Step
-from gearstick.runtime.context import Batch, Metrics
 from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 # Rows evaluated in one call: enough to be quick, and few enough for images to fit in memory.
@@ -78,7 +78,7 @@ def score_actions(policy: Policy, hyperparameters: PPOHyperparameters, batch: Ba
 
 
 def current_log_probs(
-    score: Step, table: Table, columns: Mapping[str, np.ndarray], settings: BehaviorSettings
+    score: CompiledStep, table: Table, columns: Mapping[str, np.ndarray], settings: BehaviorSettings
 ) -> np.ndarray:
     """(rows, R), from a step of `score_actions`. Ratios that start from these are 1 at the first gradient step.
 
@@ -131,20 +131,20 @@ def standardised(advantage: np.ndarray, closed: np.ndarray) -> np.ndarray:
     return ((advantage - advantage[closed].mean()) / (advantage[closed].std() + 1e-10)).astype(np.float32)
 
 
-def over_all_rows(step: Step, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def over_all_rows(step: CompiledStep, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The outputs of a batched step for every row of `columns`."""
     count = len(next(iter(columns.values())))
     return in_chunks(step, lambda rows: {name: x[rows[0] : rows[-1] + 1] for name, x in columns.items()}, count)
 
 
-def in_chunks(step: Step, gather: Gather, count: int) -> dict[str, np.ndarray]:
+def in_chunks(step: CompiledStep, gather: Gather, count: int) -> dict[str, np.ndarray]:
     """The outputs of a batched step for the first `count` rows."""
     chunks = [step(gather(np.arange(first, min(first + _CHUNK, count)))) for first in range(0, count, _CHUNK)]
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
 def run_epochs(
-    learn: Step,
+    learn: CompiledStep,
     table: Table,
     columns: Mapping[str, np.ndarray],
     scalars: Metrics,

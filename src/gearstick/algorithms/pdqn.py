@@ -16,13 +16,13 @@ from torch import Tensor, nn
 
 from gearstick.algorithms import off_policy
 from gearstick.algorithms.replaying import Replay, encode_next, encode_now, following
+from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.maths.distribution import MASKED_LOGIT
 from gearstick.networks import Adam, Policy, decision
 from gearstick.networks.critics import QNetwork, StateEncoder, critic_inputs, taken
 from gearstick.rewards import Signals
-from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import PDQNHyperparameters
 

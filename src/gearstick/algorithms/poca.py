@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gearstick.algorithms import on_policy
 from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
 from gearstick.algorithms.reward_outliers import RewardOutliers
+from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Table, with_prefix
 from gearstick.maths import explained_variance, generalised_advantages, squared_error
@@ -16,7 +17,6 @@ from gearstick.networks import Adam, Policy, ValueHead
 from gearstick.networks.critics import critic_inputs, taken
 from gearstick.networks.groups import CounterfactualCritic
 from gearstick.rewards import Signals
-from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 

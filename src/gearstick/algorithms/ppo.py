@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from gearstick.algorithms import on_policy
 from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
 from gearstick.algorithms.reward_outliers import RewardOutliers
+from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Table
 from gearstick.maths import explained_variance, generalised_advantages, squared_error
 from gearstick.networks import Adam, Body, Policy, ValueHead
 from gearstick.rewards import Signals
-from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings, PPOHyperparameters
 
 

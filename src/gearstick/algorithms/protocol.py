@@ -5,11 +5,11 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
+from gearstick.compiler.context import Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import Table
 from gearstick.networks import Policy
 from gearstick.rewards import Signals
-from gearstick.runtime.context import Context, Metrics
 from gearstick.settings import BehaviorSettings
 
 

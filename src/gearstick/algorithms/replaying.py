@@ -15,14 +15,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from gearstick.algorithms.reward_outliers import RewardOutliers
+from gearstick.compiler import CompiledStep
+from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import ConfigError
 from gearstick.experience import Table, with_prefix
 from gearstick.experience.replay import look_ahead, n_step_sums, replay_table, sample_transitions
 from gearstick.maths import scheduled
 from gearstick.networks import Policy
 from gearstick.rewards import Signals
-from gearstick.runtime import Step
-from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import OffPolicyHyperparameters
 
@@ -115,7 +115,7 @@ class Replay(nn.Module):
     def learn(
         self,
         steps: int,
-        cycle: Sequence[Step],
+        cycle: Sequence[CompiledStep],
         scalars: Mapping[str, ArrayLike] | None = None,
         more: Callable[[Draw], Arrays] | None = None,
     ) -> Metrics | None:

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from gearstick.algorithms import off_policy
 from gearstick.algorithms.replaying import Replay, encode_next, encode_now, following
+from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.maths import Action, HybridDistribution, masked_mean
 from gearstick.maths.expectations import expectation_over_choices, sample_choices
 from gearstick.networks import Adam, Policy, decision
 from gearstick.networks.critics import Critics, StateEncoder, critic_inputs, taken
 from gearstick.rewards import Signals
-from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings, SACHyperparameters
 
 # Where a linear schedule starts the entropy targets: a share of ln(legal choices), and nats for each dimension.

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from gearstick.algorithms import off_policy
 from gearstick.algorithms.replaying import Replay, encode_next, encode_now, following
+from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.maths import Action, masked_mean
 from gearstick.networks import Adam, Policy, decision
 from gearstick.networks.critics import Critics, StateEncoder, critic_inputs, taken
 from gearstick.rewards import Signals
-from gearstick.runtime.context import Batch, Context, Metrics
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import TD3Hyperparameters
 

@@ -10,23 +10,23 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from gearstick.acting.collector import Actor, Collector
+from gearstick.acting.evaluation import Evaluation, evaluate
+from gearstick.acting.video import record_video
 from gearstick.algorithms import Context, find_algorithm
 from gearstick.algorithms.sizes import check_saved_size
 from gearstick.api.arguments import as_path, count
-from gearstick.api.evaluation import Evaluation, evaluate
 from gearstick.api.trust import NEEDS_TRUST, came_with, check_named_env
-from gearstick.api.video import record_video
+from gearstick.compiler import Isolation
 from gearstick.core import ConfigError, Report, StorageError
 from gearstick.core.signatures import check_replaceable
-from gearstick.envs import Adapter, Casting, Codec, Recipe
+from gearstick.envs import Adapter, Codec, EnvConfig, RoleRules
 from gearstick.envs.games import split_mask
 from gearstick.experience import with_prefix
 from gearstick.networks import Policy
-from gearstick.runtime import Isolation
 from gearstick.storage.agents import checkpoint_folder, find_checkpoint, save_agent
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 from gearstick.storage.recognition import run_holding
-from gearstick.training.collector import Actor, Collector
 
 
 class Agent:
@@ -177,7 +177,7 @@ class Agent:
     @contextmanager
     def _opened(self, env: Any, copies: int, seed: int, *, render: bool = False) -> Iterator[Adapter]:
         codecs = {behavior: self._codec(behavior) for behavior in self._policies}
-        recipe = Recipe(self._source(env), None, copies, seed, render, self._casting, trained=codecs)
+        recipe = EnvConfig(self._source(env), None, copies, seed, render, self._casting, trained=codecs)
         with closing(recipe.open()) as opened:
             for behavior, codec in opened.codecs.items():
                 if behavior not in codecs:
@@ -202,11 +202,11 @@ class Agent:
         return {name: Collector(p.spec, actors[name], p.memory_size) for name, p in self._policies.items()}
 
 
-def _casting(checkpoint: Checkpoint) -> Casting:
+def _casting(checkpoint: Checkpoint) -> RoleRules:
     """Gives agents the policies that they had in training. Teams and groups matter only there."""
     rules = next(iter(checkpoint.behaviors.values())).settings.agents or {}
     behaviors = {pattern: {"behavior": rule.behavior} for pattern, rule in rules.items() if rule.behavior}
-    return Casting(behaviors, trained=checkpoint.run.get("agents", {}))
+    return RoleRules(behaviors, trained=checkpoint.run.get("agents", {}))
 
 
 def _restore_policy(saved: SavedBehavior) -> Policy:

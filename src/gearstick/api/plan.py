@@ -16,7 +16,7 @@ from gearstick.algorithms import Context, find_algorithm
 from gearstick.algorithms.sizes import check_saved_size
 from gearstick.api.arguments import count, seconds
 from gearstick.core import BehaviorSpec, ConfigError, StorageError
-from gearstick.envs import Casting, CodecEnv, Recipe, reference
+from gearstick.envs import CodecEnv, EnvConfig, RoleRules, reference
 from gearstick.envs.workers.pool import Workers
 from gearstick.rewards.defaults import signal_defaults
 from gearstick.settings import Overrides, resolve_behavior
@@ -24,8 +24,8 @@ from gearstick.settings.document import merge
 from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.checkpoints import Checkpoint
 from gearstick.training.devices import find_device
-from gearstick.training.hosts.remote_envs import ClusterCopies
 from gearstick.training.learner import Learner
+from gearstick.training.remote.remote_envs import ClusterCopies
 from gearstick.training.self_play import self_play_defaults
 
 logger = logging.getLogger(__name__)
@@ -73,12 +73,12 @@ class Plan:
         self._initial = find_checkpoint(Path(init_path)) if init_path else None
         trained = earlier or self._initial
         rules = ((stored and stored.agents) or {}) | (overrides.get("agents") or {})
-        self.recipe = Recipe(
+        self.recipe = EnvConfig(
             source,
             copies=self._copies,
             default_copies=earlier.run["width"] if earlier else self._kind.default_copies(self.steps),
             seed=int(self._seeds.generate_state(1)[0]),
-            casting=Casting(
+            casting=RoleRules(
                 {pattern: rule.model_dump() for pattern, rule in rules.items()},
                 opposed=overrides.get("self_play", stored and stored.self_play) is not None,
             ),

@@ -11,16 +11,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gearstick.acting.collector import Collector
+from gearstick.acting.evaluation import LONGEST_EPISODE
 from gearstick.api.agent import Agent
 from gearstick.api.arguments import as_path, count
-from gearstick.api.evaluation import LONGEST_EPISODE
 from gearstick.core import ActionTuple, ConfigError, Report, SpaceError, Steps, StorageError
 from gearstick.demos import DemoWriter
 from gearstick.demos.recording import forbidden_choices
 from gearstick.envs import BEHAVIOR, Adapter, Codec, open_env, reference
 from gearstick.envs.making import make_single
-from gearstick.envs.sources import resolve
-from gearstick.training.collector import Collector
+from gearstick.envs.names import resolve
 
 logger = logging.getLogger(__name__)
 

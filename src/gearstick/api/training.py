@@ -17,15 +17,15 @@ from gearstick.core import ConfigError, Env
 from gearstick.envs.workers.pool import TIMEOUT
 from gearstick.reporting.events import Events
 from gearstick.reporting.progress import ProgressDisplay
+from gearstick.reporting.saved_replay import SavedReplay
 from gearstick.reporting.writer import RunWriter, write_settings
-from gearstick.runs.saved_replay import SavedReplay
 from gearstick.settings import Overrides, read_overrides
 from gearstick.storage.layouts import TrainLayout
 from gearstick.storage.run_folder import RunFolder
-from gearstick.training.hosts.thread import in_thread
 from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
+from gearstick.training.remote.thread import in_thread
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gearstick
 from gearstick.core import ConfigError
-from gearstick.envs.sources import code_named, names_a_place
+from gearstick.envs.names import code_named, names_a_place
 
 logger = logging.getLogger(__name__)
 

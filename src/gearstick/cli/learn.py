@@ -73,7 +73,7 @@ def _learn(args: Namespace) -> int:
     if settings.debug:
         logging.getLogger("gearstick").setLevel(logging.DEBUG)
 
-    from gearstick.api.learn import learn
+    from gearstick.mlagents.learn import learn
 
     signal = learn(settings, vars(args).get("--ray"))
     return 0 if signal is None else 128 + signal

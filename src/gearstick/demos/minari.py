@@ -12,10 +12,10 @@ from gearstick.core import GearstickError, Steps, StorageError
 from gearstick.demos.minari_checks import check_contents, check_metadata
 from gearstick.demos.recording import Recording
 from gearstick.envs import BEHAVIOR, Codec, reference
-from gearstick.envs.translation.batches import to_rows
-from gearstick.envs.translation.bounds import BOUNDS_KEY
-from gearstick.envs.translation.masks import MASK_KEY
 from gearstick.settings.fields import expand_home
+from gearstick.spaces.batches import to_rows
+from gearstick.spaces.bounds import BOUNDS_KEY
+from gearstick.spaces.masks import MASK_KEY
 
 _METADATA = "metadata.json"
 _DATASET_ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")

@@ -13,7 +13,7 @@ from PIL import Image
 
 from gearstick.core import StorageError
 from gearstick.demos import limits
-from gearstick.envs.translation.spaces import shape_of, subspaces
+from gearstick.spaces.structure import shape_of, subspaces
 
 _SPACES = ("observation_space", "action_space")
 _Node = Any  # an HDF5 group or dataset

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec, EnvError, Report, Steps, Stream, Tick
-from gearstick.envs.hidden import LimitWatch
-from gearstick.envs.translation.actions import Bounds
-from gearstick.envs.translation.batches import RowError, check_finite, describe, is_rows, leaf_array, numeric, snapshot
-from gearstick.envs.translation.bounds import BOUNDS_KEY
-from gearstick.envs.translation.codec import Codec
-from gearstick.envs.translation.masks import MASK_KEY
+from gearstick.envs.limit_warnings import LimitWatch
+from gearstick.spaces.actions import Bounds
+from gearstick.spaces.batches import RowError, check_finite, describe, is_rows, leaf_array, numeric, snapshot
+from gearstick.spaces.bounds import BOUNDS_KEY
+from gearstick.spaces.codec import Codec
+from gearstick.spaces.masks import MASK_KEY
 
 BEHAVIOR = "agent"
 STREAM = Stream(BEHAVIOR)

@@ -9,8 +9,8 @@ from gymnasium.spaces import Dict, Space
 
 from gearstick.core import EnvError
 from gearstick.envs.adapter import read_flag, snapshot_info
-from gearstick.envs.translation.batches import RowError, describe, snapshot
-from gearstick.envs.translation.masks import MASK_KEY
+from gearstick.spaces.batches import RowError, describe, snapshot
+from gearstick.spaces.masks import MASK_KEY
 
 _PARALLEL_API = (
     "A parallel PettingZoo environment returns dicts with an entry for each agent: (observations, infos) from "

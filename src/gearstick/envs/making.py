@@ -13,7 +13,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gearstick.core import EnvError
 from gearstick.envs.adapter import NEEDS_PIXELS, OLD_API, is_old_gym
 from gearstick.envs.games import is_pettingzoo
-from gearstick.envs.translation.spaces import check_supported
+from gearstick.spaces.structure import check_supported
 
 Factory = Callable[[bool], Any]  # from "should it render?" to a new environment
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream, Tick
 from gearstick.envs.adapter import SUCCESS_KEY, Adapter, copy_seeds, read_outcomes, read_rewards
-from gearstick.envs.casting import Cast, Casting, Readings, Role, Spaces
 from gearstick.envs.games import Game, News, Turn, agents_at_once, game_of, split_mask
-from gearstick.envs.hidden import LimitWatch
-from gearstick.envs.translation.actions import Bounds
-from gearstick.envs.translation.batches import RowError, column, describe
-from gearstick.envs.translation.bounds import BOUNDS_KEY
-from gearstick.envs.translation.masks import MASK_KEY
+from gearstick.envs.limit_warnings import LimitWatch
+from gearstick.envs.roles import Cast, Readings, Role, RoleRules, Spaces
+from gearstick.spaces.actions import Bounds
+from gearstick.spaces.batches import RowError, column, describe
+from gearstick.spaces.bounds import BOUNDS_KEY
+from gearstick.spaces.masks import MASK_KEY
 
 # An agent's id is its copy above its seat, and a group's id its copy above its number.
 SEAT_BITS = 16
@@ -37,7 +37,7 @@ class MultiAgent(Adapter):
     """
 
     def __init__(
-        self, envs: Sequence[Any], seed: int, casting: Casting, readings: Readings, *, owned: Sequence[Any]
+        self, envs: Sequence[Any], seed: int, casting: RoleRules, readings: Readings, *, owned: Sequence[Any]
     ) -> None:
         self._games, self._owned = [game_of(env) for env in envs], list(owned)
         self._steps, self._watch = 0, LimitWatch()

@@ -20,11 +20,11 @@ from gearstick.envs.adapter import (
     snapshot_info,
     step_error,
 )
-from gearstick.envs.copies import MASK_METHOD, mask_method
-from gearstick.envs.translation.batches import RowError, check_count, column, is_rows, snapshot, take, to_rows
-from gearstick.envs.translation.bounds import BOUNDS_KEY, BoundsReader
-from gearstick.envs.translation.codec import Codec
-from gearstick.envs.translation.masks import MASK_KEY, MaskReader, first_legal
+from gearstick.envs.serial import MASK_METHOD, mask_method
+from gearstick.spaces.batches import RowError, check_count, column, is_rows, snapshot, take, to_rows
+from gearstick.spaces.bounds import BOUNDS_KEY, BoundsReader
+from gearstick.spaces.codec import Codec
+from gearstick.spaces.masks import MASK_KEY, MaskReader, first_legal
 
 logger = logging.getLogger(__name__)
 

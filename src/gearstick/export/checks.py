@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from gearstick.compiler import Isolation
+from gearstick.compiler.sessions import open_session
+from gearstick.compiler.tracer import Function, one_thread
+from gearstick.compiler.values import UntranslatableError
 from gearstick.core import StorageError
 from gearstick.networks import Normaliser, Policy
-from gearstick.runtime import Isolation
-from gearstick.runtime.sessions import open_session
-from gearstick.runtime.tracer import Function, one_thread
-from gearstick.runtime.values import UntranslatableError
 
 ROWS = 8
 _NEAR_TIE = 1e-4  # the share of their size by which rounding may move two choices' scores

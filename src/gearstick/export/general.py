@@ -11,12 +11,12 @@ from torch import Tensor
 
 from gearstick.core import write_atomically
 from gearstick.envs import Codec
-from gearstick.envs.translation.actions import ActionPart
-from gearstick.envs.translation.observations import ObservationLeaf
-from gearstick.envs.translation.spaces import shape_of
 from gearstick.export.checks import ROWS, check_model, example_batch, exporting
 from gearstick.export.graph import batched_model
 from gearstick.networks import Policy
+from gearstick.spaces.actions import ActionPart
+from gearstick.spaces.observations import ObservationLeaf
+from gearstick.spaces.structure import shape_of
 
 
 def export_policy(policy: Policy, codec: Codec, path: Path) -> None:

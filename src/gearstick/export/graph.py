@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from gearstick.runtime.model import BATCH, OPSET, build_model
-from gearstick.runtime.tracer import Function, trace
-from gearstick.runtime.values import (
+from gearstick.compiler.model import BATCH, OPSET, build_model
+from gearstick.compiler.tracer import Function, trace
+from gearstick.compiler.values import (
     BOOL,
     FLOAT,
     UntranslatableError,

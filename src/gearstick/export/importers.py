@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gearstick.runtime.operators.reductions import scan
-from gearstick.runtime.operators.structure import swap
-from gearstick.runtime.values import (
+from gearstick.compiler.operators.reductions import scan
+from gearstick.compiler.operators.structure import swap
+from gearstick.compiler.values import (
     FLOAT,
     INT,
     UntranslatableError,

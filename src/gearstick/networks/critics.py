@@ -7,11 +7,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from gearstick.compiler.context import Batch
 from gearstick.maths import Action
 from gearstick.networks.body import Body, Encoder
 from gearstick.networks.layers import ACTIVATIONS, dense, standardise
 from gearstick.networks.policy import Policy
-from gearstick.runtime.context import Batch
 
 
 def critic_inputs(policy: Policy, batch: Batch, action: Action, *, all_values: bool = False) -> tuple[Tensor, Tensor]:

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gearstick.compiler.context import Batch, Context
 from gearstick.experience import with_prefix
 from gearstick.maths import ActionStructure, masked_mean
 from gearstick.networks import Policy
 from gearstick.networks.layers import dense, mlp
 from gearstick.rewards.model import ACTION, Novelty
-from gearstick.runtime.context import Batch, Context
 from gearstick.settings import CuriositySettings
 
 _WIDTH = 256

@@ -5,13 +5,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gearstick.compiler.context import Batch, Context
 from gearstick.core import ObservationSpec
 from gearstick.experience import NO_ROW, Table, with_prefix
 from gearstick.maths import masked_mean
 from gearstick.networks import Policy
 from gearstick.networks.layers import dense
 from gearstick.rewards.model import ACTION, Arrays, RewardModel
-from gearstick.runtime.context import Batch, Context
 from gearstick.settings import GAILSettings
 
 _HIGHEST_SCORE = 16.0  # about -ln(1e-7)

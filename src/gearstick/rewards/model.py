@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gearstick.compiler.context import Batch, Context
 from gearstick.core import ObservationSpec
 from gearstick.experience import NO_ROW, Table
 from gearstick.experience.reservoir import Reservoir
 from gearstick.networks import Adam, Body, Inputs, Policy
 from gearstick.networks.critics import critic_inputs, taken
-from gearstick.runtime.context import Batch, Context
 from gearstick.settings import CuriositySettings, NetworkSettings
 from gearstick.settings.rewards import RewardModelSettings
 

@@ -2,12 +2,12 @@
 
 from torch import Tensor, nn
 
+from gearstick.compiler.context import Batch, Context
 from gearstick.experience import with_prefix
 from gearstick.maths import masked_mean
 from gearstick.networks import Policy
 from gearstick.networks.layers import dense
 from gearstick.rewards.model import Novelty
-from gearstick.runtime.context import Batch, Context
 from gearstick.settings import RNDSettings
 
 

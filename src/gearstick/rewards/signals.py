@@ -6,16 +6,16 @@ from functools import cache
 import numpy as np
 from torch import nn
 
+from gearstick.compiler.context import Context, Metrics
 from gearstick.experience import NO_ROW, Table, rollout_minibatches
 from gearstick.experience.replay import sample_transitions
+from gearstick.imitation.cloning import Cloning
+from gearstick.imitation.demonstrations import read_demonstrations
 from gearstick.networks import Policy
-from gearstick.rewards.cloning import Cloning
 from gearstick.rewards.curiosity import Curiosity
-from gearstick.rewards.demonstrations import read_demonstrations
 from gearstick.rewards.gail import GAIL
 from gearstick.rewards.model import RewardModel
 from gearstick.rewards.rnd import RND
-from gearstick.runtime.context import Context, Metrics
 from gearstick.settings import BehaviorSettings, CuriositySettings, PPOHyperparameters
 from gearstick.settings.hyperparameters import OffPolicyHyperparameters
 

@@ -16,11 +16,11 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from gearstick.compiler import Isolation
 from gearstick.core import VERSION, BehaviorSpec, StorageError, write_atomically
 from gearstick.core.signatures import CHECKPOINT_JSON, WEIGHTS, weight_files
 from gearstick.envs import Codec
 from gearstick.experience import with_prefix
-from gearstick.runtime import Isolation
 from gearstick.settings import BehaviorSettings
 
 FORMAT_VERSION = 2

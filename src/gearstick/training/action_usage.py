@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from gearstick.algorithms import Algorithm, Context, Metrics
+from gearstick.compiler.context import Batch
 from gearstick.experience import NO_ROW
 from gearstick.maths import Action
-from gearstick.runtime.context import Batch
 
 _ROWS = 256
 # A log with thousands of columns helps nobody.

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from gearstick.training.collector import Episodes
+from gearstick.acting.collector import Episodes
 from gearstick.training.learner import Learner
 from gearstick.training.self_play import SelfPlay
 

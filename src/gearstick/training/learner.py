@@ -8,14 +8,14 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from gearstick.acting.collector import Actor, Collector, Episodes, start_next_rollout
 from gearstick.algorithms import Context, Metrics, find_algorithm
 from gearstick.algorithms.sizes import check_sizes
+from gearstick.compiler import Isolation
 from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, Decision, GearstickError, Report
 from gearstick.experience import Table
-from gearstick.runtime import Isolation
 from gearstick.settings import BehaviorSettings
 from gearstick.storage.checkpoints import SavedBehavior
-from gearstick.training.collector import Actor, Collector, Episodes, start_next_rollout
 from gearstick.training.self_play import SelfPlay
 from gearstick.training.statistics import Statistics
 

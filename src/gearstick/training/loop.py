@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from time import perf_counter
 
+from gearstick.acting.collector import Episodes
 from gearstick.algorithms import Metrics
 from gearstick.core import ActionTuple, BehaviorSpec, Env, GearstickError, Stream, Tick
 from gearstick.training.action_usage import ActionUsage
-from gearstick.training.collector import Episodes
 from gearstick.training.league import League
 from gearstick.training.learner import Learner
 from gearstick.training.statistics import Summary

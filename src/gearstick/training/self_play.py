@@ -8,13 +8,13 @@ from typing import Any
 
 from torch import Tensor
 
+from gearstick.acting.collector import Actor
 from gearstick.algorithms import Algorithm, Context
+from gearstick.compiler import Isolation
 from gearstick.experience import with_prefix
 from gearstick.networks import Policy
-from gearstick.runtime import Isolation
 from gearstick.settings import BehaviorSettings
 from gearstick.storage.checkpoints import SavedBehavior
-from gearstick.training.collector import Actor
 
 _COUNTERS = ("learning_team", "turn", "turn_began", "saved_at", "opponent_steps")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gearstick.acting.collector import Episodes
 from gearstick.core import Stat
-from gearstick.training.collector import Episodes
 
 RECENT_EPISODES = 100
 # Fewer say too little to stop a run or to crown a checkpoint.

@@ -21,15 +21,15 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from gearstick.core import ConfigError, EnvError, GearstickError, SpaceError, Tick, pack_ids
 from gearstick.envs.adapter import Adapter, CodecEnv
-from gearstick.envs.opening import Recipe
-from gearstick.envs.sources import names_a_place, reference, resolve
-from gearstick.envs.translation.codec import Codec
+from gearstick.envs.config import EnvConfig
+from gearstick.envs.names import names_a_place, reference, resolve
+from gearstick.spaces.codec import Codec
 
 _PACKAGE = str(Path(__file__).parents[2])
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PickledEnv:
     """A source that plain pickle can carry, even if it was defined in a script or a notebook.
 
     The other process never imports `__main__`, so a script needs no guard.
@@ -56,7 +56,7 @@ class Parcel:
                     registered.append(_dumps(spec))
         return cls(packed, tuple(registered))
 
-    def open(self, recipe: Recipe) -> Adapter:
+    def open(self, recipe: EnvConfig) -> Adapter:
         """`recipe`, with this as its source."""
         recipe = replace(recipe, source=pickle.loads(self.source))
         try:

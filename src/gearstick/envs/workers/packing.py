@@ -7,8 +7,8 @@ from dataclasses import fields
 import numpy as np
 
 from gearstick.core import ActionTuple, Report, Steps, Stream, Tick
-from gearstick.envs.translation.codec import Codec
 from gearstick.envs.workers.channel import Batches
+from gearstick.spaces.codec import Codec
 
 _COLUMNS = [field.name for field in fields(Steps) if field.name != "obs"]
 _DECIDING = Report._fields.index("deciding")

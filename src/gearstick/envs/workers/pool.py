@@ -13,9 +13,9 @@ from typing import Any
 
 from gearstick.core import ActionTuple, EnvError, GearstickError, Stream, Tick
 from gearstick.core.processes import ProcessGroup
-from gearstick.envs.opening import Recipe
+from gearstick.envs.config import EnvConfig
 from gearstick.envs.workers.channel import Batches, create, readable
-from gearstick.envs.workers.hosting import Description, HostedEnv, Parcel
+from gearstick.envs.workers.hosting import Description, HostedEnv, PickledEnv
 from gearstick.envs.workers.packing import join_ticks, split_actions
 
 logger = logging.getLogger(__name__)
@@ -68,10 +68,10 @@ class _Worker:
 class Workers(HostedEnv):
     """A worker that dies, or takes more than `timeout` seconds over a step, is replaced."""
 
-    def __init__(self, recipe: Recipe, count: int, timeout: float = TIMEOUT) -> None:
+    def __init__(self, recipe: EnvConfig, count: int, timeout: float = TIMEOUT) -> None:
         self._recipe, self._count, self._timeout = replace(recipe, source=None), count, timeout
         self._recipe.share(0, count)  # Too few copies are refused before anything starts.
-        self._parcel = Parcel.of(recipe.source)
+        self._parcel = PickledEnv.of(recipe.source)
         self._workers: list[_Worker] = []
         self._busy: dict[Any, _Worker] = {}  # by their pipes
         self._answered: dict[_Worker, Batches] = {}

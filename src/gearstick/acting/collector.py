@@ -1,0 +1,157 @@
+"""The one collector: it turns a stream's reports into actions, table rows and finished episodes."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gearstick.acting.groups import Groups, Members
+from gearstick.acting.roster import NO_GROUP, Roster
+from gearstick.core import WORKER_SHIFT, ActionTuple, BehaviorSpec, Decision, Report, Steps
+from gearstick.experience import NO_ROW, Table
+
+Actor = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
+
+
+class Episodes(NamedTuple):
+    """The episodes that ended in one tick."""
+
+    endings: Steps
+    returns: np.ndarray
+    group_returns: np.ndarray
+    lengths: np.ndarray
+    group_over: np.ndarray  # bool: no groupmate plays on
+
+
+class Collector:
+    """Agents may appear, vanish and decide on any tick; a lock-step vector environment is one case of that.
+
+    Without a `table` nothing is stored. The `actor` may be replaced between ticks.
+    """
+
+    def __init__(self, spec: BehaviorSpec, actor: Actor, memory_size: int, table: Table | None = None) -> None:
+        self.spec, self.actor, self.table = spec, actor, table
+        self.agents = Roster(memory_size)
+        self.groups = Groups(self.agents)
+        self.outputs: dict[str, np.ndarray] = {}  # of the latest decision
+        self._obs_columns = [f"obs.{i}" for i in range(len(spec.observation_specs))]
+        self._widest = {
+            "low": np.array([[part.low for part in spec.layout.dimensions]], np.float32),
+            "high": np.array([[part.high for part in spec.layout.dimensions]], np.float32),
+        }
+
+    def step(self, report: Report, decision: Decision | None = None) -> tuple[ActionTuple | None, Episodes | None, int]:
+        """The deciding agents' actions, the episodes that ended, and how many steps were completed.
+
+        A `decision` that was made elsewhere takes the actor's place.
+        """
+        linked = self.table if self.table is not None and self.table.mates else None
+        if linked is not None:
+            self.groups.forget_tick()
+            self.groups.share_rewards(report)
+        # Endings come first: one id can end an episode and begin the next in the same tick.
+        episodes = self._end(report.ended) if report.ended else None
+        actions, steps = self._decide(report.deciding, decision) if report.deciding else (None, 0)
+        if linked is not None:
+            self.groups.link(linked, "mates", [self.groups])
+            if not linked.ring:
+                self.groups.note_overlaps(linked)
+        return actions, episodes, steps + (len(episodes.returns) if episodes else 0)
+
+    def hand_over(self, actor: Actor, table: Table | None) -> None:
+        """The episodes go on under another actor. Steps that are under way are stored in neither table."""
+        self.actor, self.table = actor, table
+        self.agents.row[:] = NO_ROW
+
+    def abandon(self, workers: Sequence[int] | None = None) -> None:
+        """Forget the episodes of these workers, or of all. Their open rows are only ever bootstrapped from."""
+        agents = self.agents
+        agents.clear(slice(None) if workers is None else np.isin(agents.ids >> WORKER_SHIFT, workers))
+
+    def _end(self, steps: Steps) -> Episodes | None:
+        agents = self.agents
+        slots, playing = agents.find(steps.agent_id)
+        playing[playing] = agents.age[slots[playing]] > 0
+        if not playing.all():  # an agent can end before it has decided anything
+            if not playing.any():
+                return None
+            steps, slots = steps.select(playing), slots[playing]
+        assert steps.terminated is not None
+        reward = self._credit(steps, slots, True)
+        group = agents.group[slots]
+        if self.table is not None:
+            row = self._state(steps, slots) | {"reward": reward, "terminated": steps.terminated}
+            rows = self._store(self.table, row, slots)
+            if self.table.mates:
+                self.groups.end(slots, rows, steps.terminated)
+        totals = agents.score[slots], agents.group_score[slots], agents.age[slots]
+        agents.clear(slots)
+        group_over = group == NO_GROUP
+        if not group_over.all():
+            group_over |= ~np.isin(group, agents.group)
+        return Episodes(steps, *totals, group_over)
+
+    def _decide(self, steps: Steps, decision: Decision | None) -> tuple[ActionTuple, int]:
+        agents = self.agents
+        slots = agents.enrol(steps.agent_id)
+        age = agents.age[slots]
+        reward = self._credit(steps, slots, age > 0)
+        state = self._state(steps, slots)
+        self.outputs = decision.outputs if decision else self.actor(state)
+        outputs = dict(self.outputs)
+        memory = outputs.pop("next_memory")  # An opponent's lacks the critic's share.
+        agents.memory[slots, : memory.shape[1]] = memory
+        agents.age[slots] = age + 1
+        if steps.group_id is not None:
+            if steps.group_reward is not None and self.table is not None and self.table.mates:
+                self.groups.join(slots, steps.group_id)
+            agents.group[slots] = steps.group_id
+        actions = ActionTuple(outputs.pop("scaled"), outputs["discrete"])
+        if decision and not decision.usable:
+            agents.row[slots] = NO_ROW
+        elif self.table is not None:
+            row = state | outputs | {"reward": reward, "terminated": np.zeros(len(slots), bool), "age": age}
+            agents.row[slots] = rows = self._store(self.table, row, slots)
+            if self.table.mates:
+                self.groups.deciding = Members(agents.group[slots], rows)
+        return actions, int(np.count_nonzero(age))
+
+    def _store(self, table: Table, row: dict[str, np.ndarray], slots: np.ndarray) -> np.ndarray:
+        if "low" in row and "low" not in table.columns:
+            # Bounds may first come in mid-run. Until then, those of the action space held.
+            table.columns |= {name: side.repeat(table.capacity, axis=0) for name, side in self._widest.items()}
+        if table.mates:
+            row["mates_reward"] = self.agents.mates_reward[slots]
+            self.agents.mates_reward[slots] = 0
+        return table.append(row, self.agents.row[slots])
+
+    def _credit(self, steps: Steps, slots: np.ndarray, playing: np.ndarray | bool) -> np.ndarray:
+        """Add rewards to the running returns. An episode's first report has no action to credit."""
+        self.agents.score[slots] += steps.reward * playing
+        if steps.group_reward is None:
+            return steps.reward
+        self.agents.group_score[slots] += steps.group_reward * playing
+        self.agents.group_total[slots] += steps.group_reward * playing
+        return steps.reward + steps.group_reward
+
+    def _state(self, steps: Steps, slots: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns that a policy reads."""
+        state = dict(zip(self._obs_columns, steps.obs, strict=True))
+        state["memory"] = self.agents.memory.take(slots, axis=0)
+        if choices := self.spec.layout.choice_count:
+            state["mask"] = np.ones((len(slots), choices), bool) if steps.mask is None else steps.mask
+        stores_bounds = self.table is not None and self.table.bounds
+        if self.spec.bounded or stores_bounds or steps.low is not None:
+            for name, given in (("low", steps.low), ("high", steps.high)):
+                state[name] = self._widest[name].repeat(len(slots), axis=0) if given is None else given
+        return state
+
+
+def start_next_rollout(table: Table, collectors: Sequence[Collector]) -> None:
+    """Empty `table`, but for the rows whose steps are still under way."""
+    rosters = [collector.agents for collector in collectors if collector.table is table]
+    kept = np.sort(np.concatenate([np.empty(0, np.int64), *(agents.row[agents.row != NO_ROW] for agents in rosters)]))
+    renumbered = table.keep(kept)
+    for agents in rosters:
+        waiting = agents.row != NO_ROW
+        agents.row[waiting] = renumbered[kept.searchsorted(agents.row[waiting])]

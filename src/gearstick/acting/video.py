@@ -1,0 +1,41 @@
+"""Episodes as an animated GIF."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+from gearstick.acting.collector import Collector
+from gearstick.acting.evaluation import play
+from gearstick.core import ConfigError, write_atomically
+from gearstick.core.signatures import MARK, check_replaceable
+from gearstick.envs import Adapter
+
+MOST_FRAMES = 1000
+_WIDEST = 640
+
+
+def record_video(env: Adapter, collectors: Mapping[str, Collector], episodes: int, path: Path) -> None:
+    """Film the first `episodes` of copy 0, or as much of them as fits in `MOST_FRAMES`."""
+    from PIL import Image
+
+    if path.suffix.lower() != ".gif":
+        raise ConfigError(f"A video is written as a GIF, but its name is {path.name!r}. End it in .gif.")
+    check_replaceable(path, ".gif")
+    frames: list[Image.Image] = []
+
+    def shoot() -> None:
+        frame = Image.fromarray(env.render())
+        frame.thumbnail((_WIDEST, _WIDEST))
+        frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
+
+    env.before_reset = shoot
+    for _ in play(env, collectors):
+        episodes -= 0 in env.finished_copies()
+        if episodes <= 0 or len(frames) >= MOST_FRAMES:
+            break
+        shoot()
+    # Viewers slow down GIFs of more than 50 frames a second.
+    milliseconds = max(round(1000 / env.render_fps), 20)
+    gif = io.BytesIO()
+    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=milliseconds, loop=0, comment=MARK)
+    write_atomically(path, gif.getvalue())

@@ -1,0 +1,165 @@
+"""`clone`: from a recording to an agent, with no environment running."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from gearstick.algorithms import Context, find_algorithm
+from gearstick.api.agent import Agent
+from gearstick.api.arguments import as_path, count
+from gearstick.api.plan import DEFAULT_STEPS
+from gearstick.api.trust import NEEDS_TRUST, came_with
+from gearstick.compiler import Isolation
+from gearstick.core import ConfigError
+from gearstick.demos import Recording, load_recordings
+from gearstick.envs import Codec, EnvConfig, reference
+from gearstick.imitation.demonstrations import demonstration_table
+from gearstick.imitation.offline import HeldOut, Scorer, fit, split
+from gearstick.reporting.writer import only_warning, write_settings
+from gearstick.settings import (
+    BehaviorSettings,
+    Overrides,
+    RewardSignals,
+    RewardSignalSettings,
+    read_overrides,
+    resolve_behavior,
+)
+from gearstick.storage.agents import find_checkpoint
+from gearstick.storage.checkpoints import Checkpoint
+from gearstick.storage.layouts import TrainLayout
+from gearstick.storage.run_folder import RunFolder
+from gearstick.training.devices import find_device
+from gearstick.training.learner import Learner
+
+logger = logging.getLogger(__name__)
+
+_BATCH_SIZE, _WINDOWS_PER_BATCH, _LEARNING_RATE = 128, 8, 3e-3
+
+
+class Clone(Agent):
+    """An agent, and how well it predicts the episodes that were `held_out`; None if none were."""
+
+    held_out: HeldOut | None = None
+
+
+def clone(
+    demo: str | PathLike[str],
+    *,
+    out: str | PathLike[str] | None = None,
+    algorithm: str | None = None,
+    settings: Mapping[str, Any] | str | PathLike[str] | Overrides | None = None,
+    env: Any = None,
+    held_out: float = 0.2,
+    seed: int | None = None,
+    force: bool = False,
+    device: str = "cpu",
+    compile: bool = True,
+    image_layout: str = "auto",
+    trust: bool = False,
+) -> Clone:
+    """Fit an agent to a recording.
+
+    Args:
+        demo: A .demo file, a folder of them, or a Minari dataset's id or folder.
+        out: The run folder, from which training can go on. None writes nothing.
+        algorithm: The one whose actor is fitted, and that can train it further; by default "ppo".
+        settings: As for `train`. A recording from Unity has ML-Agents' defaults beneath them.
+        env: The environment that the agent is for, if the recording does not name it. It is only reset.
+        held_out: The share of episodes that is kept for scoring the clone.
+        force: Replace a run that is already in `out`.
+        image_layout: "hwc" or "chw", the order of a Unity recording's uncompressed images where it does not say.
+        trust: Let the agent import an environment whose code lies beside the recording that names it.
+    """
+    if not isinstance(settings, Overrides):
+        settings = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
+    if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
+        raise ConfigError(f"held_out is {held_out!r}. Give a share of the episodes: 0 or more, and below 1.")
+    seed = count("seed", (settings.get("seed") or 0) if seed is None else seed, least=0)
+    context = Context(seed, find_device(device), compile=compile)
+    with ExitStack() as stack:
+        folder = None
+        if out is not None:
+            folder = stack.enter_context(closing(RunFolder(TrainLayout(as_path("out", out)), force=force)))
+        recordings, name, codec = _recordings(demo, env, settings, image_layout)
+        resolved = _resolve(settings, algorithm, recordings[0], seed, tuned=codec is not None)
+        learner = stack.enter_context(closing(Learner(name, recordings[0].spec, resolved, context)))
+        with Isolation():
+            scores = _fit(learner, recordings, settings, held_out)
+
+        saved = learner.saved()
+        if codec:
+            saved.state["codec"] = codec.to_json()
+        copies = find_algorithm(resolved.trainer_type).default_copies(DEFAULT_STEPS)
+        named = recordings[0].env if env is None else reference(env)
+        needs_trust = env is None and not trust and came_with(named, _folder_of(demo))
+        run = {"env": named, NEEDS_TRUST: needs_trust, "envs": 1, "envs_per_process": 1, "width": copies}
+        checkpoint = Checkpoint({name: saved}, run)
+        agent = Clone(checkpoint, env)
+        agent.held_out = scores
+        agent.reset(seed=seed)
+        if folder:
+            _write(folder, checkpoint, name, agent)
+    return agent
+
+
+def _folder_of(demo: str | PathLike[str]) -> Path:
+    path = as_path("demo", demo)
+    return path if path.is_dir() else path.parent
+
+
+def _recordings(
+    demo: str | PathLike[str], env: Any, overrides: Overrides, image_layout: str
+) -> tuple[list[Recording], str, Codec | None]:
+    """Also the name and the spaces of the behaviour that they are for."""
+    recordings = load_recordings(demo, image_layout=image_layout)
+    first = recordings[0]
+    if env is None:
+        return recordings, first.behavior, first.codec
+    trained = {first.behavior: first.codec} if first.codec else {}
+    recipe = EnvConfig(env, None, 1, 0, observations=overrides.get("observations") or {}, trained=trained)
+    with closing(recipe.open()) as opened:
+        name = first.behavior if first.behavior in opened.codecs else next(iter(opened.codecs))
+        codec = opened.codecs[name]
+    return [each.fitted_to(codec.spec, "the environment").checked() for each in recordings], name, codec
+
+
+def _resolve(
+    overrides: Overrides, algorithm: str | None, recording: Recording, seed: int, *, tuned: bool
+) -> BehaviorSettings:
+    algorithm = algorithm or overrides.get("trainer_type", "ppo")
+    defaults = find_algorithm(algorithm).tuned_defaults(recording.spec, DEFAULT_STEPS) if tuned else {}
+    settings = resolve_behavior(overrides, algorithm, defaults, goals=not tuned)
+    # These need an environment. They start fresh in the run that goes on from the clone.
+    signals = RewardSignals(extrinsic=settings.reward_signals.extrinsic or RewardSignalSettings())
+    return settings.model_copy(
+        update={"seed": seed, "reward_signals": signals, "behavioral_cloning": None, "self_play": None}
+    )
+
+
+def _fit(learner: Learner, recordings: list[Recording], overrides: Overrides, held_out: float) -> HeldOut | None:
+    policy, settings, context = learner.algorithm.policy, learner.settings, learner.context
+    if settings.init_path:
+        learner.initialise(find_checkpoint(Path(settings.init_path)).tensors_for(learner.name), settings.init_path)
+    seen, unseen = split(demonstration_table(recordings, policy), held_out, context.rng)
+    logger.info("Cloning from %s steps, with %s held out.", f"{seen.transitions:,}", f"{unseen.transitions:,}")
+    memory = settings.network_settings.memory
+    usual_size = max(_BATCH_SIZE, _WINDOWS_PER_BATCH * memory.sequence_length if memory else 0)
+    batch_size = overrides.get("hyperparameters.batch_size", usual_size)
+    learning_rate = overrides.get("hyperparameters.learning_rate", _LEARNING_RATE)
+    for check, (steps, loss, validation) in enumerate(fit(policy, seen, settings, batch_size, learning_rate, context)):
+        level = logging.DEBUG if check % 20 else logging.INFO
+        logger.log(level, "Gradient step %s: loss %.4g, validation loss %.4g.", f"{steps:,}", loss, validation)
+    return Scorer(policy, context).score(unseen) if unseen.transitions else None
+
+
+def _write(folder: RunFolder, checkpoint: Checkpoint, behavior: str, agent: Agent) -> None:
+    files, settings = folder.layout.files(behavior), checkpoint.behaviors[behavior].settings
+    folder.begin([behavior])
+    folder.add_checkpoint(checkpoint, files.checkpoints, settings.keep_checkpoints)
+    write_settings(folder, files.settings, settings)
+    with only_warning("The checkpoint is saved; try `gearstick export` on it."):
+        folder.manifest.claim(files.model)
+        agent.export(files.model)

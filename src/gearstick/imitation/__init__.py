@@ -1,0 +1,1 @@
+"""Learning to act as a recording does, beside training or with no environment."""

@@ -1,0 +1,131 @@
+"""State-dependent bounds, as flat arrays that lie inside the action space."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from gearstick.spaces.actions import ActionCodec, ActionPart, Bounds, round_inward
+from gearstick.spaces.batches import RowError, is_rows, numeric
+from gearstick.spaces.by_part import ReportReader
+from gearstick.spaces.masks import MaskReader
+from gearstick.spaces.structure import open_bounds
+
+BOUNDS_KEY = "action_bounds"
+_OPEN = (-np.inf, np.inf)
+
+
+class BoundsReader(ReportReader):
+    subject = "action_bounds entry"
+
+    def __init__(self, actions: ActionCodec, masks: MaskReader) -> None:
+        self._root, self._dimensions, self._masks = actions.root, actions.layout.dimensions, masks
+        self._box = Bounds(np.empty(len(self._dimensions)), np.empty(len(self._dimensions)))
+        self._columns: dict[np.dtype, list[int]] = {}
+        for leaf in actions.leaves:
+            if isinstance(leaf.space, Box):
+                self._box.low[leaf.dimensions], self._box.high[leaf.dimensions] = open_bounds(leaf.space)
+                columns = range(leaf.dimensions.start, leaf.dimensions.stop)
+                self._columns.setdefault(np.dtype(leaf.space.dtype), []).extend(columns)
+        self._layout = np.array([(part.low, part.high) for part in self._dimensions], np.float32)
+
+    def parse(self, batch: Any, count: int) -> Bounds:
+        """(count, C) float64, just as reported, and infinite where nothing was."""
+        sides = np.empty((count, 2, len(self._dimensions)))
+        sides[:, 0], sides[:, 1] = _OPEN
+        self._read(self._root, batch, sides)
+        return Bounds(sides[:, 0], sides[:, 1])
+
+    def read(self, batch: Any, count: int, mask: np.ndarray | None, *, final: bool) -> Bounds:
+        """Inside the Box, and values of its dtype. Only a part that can count needs a range that is not empty."""
+        reported = self.parse(batch, count)
+        inside, empty = self.narrow(reported)
+        if not empty.any():
+            return inside
+        if not final:
+            self._refuse(empty & self.can_count(mask), reported)
+        return Bounds(np.where(empty, self._box.low, inside.low), np.where(empty, self._box.high, inside.high))
+
+    def narrow(self, reported: Bounds) -> tuple[Bounds, np.ndarray]:
+        """The values of each Box that `reported` allows, and where there are none."""
+        low, high = np.maximum(reported.low, self._box.low), np.minimum(reported.high, self._box.high)
+        empty = ~(reported.low <= reported.high) | (low == np.inf) | (high == -np.inf)
+        for dtype, columns in self._columns.items():
+            at = columns if len(self._columns) > 1 else slice(None)
+            if dtype.kind == "f":
+                # Compared in the Box's own precision, so that 0.7 touches a float32 bound of 0.7.
+                with np.errstate(over="ignore"):
+                    empty[:, at] |= low[:, at].astype(dtype) > high[:, at].astype(dtype)
+                low[:, at], high[:, at] = round_inward(Bounds(low[:, at], high[:, at]), dtype)
+            else:
+                low[:, at], high[:, at] = np.ceil(low[:, at]), np.floor(high[:, at])
+                empty[:, at] |= low[:, at] > high[:, at]
+        return Bounds(low, high), empty
+
+    def can_count(self, mask: np.ndarray | None) -> np.ndarray:
+        """(N, C), or one row for all: whether `mask` allows every arm above the value."""
+        if mask is None:
+            return np.ones((1, len(self._dimensions)), bool)
+        return self._masks.reachable(mask)[:, [part.owner for part in self._dimensions]]
+
+    def for_policy(self, bounds: Bounds) -> Bounds:
+        """In float32, inside both `bounds` and the layout's own."""
+        lowest, highest = self._layout.T
+        rounded = round_inward(bounds, np.dtype(np.float32))
+        return Bounds(*(np.minimum(np.maximum(side, lowest), highest) for side in rounded))
+
+    def _refuse(self, empty: np.ndarray, reported: Bounds) -> None:
+        if empty.any():
+            row, at = np.argwhere(empty)[0]
+            low, high, part = reported.low[row, at], reported.high[row, at], self._dimensions[at]
+            cause = f"no {'integer' if part.integer else 'value'} of its Box [{part.low:g}, {part.high:g}] fits"
+            if not low <= high:
+                cause = "low > high" if low > high else "NaN is no bound"
+            raise RowError(
+                f"The action_bounds for {part.name} are ({low:g}, {high:g}): {cause}. Leave at least one value.",
+                row,
+            )
+
+    def _width(self, part: ActionPart) -> int:
+        return part.dimensions.stop - part.dimensions.start
+
+    def _read_whole(self, part: ActionPart, batch: Any, out: np.ndarray) -> bool:
+        if isinstance(batch, np.ndarray) and batch.ndim > 1:
+            batch = tuple(batch.swapaxes(0, 1))
+        if not (isinstance(part.space, Box) and isinstance(batch, tuple) and len(batch) == 2):
+            return False
+        for side, given in enumerate(batch):
+            values = _one_side(given, _OPEN[side], len(out), part.space.shape)
+            if values is None:
+                return False
+            out[:, side, part.dimensions] = values
+        return True
+
+    def _expected(self, part: ActionPart) -> str:
+        if isinstance(part.space, Box):
+            return f"(low, high), each a number or of shape {part.space.shape}"
+        if part.children:
+            return f"one entry for each of the parts {list(part.children)}, with (low, high) at a Box"
+        return f"None, since {part.space} is no Box"
+
+
+def _one_side(given: Any, default: float, count: int, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The lows or the highs of one Box, as something that broadcasts to (count, size)."""
+    values = numeric(default if given is None else given)
+    if values is None and is_rows(given) and len(given) == count:
+        if count == 1 and given[0] is not None:
+            return None
+        rows = [_one_side(None if row is None else [row], default, 1, shape) for row in given]
+        size = int(np.prod(shape))
+        found = [np.broadcast_to(row, (1, size)) for row in rows if row is not None]
+        return np.concatenate(found) if len(found) == count else None
+    if values is None or values.ndim == 0:
+        return values
+    if len(values) != count:
+        return None
+    if values[0].size not in (1, np.prod(shape)):
+        try:  # The agents' axis goes last, so that the rest broadcasts as it would for one agent.
+            values = np.moveaxis(np.broadcast_to(np.moveaxis(values, 0, -1), (*shape, count)), -1, 0)
+        except ValueError:
+            return None
+    return values.reshape(count, values[0].size)

@@ -1,0 +1,131 @@
+"""Masks in any of the forms that environments use, as one flat bool array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import MultiBinary, MultiDiscrete
+
+from gearstick.core import NO_OWNER
+from gearstick.spaces.actions import ActionCodec, ActionPart
+from gearstick.spaces.batches import RowError
+from gearstick.spaces.by_part import ReportReader
+
+MASK_KEY = "action_mask"
+FORCE_0, FORCE_1, FREE = 0, 1, 2  # Gymnasium's mask for a MultiBinary
+
+
+class MaskReader(ReportReader):
+    subject = "action mask"
+
+    def __init__(self, actions: ActionCodec) -> None:
+        self._root, self._layout = actions.root, actions.layout
+        self._sizes = np.array(self._layout.spec.discrete_branches, np.int64)
+        self._starts = self._sizes.cumsum() - self._sizes
+        self._rows = {leaf: _as_rows(leaf) for leaf in actions.leaves if isinstance(leaf.space, MultiDiscrete)}
+
+    def parse(self, batch: Any, count: int) -> np.ndarray:
+        """(count, choices) bool, just as reported."""
+        mask = np.ones((count, self._layout.choice_count), bool)
+        self._read(self._root, batch, mask)
+        return mask
+
+    def read(self, batch: Any, count: int, *, final: bool) -> np.ndarray:
+        """As `parse`, but with a legal choice in every branch. Only one that counts needs its own."""
+        mask = self.parse(batch, count)
+        if not mask.size:
+            return mask
+        has_choice = np.logical_or.reduceat(mask, self._starts, axis=1)
+        if has_choice.all():
+            return mask
+        if not final:
+            stuck = ~has_choice & self.reachable(mask)[:, [branch.owner for branch in self._layout.branches]]
+            if stuck.any():
+                row, branch = np.argwhere(stuck)[0]
+                raise RowError(
+                    f"The action mask leaves nothing legal for {self._layout.branches[branch].name}. "
+                    "Allow at least one choice, or end the episode.",
+                    row,
+                )
+        return mask | np.repeat(~has_choice, self._sizes, axis=1)
+
+    def reachable(self, mask: np.ndarray) -> np.ndarray:
+        """(N, choices + 1): whether a choice and the arms above it are legal. Index it by `owner`."""
+        reachable = np.ones((len(mask), mask.shape[1] + 1), bool)  # NO_OWNER reads the last column.
+        reachable[:, :-1] = mask
+        for branch, start in zip(self._layout.branches, self._starts, strict=True):
+            if branch.owner != NO_OWNER:
+                reachable[:, start : start + branch.size] &= reachable[:, [branch.owner]]
+        return reachable
+
+    def _width(self, part: ActionPart) -> int:
+        return part.choices.stop - part.choices.start
+
+    def _read_whole(self, part: ActionPart, batch: Any, out: np.ndarray) -> bool:
+        if not isinstance(batch, np.ndarray):
+            return False
+        flat = batch.reshape(len(out), batch[0].size)
+        size, width = flat.shape[1], self._width(part)
+        if isinstance(part.space, MultiBinary) and 2 * size == width:
+            _check_values(flat, FREE, part)
+            out[:, part.choices] = np.stack([flat != FORCE_1, flat != FORCE_0], -1).reshape(len(out), width)
+            return True
+        if part.index and batch.ndim == 2 and size == len(part.children):
+            part = part.index
+        elif size != width or (batch.ndim > 2 and batch.shape[1] == len(part.children) > 1 and part.index):
+            return False
+        _check_values(flat, 1, part)
+        out[:, part.choices] = flat
+        return True
+
+    def _split(self, part: ActionPart, batch: Any) -> list[tuple[ActionPart, Any]] | None:
+        if part in self._rows:
+            part = self._rows[part]
+            if isinstance(batch, tuple) and len(batch) != len(part.children):
+                return None
+        return super()._split(part, batch)
+
+    def _expected(self, part: ActionPart) -> str:
+        width = self._width(part)
+        if not width:
+            return f"None, since {part.space} has no choices"
+        forms = [f"of shape ({width},)"]
+        if isinstance(part.space, MultiBinary):
+            forms.append(f"of shape {part.space.shape} with 0, 1 or 2 (free) for each bit")
+        if part.index and width != len(part.children):
+            forms.append(f"of shape ({len(part.children)},) for the arms")
+        if part.children or part in self._rows:
+            forms.append(f"one mask for each of the parts {list(self._rows.get(part, part).children)}")
+        return ", or ".join(forms)
+
+
+def first_legal(mask: np.ndarray, sizes: Sequence[int] | np.ndarray) -> np.ndarray:
+    """(..., choices) to (..., D): the first legal choice of each branch, or its first if there is none."""
+    return np.stack([legal.argmax(-1) for legal in np.split(mask, np.cumsum(sizes)[:-1], axis=-1)], -1)
+
+
+def _as_rows(leaf: ActionPart) -> ActionPart:
+    """A MultiDiscrete as the nested tuples of its branches, which is how its mask is laid out."""
+
+    def nest(sizes: np.ndarray, name: str, first: int) -> ActionPart:
+        children, start = {}, first
+        for i, row in enumerate(sizes if sizes.ndim else ()):
+            children[i] = nest(row, f"{name}.{i}", start)
+            start = children[i].choices.stop
+        choices = slice(first, first + int(sizes.sum()))
+        return ActionPart(name, leaf.path, leaf.space, leaf.branches, choices, leaf.dimensions, children)
+
+    assert isinstance(leaf.space, MultiDiscrete)
+    return nest(leaf.space.nvec, leaf.name, leaf.choices.start)
+
+
+def _check_values(flat: np.ndarray, highest: int, part: ActionPart) -> None:
+    if flat.dtype == bool:
+        return
+    allowed = (flat == 0) | (flat == 1)
+    if highest == FREE:
+        allowed |= flat == FREE
+    if not allowed.all():
+        meaning = "0, 1 and 2 (free)" if highest == FREE else "1 for a legal choice and 0 for an illegal one"
+        message = f"The action mask for {part.name} holds {flat[~allowed][0]}. Use only {meaning}."
+        raise RowError(message, allowed.all(1).argmin())

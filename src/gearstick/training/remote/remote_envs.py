@@ -1,0 +1,83 @@
+"""The two things that Ray actors can host: shares of an environment's copies, and Unity players."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gearstick.core import ConfigError, Env
+from gearstick.envs import CodecEnv, EnvConfig
+from gearstick.envs.names import resolve
+from gearstick.envs.workers.hosting import Description, HostedEnv, PickledEnv
+from gearstick.training.remote.cluster import Cluster
+from gearstick.training.remote.relay import Relay
+from gearstick.unity.options import PlayerOptions
+
+if TYPE_CHECKING:
+    from gearstick.unity.players import UnityPlayers
+
+
+@dataclass(frozen=True)
+class _Share:
+    parcel: PickledEnv
+    recipe: EnvConfig
+    host: int
+    hosts: int
+
+    def open(self, life: int) -> Env:
+        return self.parcel.open(self.recipe.share(self.host, self.hosts, life))
+
+    def news(self, env: CodecEnv) -> Description:
+        return Description.of(env)
+
+
+class ClusterCopies(Relay, HostedEnv):
+    """Without `hosts` there is one for each of the cluster's cores, as far as the copies go round."""
+
+    def __init__(self, address: str, recipe: EnvConfig, hosts: int, timeout: float) -> None:
+        # Resolved here, so that a user's file travels as code and need not exist on the other machines.
+        parcel, recipe = PickledEnv.of(resolve(recipe.source)), replace(recipe, source=None)
+        recipe.share(0, hosts or 1)  # Too few copies are refused before anything starts.
+        cluster, descriptions = Cluster(address), dict[int, Description]()
+        try:
+            hosts = hosts or max(min(cluster.cores, recipe.copies or recipe.default_copies), 1)
+            cluster.start([_Share(parcel, recipe, host, hosts) for host in range(hosts)], timeout)
+            Relay.__init__(self, cluster, recipe.seed, descriptions.__setitem__)
+            self.wait_for_all()
+            HostedEnv.__init__(self, [descriptions[host] for host in range(hosts)])
+        except BaseException:
+            cluster.close()
+            raise
+        self.on_news, self.host_count = self.admit, hosts
+
+
+@dataclass(frozen=True)
+class _Player:
+    options: PlayerOptions
+
+    def open(self, life: int) -> Env:
+        from gearstick.unity.players import UnityPlayers
+
+        return UnityPlayers(self.options)
+
+    def news(self, env: "UnityPlayers") -> str | None:
+        return env.package_version
+
+
+class ClusterPlayers(Relay):
+    """Stands in for `UnityPlayers`, with each player in an actor. The build must lie at one path on every node."""
+
+    def __init__(self, address: str, options: PlayerOptions) -> None:
+        if options.env_path is None:
+            raise ConfigError("--ray runs built players, and cannot reach the Editor. Give a build with --env.")
+        each = replace(options, env_path=Path(options.env_path).absolute(), num_envs=1)
+        if options.log_folder is not None:
+            each = replace(each, log_folder=Path(options.log_folder).absolute())
+        cluster = Cluster(address)
+        # The players have a timeout of their own.
+        cluster.start([_Player(replace(each, first_worker=host)) for host in range(options.num_envs)], math.inf)
+        super().__init__(cluster, options.seed, self._note_version)
+        self.package_version: str | None = None
+
+    def _note_version(self, host: int, version: str | None) -> None:
+        self.package_version = version or self.package_version
