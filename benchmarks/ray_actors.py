@@ -37,11 +37,11 @@ def score(address):
 def capacity(address):
     """The trainer's processor time and traffic for each agent step, with 8 copies in each of 4 actors."""
     sizes, marks = {"in": 0, "out": 0}, []
-    order, collect = Cluster.order, Cluster.collect
+    send, collect = Cluster.request, Cluster.collect
 
-    def weighed_order(self, host, orders):
-        sizes["out"] += len(pickle.dumps(orders))
-        order(self, host, orders)
+    def weighed_request(self, host, request):
+        sizes["out"] += len(pickle.dumps(request))
+        send(self, host, request)
 
     def weighed_collect(self, timeout):
         done = collect(self, timeout)
@@ -51,7 +51,7 @@ def capacity(address):
     def mark(report):
         marks.append(np.array([report.steps, 1e6 * time.process_time(), sizes["in"], sizes["out"]]))
 
-    Cluster.order, Cluster.collect = weighed_order, weighed_collect
+    Cluster.request, Cluster.collect = weighed_request, weighed_collect
     gs.train(PLATFORM, steps=100_000, envs=32, workers=4, ray=address, callback=mark, progress=False)
     steps, *totals = marks[-1] - marks[5]
     print("For each step: {:.0f} µs in the trainer, {:.0f} bytes in, {:.0f} bytes out".format(*(totals / steps)))

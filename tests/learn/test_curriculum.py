@@ -16,8 +16,12 @@ class Course:
     def __init__(self, reached=(), **criteria):
         parameters = {name: Curriculum.of(name, curriculum([1, 2, 3], **each)) for name, each in criteria.items()}
         self.resets, self.sent = 0, []
-        self.lessons = Lessons(parameters, dict(reached), lambda _: self.sent.append(self.lessons.values()))
+        self.lessons = Lessons(parameters, {name: {"lesson_num": dict(reached).get(name)} for name in parameters})
+        self.env = SimpleNamespace(set_parameters=self.sent.append)
         self.learners = {name: SimpleNamespace(steps=0, settings=SimpleNamespace(max_steps=1000)) for name in "AB"}
+
+    def announce_new_task(self):
+        pass
 
     def reset_env(self):
         self.resets += 1

@@ -1,12 +1,12 @@
 """Playing episodes with a fixed policy."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from gearstick.acting.collector import Collector, Episodes
-from gearstick.core import EnvError
+from gearstick.acting.collector import Episodes
+from gearstick.acting.drive import Actions, Collectors, drive
+from gearstick.core import EnvError, Tick
 from gearstick.envs import Adapter
 
 LONGEST_EPISODE = 200_000
@@ -27,53 +27,56 @@ class Evaluation:
     agent_returns: dict[str, float] = field(default_factory=dict)
 
 
-def play(env: Adapter, collectors: Mapping[str, Collector]) -> Iterator[list[Episodes]]:
-    """For each tick, the episodes that ended. The caller decides when to stop."""
-    while True:
-        actions, ended = {}, []
-        for stream, report in env.receive().reports.items():
-            action, episodes, _ = collectors[stream.behavior].step(report)
-            if action is not None:
-                actions[stream] = action
-            if episodes:
-                ended.append(episodes)
-        yield ended
-        env.send(actions)
+def evaluate(env: Adapter, collectors: Collectors, episodes: int) -> Evaluation:
+    tally = _Tally(env, episodes)
 
+    def answer(tick: Tick) -> Actions | None:
+        actions = collectors.answer(tick)
+        tally.add(collectors.ended)
+        return actions if tally.owed.any() else None
 
-def evaluate(env: Adapter, collectors: Mapping[str, Collector], episodes: int) -> Evaluation:
-    # Each copy owes a fixed share. Taking the first to finish would favour short episodes.
-    owed = np.bincount(np.arange(episodes) % env.copies, minlength=env.copies)
-    # For each seat in each copy's episode: the agents that have ended, their returns, verdicts and successes.
-    sums = np.zeros((env.copies, len(env.behavior_of) + 1, 4))
-    results, last_ending = [], 0
-    for tick, ended in enumerate(play(env, collectors)):
-        for batch in ended:
-            ids, ones = batch.endings.agent_id, np.ones(len(batch.returns))
-            success = ones * np.nan if batch.endings.success is None else batch.endings.success
-            terms = np.stack([ones, batch.returns, ~np.isnan(success), np.nan_to_num(success)], 1)
-            np.add.at(sums, (env.copy_of(ids), np.minimum(env.seat_of(ids), len(env.behavior_of))), terms)
-        finished = env.finished_copies()
-        if len(counted := finished[owed[finished] > 0]):
-            owed[counted] -= 1
-            results.append(sums[counted])
-            last_ending = tick
-        sums[finished] = 0
-        if not owed.any():
-            break
-        if tick - last_ending > LONGEST_EPISODE:
+    for _ in drive(env, answer):
+        if tally.ticks_since_ending > LONGEST_EPISODE:
             raise EnvError(
                 f"An episode has not ended after {LONGEST_EPISODE:,} steps, so it cannot be scored. "
                 "Give the environment a time limit, such as gymnasium.wrappers.TimeLimit."
             )
-    return _summarise(np.concatenate(results), list(env.behavior_of))
+    return tally.summary()
 
 
-def _summarise(sums: np.ndarray, names: list[str]) -> Evaluation:
-    agents, returns, verdicts, successes = sums.sum(1).T
-    scores = returns / agents
-    # Some environments mention success only when it happens.
-    rate = float(np.mean(successes / np.maximum(verdicts, 1))) if verdicts.any() else None
-    seats = zip(names, sums.sum(0).tolist(), strict=False)
-    by_agent = {name: total / lives for name, (lives, total, *_) in seats if lives}
-    return Evaluation(float(scores.mean()), float(scores.std()), rate, len(sums), by_agent)
+class _Tally:
+    """Each copy owes a fixed share of the episodes. Taking the first to finish would favour short ones."""
+
+    def __init__(self, env: Adapter, episodes: int) -> None:
+        self._env, self._names = env, list(env.behavior_of)
+        self.owed = np.bincount(np.arange(episodes) % env.copies, minlength=env.copies)
+        self.ticks_since_ending = 0
+        # For each copy's episode and each named agent, plus one for all others: how many have ended, the sum of
+        # their returns, how many said whether they succeeded, and how many did.
+        self._sums = np.zeros((env.copies, len(self._names) + 1, 4))
+        self._finished: list[np.ndarray] = []
+
+    def add(self, ended: list[Episodes]) -> None:
+        env = self._env
+        for batch in ended:
+            ids, ones = batch.endings.agent_id, np.ones(len(batch.returns))
+            success = ones * np.nan if batch.endings.success is None else batch.endings.success
+            terms = np.stack([ones, batch.returns, ~np.isnan(success), np.nan_to_num(success)], 1)
+            np.add.at(self._sums, (env.copy_of(ids), np.minimum(env.seat_of(ids), len(self._names))), terms)
+        finished = env.finished_copies()
+        self.ticks_since_ending += 1
+        if len(counted := finished[self.owed[finished] > 0]):
+            self.owed[counted] -= 1
+            self._finished.append(self._sums[counted])
+            self.ticks_since_ending = 0
+        self._sums[finished] = 0
+
+    def summary(self) -> Evaluation:
+        sums = np.concatenate(self._finished)
+        agents, returns, verdicts, successes = sums.sum(1).T
+        scores = returns / agents
+        # Some environments mention success only when it happens.
+        rate = float(np.mean(successes / np.maximum(verdicts, 1))) if verdicts.any() else None
+        named = zip(self._names, sums.sum(0).tolist(), strict=False)
+        by_agent = {name: total / lives for name, (lives, total, *_) in named if lives}
+        return Evaluation(float(scores.mean()), float(scores.std()), rate, len(sums), by_agent)

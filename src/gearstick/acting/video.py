@@ -1,11 +1,9 @@
 """Episodes as an animated GIF."""
 
 import io
-from collections.abc import Mapping
 from pathlib import Path
 
-from gearstick.acting.collector import Collector
-from gearstick.acting.evaluation import play
+from gearstick.acting.drive import Collectors, drive
 from gearstick.core import ConfigError, write_atomically
 from gearstick.core.signatures import MARK, check_replaceable
 from gearstick.envs import Adapter
@@ -14,7 +12,7 @@ MOST_FRAMES = 1000
 _WIDEST = 640
 
 
-def record_video(env: Adapter, collectors: Mapping[str, Collector], episodes: int, path: Path) -> None:
+def record_video(env: Adapter, collectors: Collectors, episodes: int, path: Path) -> None:
     """Film the first `episodes` of copy 0, or as much of them as fits in `MOST_FRAMES`."""
     from PIL import Image
 
@@ -29,9 +27,11 @@ def record_video(env: Adapter, collectors: Mapping[str, Collector], episodes: in
         frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
 
     env.before_reset = shoot
-    for _ in play(env, collectors):
-        episodes -= 0 in env.finished_copies()
-        if episodes <= 0 or len(frames) >= MOST_FRAMES:
+    shoot()
+    for _ in drive(env, collectors.answer):
+        if 0 in env.finished_copies():
+            episodes -= 1
+        if not episodes or len(frames) >= MOST_FRAMES:
             break
         shoot()
     # Viewers slow down GIFs of more than 50 frames a second.

@@ -11,14 +11,16 @@ import numpy as np
 import torch
 
 from gearstick.acting.collector import Actor, Collector
+from gearstick.acting.drive import Collectors
 from gearstick.acting.evaluation import Evaluation, evaluate
 from gearstick.acting.video import record_video
 from gearstick.algorithms import Context, find_algorithm
 from gearstick.algorithms.sizes import check_saved_size
-from gearstick.api.arguments import as_path, count
+from gearstick.api.arguments import count
 from gearstick.api.trust import NEEDS_TRUST, came_with, check_named_env
 from gearstick.compiler import Isolation
-from gearstick.core import ConfigError, Report, StorageError
+from gearstick.core import ConfigError, Report, StorageError, Stream
+from gearstick.core.files import as_path
 from gearstick.core.signatures import check_replaceable
 from gearstick.envs import Adapter, Codec, EnvConfig, RoleRules
 from gearstick.envs.games import split_mask
@@ -103,14 +105,12 @@ class Agent:
 
     def export(self, path: str | PathLike[str], *, name: Any = None) -> None:
         """Write one ONNX file that maps raw observations to the greedy action, checked against this agent."""
-        from gearstick.export import export_for_unity, export_policy
+        from gearstick.export import export_model
 
         behavior, file = self._behavior(name), as_path("path", path)
         check_replaceable(file, ".onnx")
-        if behavior in self._codecs:
-            export_policy(self._policies[behavior], self._codecs[behavior], file)
-        else:
-            export_for_unity(self._policies[behavior], file, barracuda=self._checkpoint.run.get("barracuda", False))
+        barracuda = self._checkpoint.run.get("barracuda", False)
+        export_model(self._policies[behavior], self._codecs.get(behavior), file, barracuda=barracuda)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the folder `path`, which `load` reads."""
@@ -197,9 +197,14 @@ class Agent:
             for name, policy in self._policies.items()
         }
 
-    def _collectors(self, seed: int, deterministic: bool) -> dict[str, Collector]:
+    def _collectors(self, seed: int, deterministic: bool) -> Collectors:
         actors = self._make_actors(seed, deterministic)
-        return {name: Collector(p.spec, actors[name], p.memory_size) for name, p in self._policies.items()}
+
+        def collector(stream: Stream) -> Collector:
+            policy = self._policies[stream.behavior]
+            return Collector(policy.spec, actors[stream.behavior], policy.memory_size)
+
+        return Collectors(collector)
 
 
 def _casting(checkpoint: Checkpoint) -> RoleRules:

@@ -1,12 +1,9 @@
 """Checks on the arguments of public calls."""
 
 import math
-import os
-from pathlib import Path
 from typing import Any
 
 from gearstick.core import ConfigError
-from gearstick.core.files import explaining
 from gearstick.settings import parse_count
 
 
@@ -29,13 +26,3 @@ def seconds(name: str, value: Any) -> float:
     if not number > 0:
         raise ConfigError(f"{name} is {value!r}. Give a number of seconds above 0.")
     return number
-
-
-def as_path(name: str, value: object) -> Path:
-    """`value` with `~` expanded, as a path that the system can look up."""
-    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
-        raise ConfigError(f"{name} is {value!r:.60}. Give a path.")
-    path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own raises on a name such as "~old")
-    with explaining("use", path):
-        path.exists()
-    return path

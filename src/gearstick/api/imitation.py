@@ -9,16 +9,17 @@ from typing import Any
 
 from gearstick.algorithms import Context, find_algorithm
 from gearstick.api.agent import Agent
-from gearstick.api.arguments import as_path, count
-from gearstick.api.plan import DEFAULT_STEPS
+from gearstick.api.arguments import count
+from gearstick.api.defaults import DEFAULT_STEPS
 from gearstick.api.trust import NEEDS_TRUST, came_with
 from gearstick.compiler import Isolation
 from gearstick.core import ConfigError
+from gearstick.core.errors import only_warning
+from gearstick.core.files import as_path
 from gearstick.demos import Recording, load_recordings
 from gearstick.envs import Codec, EnvConfig, reference
 from gearstick.imitation.demonstrations import demonstration_table
 from gearstick.imitation.offline import HeldOut, Scorer, fit, split
-from gearstick.reporting.writer import only_warning, write_settings
 from gearstick.settings import (
     BehaviorSettings,
     Overrides,
@@ -33,6 +34,7 @@ from gearstick.storage.layouts import TrainLayout
 from gearstick.storage.run_folder import RunFolder
 from gearstick.training.devices import find_device
 from gearstick.training.learner import Learner
+from gearstick.training.start import Fresh, Start, Weights, make_learner
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +87,10 @@ def clone(
             folder = stack.enter_context(closing(RunFolder(TrainLayout(as_path("out", out)), force=force)))
         recordings, name, codec = _recordings(demo, env, settings, image_layout)
         resolved = _resolve(settings, algorithm, recordings[0], seed, tuned=codec is not None)
-        learner = stack.enter_context(closing(Learner(name, recordings[0].spec, resolved, context)))
+        start: Start = Fresh()
+        if resolved.init_path:
+            start = Weights.of(find_checkpoint(Path(resolved.init_path)), resolved.init_path)
+        learner = stack.enter_context(closing(make_learner(name, recordings[0].spec, resolved, context, start)))
         with Isolation():
             scores = _fit(learner, recordings, settings, held_out)
 
@@ -141,8 +146,6 @@ def _resolve(
 
 def _fit(learner: Learner, recordings: list[Recording], overrides: Overrides, held_out: float) -> HeldOut | None:
     policy, settings, context = learner.algorithm.policy, learner.settings, learner.context
-    if settings.init_path:
-        learner.initialise(find_checkpoint(Path(settings.init_path)).tensors_for(learner.name), settings.init_path)
     seen, unseen = split(demonstration_table(recordings, policy), held_out, context.rng)
     logger.info("Cloning from %s steps, with %s held out.", f"{seen.transitions:,}", f"{unseen.transitions:,}")
     memory = settings.network_settings.memory
@@ -159,7 +162,7 @@ def _write(folder: RunFolder, checkpoint: Checkpoint, behavior: str, agent: Agen
     files, settings = folder.layout.files(behavior), checkpoint.behaviors[behavior].settings
     folder.begin([behavior])
     folder.add_checkpoint(checkpoint, files.checkpoints, settings.keep_checkpoints)
-    write_settings(folder, files.settings, settings)
+    folder.write_settings(files.settings, settings)
     with only_warning("The checkpoint is saved; try `gearstick export` on it."):
         folder.manifest.claim(files.model)
         agent.export(files.model)

@@ -2,20 +2,20 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import partial
 from os import PathLike
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from gearstick.acting.collector import Collector
+from gearstick.acting.drive import Actions, drive
 from gearstick.acting.evaluation import LONGEST_EPISODE
 from gearstick.api.agent import Agent
-from gearstick.api.arguments import as_path, count
-from gearstick.core import ActionTuple, ConfigError, Report, SpaceError, Steps, StorageError
+from gearstick.api.arguments import count
+from gearstick.core import ActionTuple, ConfigError, SpaceError, Steps, StorageError, Tick
+from gearstick.core.files import as_path
 from gearstick.demos import DemoWriter
 from gearstick.demos.recording import forbidden_choices
 from gearstick.envs import BEHAVIOR, Adapter, Codec, open_env, reference
@@ -23,8 +23,6 @@ from gearstick.envs.making import make_single
 from gearstick.envs.names import resolve
 
 logger = logging.getLogger(__name__)
-
-Answer = Callable[[Report], ActionTuple | None]
 
 
 def record(
@@ -54,56 +52,57 @@ def record(
     if path.exists() and not force:
         raise StorageError(f"{path} already exists. Replace it (`force=True`), or choose another name.")
     with ExitStack() as stack:
-        answers: dict[str, Answer]
+        answer: Callable[[Tick], Actions]
         if isinstance(player, Agent):
             behavior, source = player._behavior(name), player._source(env)
             opened = stack.enter_context(player._opened(source, 1, seed))
-            answers = {key: partial(_act, each) for key, each in player._collectors(seed, deterministic).items()}
+            answer = player._collectors(seed, deterministic).answer
         elif callable(player):
             behavior, source, watched = BEHAVIOR, env, _Watched(_single_env(env, stack))
             opened = stack.enter_context(closing(open_env(watched, copies=None, default_copies=1, seed=seed)))
-            answers = {behavior: _Function(player, watched, opened.codecs[behavior])}
+            answer = _Function(player, watched, opened.codecs[behavior])
         else:
             raise ConfigError(f"player is {player!r:.60}. Give an agent, or a function from (obs, info) to an action.")
         writer = DemoWriter(path, behavior, opened.codecs[behavior], reference(source), replace=force)
         with closing(writer):
             try:
-                _play(opened, answers, behavior, writer, episodes)
+                _play(opened, answer, behavior, writer, episodes)
             except KeyboardInterrupt:
                 logger.warning("Stopped early. What was played is kept.")
     return writer.episodes
 
 
-def _play(env: Adapter, answers: Mapping[str, Answer], behavior: str, writer: DemoWriter, episodes: int) -> None:
+def _play(env: Adapter, answer: Callable[[Tick], Actions], behavior: str, writer: DemoWriter, episodes: int) -> None:
     """Only copy 0 is recorded: among several, short episodes would finish first."""
-    ticks = 0
-    while ticks <= LONGEST_EPISODE:
-        reports = env.receive().reports
-        ours = {stream: report for stream, report in reports.items() if stream.behavior == behavior}
+
+    def recorded(tick: Tick) -> Actions | None:
+        nonlocal episodes
+        ours = {stream: report for stream, report in tick.reports.items() if stream.behavior == behavior}
         for report in ours.values():
             if report.ended:
                 writer.add_states(report.ended.select(env.copy_of(report.ended.agent_id) == 0))
-        ticks += 1
         if 0 in env.finished_copies():
-            episodes, ticks = episodes - 1, 0
-            if not episodes:
-                return
-        actions = {}
-        for stream, report in reports.items():
-            deciding = report.deciding if stream in ours else None
-            if deciding:
-                first = env.copy_of(deciding.agent_id) == 0
-                writer.add_states(deciding.select(first))
-            if (action := answers[stream.behavior](report)) is not None:
-                actions[stream] = action
-                if deciding:
-                    writer.add_actions(deciding.agent_id[first], action.discrete[first], action.continuous[first])
-        env.send(actions)
-    logger.warning("An episode has not ended after %s steps, so the recording stops there.", f"{LONGEST_EPISODE:,}")
+            episodes -= 1
+        if not episodes:
+            return None
+        deciding = {stream: report.deciding for stream, report in ours.items() if report.deciding}
+        # Before the answer, so that a person who stops while thinking keeps their last step.
+        for steps in deciding.values():
+            writer.add_states(steps.select(env.copy_of(steps.agent_id) == 0))
+        actions = answer(tick)
+        for stream, steps in deciding.items():
+            first = env.copy_of(steps.agent_id) == 0
+            writer.add_actions(
+                steps.agent_id[first], actions[stream].discrete[first], actions[stream].continuous[first]
+            )
+        return actions
 
-
-def _act(collector: Collector, report: Report) -> ActionTuple | None:
-    return collector.step(report)[0]
+    length = 0
+    for _ in drive(env, recorded):
+        length = 0 if 0 in env.finished_copies() else length + 1
+        if length > LONGEST_EPISODE:
+            logger.warning("An episode has not ended after %s steps, so the recording stops.", f"{LONGEST_EPISODE:,}")
+            return
 
 
 class _Watched(gym.Wrapper):
@@ -134,7 +133,8 @@ class _Function:
         except (TypeError, ValueError):
             self._takes_info = False
 
-    def __call__(self, report: Report) -> ActionTuple | None:
+    def __call__(self, tick: Tick) -> Actions:
+        ((stream, report),) = tick.reports.items()
         if self._env.is_new and callable(reset := getattr(self._function, "reset", None)):
             reset()
         obs, *_, info = self._env.latest
@@ -142,7 +142,7 @@ class _Function:
         assert report.deciding is not None
         self._steps += 1
         try:
-            return self._legal(self._codec.encode_actions([value]), report.deciding)
+            return {stream: self._legal(self._codec.encode_actions([value]), report.deciding)}
         except SpaceError as error:
             cause = str(error).removeprefix("Action 0: ")
             raise SpaceError(f"At step {self._steps:,} the player chose {value!r:.80}: {cause}") from None

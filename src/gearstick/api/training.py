@@ -11,21 +11,18 @@ from typing import Any
 
 from gearstick.algorithms import Metrics
 from gearstick.api.agent import Agent
-from gearstick.api.arguments import as_path
-from gearstick.api.plan import Options, Plan
-from gearstick.core import ConfigError, Env
+from gearstick.api.train_spec import Options, TrainSpec
+from gearstick.core import ConfigError
+from gearstick.core.files import as_path
 from gearstick.envs.workers.pool import TIMEOUT
 from gearstick.reporting.events import Events
 from gearstick.reporting.progress import ProgressDisplay
-from gearstick.reporting.saved_replay import SavedReplay
-from gearstick.reporting.writer import RunWriter, write_settings
+from gearstick.run import run
 from gearstick.settings import Overrides, read_overrides
 from gearstick.storage.layouts import TrainLayout
 from gearstick.storage.run_folder import RunFolder
-from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
-from gearstick.training.remote.thread import in_thread
 
 logger = logging.getLogger(__name__)
 
@@ -107,39 +104,26 @@ def run_training(
             if options.resume and not (earlier := folder.to_resume(layout.files(""))):
                 logger.warning("%s holds no checkpoint yet, so the run starts from the beginning.", folder.path)
 
-        plan = Plan(source, options, overrides, earlier)
-        env: Env = stack.enter_context(closing(plan.open()))
-        learners = plan.learners()
-        for learner in learners.values():
-            stack.callback(learner.close)
-
-        # Only now that everything has been checked is anything written or deleted.
+        spec = TrainSpec(source, options, overrides, earlier)
+        env = stack.enter_context(closing(spec.open()))
         observers: list[Observer] = [ProgressDisplay()] if options.progress else []
         if folder:
-            layout.behaviors = list(learners)
-            folder.begin(list(learners))
-            for name, learner in learners.items():
-                write_settings(folder, layout.files(name).settings, learner.settings)
-            writer = RunWriter(folder, plan.snapshot, plan.export)
-            observers += [writer, Events(folder.manifest, writer), SavedReplay(folder)]
-        if len(learners) > 1:
-            observers.append(_Budget(plan.steps))
+            layout.behaviors = list(env.behaviors)
+            observers.append(Events(folder))
+        if len(env.behaviors) > 1:
+            observers.append(_Budget(spec.steps))
         if callback:
             observers.append(_CallbackObserver(callback))
-        interrupt = stack.enter_context(Interrupt())
-        if options.ray is None and any(learner.settings.threaded for learner in learners.values()):
-            env = stack.enter_context(closing(in_thread(env, plan.recipe.seed)))
-        loop = Loop(env, lambda name, _: learners[name], observers, interrupt)
-        loop.run()
-        agent = Agent(plan.snapshot(list(learners.values())), source)
-        agent.reset(seed=plan.recipe.seed)
-    if interrupt() and not loop.steps:
+        checkpoint, stopped_by = run(spec, env, folder, observers)
+    if stopped_by and not checkpoint.steps:
         logger.warning("Stopped before the first step, so there was nothing to save.")
-    elif interrupt():
-        logger.warning("Stopped at step %s.%s", f"{loop.steps:,}", " Go on with `resume=True`." if folder else "")
-    if interrupt.signal not in (None, signal.SIGINT):
-        raise SystemExit(128 + (interrupt.signal or 0))
-    return agent, interrupt()
+    elif stopped_by:
+        logger.warning("Stopped at step %s.%s", f"{checkpoint.steps:,}", " Go on with `resume=True`." if folder else "")
+    if stopped_by and stopped_by != signal.SIGINT:
+        raise SystemExit(128 + stopped_by)
+    agent = Agent(checkpoint, source)
+    agent.reset(seed=spec.seed)
+    return agent, stopped_by is not None
 
 
 class _Budget(Observer):

@@ -74,7 +74,7 @@ def _export(args: Namespace) -> None:
 
 
 def _plot(args: Namespace) -> None:
-    from gearstick.api.arguments import as_path
+    from gearstick.core.files import as_path
     from gearstick.reporting.curves import plot_runs
     from gearstick.storage.layouts import CURVE
 

@@ -35,7 +35,7 @@ def _train(args: Namespace) -> int:
 
     overrides = read_overrides(args.config, args.set)
 
-    from gearstick.api.plan import Options
+    from gearstick.api.train_spec import Options
     from gearstick.api.training import run_training
 
     out = args.out or Path("runs", file_name(re.split(r"[:/\\]", args.env)[-1].removesuffix(".py")))

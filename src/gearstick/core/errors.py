@@ -3,7 +3,13 @@
 A message writes an argument of a Python call as `name=` or `name=True`. The command shows that as --name.
 """
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from gearstick.core.text import printable
+
+logger = logging.getLogger(__name__)
 
 
 class GearstickError(Exception):
@@ -27,3 +33,12 @@ class EnvError(GearstickError):
 
 class StorageError(GearstickError):
     """A run, checkpoint, model or recording cannot be read or written."""
+
+
+@contextmanager
+def only_warning(advice: str) -> Iterator[None]:
+    """For work that is not worth ending a run over."""
+    try:
+        yield
+    except GearstickError as error:
+        logger.warning("%s %s", error, advice)

@@ -8,7 +8,7 @@ from itertools import chain, count
 from pathlib import Path
 from urllib.parse import quote
 
-from gearstick.core.errors import StorageError
+from gearstick.core.errors import ConfigError, StorageError
 
 PATIENCE, _PAUSE = 5.0, 0.05  # seconds
 _WINDOWS_DEVICES = {
@@ -76,3 +76,13 @@ def unused_name(path: Path) -> Path:
     """`path`, or if that exists, the first of name-2, name-3 and so on that does not."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
     return next(each for each in chain([path], numbered) if not each.exists())
+
+
+def as_path(name: str, value: object) -> Path:
+    """`value` with `~` expanded, as a path that the system can look up."""
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+        raise ConfigError(f"{name} is {value!r:.60}. Give a path.")
+    path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own raises on a name such as "~old")
+    with explaining("use", path):
+        path.exists()
+    return path

@@ -1,17 +1,20 @@
 """Environment parameters: which lesson each one is in, and when it moves on."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import count
+from typing import cast
 
 import numpy as np
 
 from gearstick.acting.collector import Episodes
 from gearstick.core import Stream
+from gearstick.mlagents.status import Status
 from gearstick.settings.parameters import CompletionCriteria, Curriculum, Lesson
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
 from gearstick.unity.options import Sampler
+from gearstick.unity.players import UnityPlayers
 
 logger = logging.getLogger(__name__)
 
@@ -51,14 +54,14 @@ class _Window:
 
 
 class Lessons(Observer):
-    """`numbers` holds each parameter's lesson, from 0. `on_change` is called whenever some have moved on."""
+    """`numbers` holds each parameter's lesson, from 0. `status` says which ones a resumed run had reached."""
 
-    def __init__(
-        self, parameters: Mapping[str, Curriculum], reached: Mapping[str, int], on_change: Callable[[Loop], None]
-    ) -> None:
+    def __init__(self, parameters: Mapping[str, Curriculum], status: Status) -> None:
         self._lessons = {name: parameter.curriculum for name, parameter in parameters.items()}
-        self.numbers = {name: min(reached.get(name, 0), len(lessons) - 1) for name, lessons in self._lessons.items()}
-        self._on_change = on_change
+        self.numbers: dict[str, int] = {}
+        for name, lessons in self._lessons.items():
+            reached = status[name].get("lesson_num")
+            self.numbers[name] = min(max(reached, 0), len(lessons) - 1) if isinstance(reached, int) else 0
         self._smoothed = dict.fromkeys(parameters, 0.0)
         criteria = [c for lessons in self._lessons.values() for each in lessons if (c := each.completion_criteria)]
         self._windows = {
@@ -96,7 +99,8 @@ class Lessons(Observer):
             self._announce(name)
         for window in self._windows.values():
             window.clear()
-        self._on_change(loop)
+        cast(UnityPlayers, loop.env).set_parameters(self.values())
+        loop.announce_new_task()
         if any(criteria.require_reset for criteria in passed.values()):
             loop.reset_env()
 

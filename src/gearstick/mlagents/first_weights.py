@@ -4,16 +4,18 @@ import logging
 import re
 from pathlib import Path
 
+from torch import Tensor
+
 from gearstick.compiler import Isolation
 from gearstick.core import ConfigError, StorageError
-from gearstick.core.files import unused_name
 from gearstick.core.signatures import CHECKPOINT_JSON
+from gearstick.mlagents.pt_import import read_mlagents_checkpoint
 from gearstick.settings import RunSettings
 from gearstick.storage.agents import find_checkpoint
-from gearstick.storage.checkpoints import Checkpoint, save_checkpoint
 from gearstick.storage.layouts import CHECKPOINTS, MLAGENTS_CHECKPOINT, LearnLayout
 from gearstick.storage.series import numbered_checkpoints
 from gearstick.training.learner import Learner
+from gearstick.training.start import Weights
 
 logger = logging.getLogger(__name__)
 
@@ -35,23 +37,16 @@ class FirstWeights:
                 if behavior.init_path:
                     self._named(behavior.init_path, name)
 
-    def give_to(self, learner: Learner) -> bool:
-        """Whether there were any."""
-        if init_path := learner.settings.init_path:
-            source: Path | None = self._named(init_path, learner.name)
-        else:
-            source = self._of_run(learner.name)
+    def of(self, name: str, init_path: str | None) -> Weights | None:
+        source = self._named(init_path, name) if init_path else self._of_run(name)
         if source is None:
-            return False
+            return None
         if source.suffix == ".pt":
-            import_from_mlagents(source, learner)
-        else:
-            checkpoint = find_checkpoint(source)
-            behaviors = checkpoint.behaviors
-            if learner.name not in behaviors and len(behaviors) > 1:
-                raise StorageError(f"{source} has {', '.join(behaviors)}, but not {learner.name}. Name one's folder.")
-            learner.initialise(checkpoint.tensors_for(learner.name), str(source))
-        return True
+            return weights_of_mlagents(source, keep_steps=False)
+        checkpoint = find_checkpoint(source)
+        if name not in checkpoint.behaviors and len(checkpoint.behaviors) > 1:
+            raise StorageError(f"{source} has {', '.join(checkpoint.behaviors)}, but not {name}. Name one's folder.")
+        return Weights.of(checkpoint, source)
 
     def _of_run(self, name: str) -> Path | None:
         if self.run is None:
@@ -91,25 +86,10 @@ def _latest(folder: Path, name: str) -> Path | None:
     return None
 
 
-def import_from_mlagents(path: Path, learner: Learner) -> int:
-    """Load what fits of a .pt file, and return its step count."""
-    from gearstick.mlagents.pt_import import read_mlagents_checkpoint
+def weights_of_mlagents(path: Path, *, keep_steps: bool) -> Weights:
+    def read(learner: Learner) -> tuple[int, dict[str, Tensor]]:
+        with Isolation():
+            steps, tensors = read_mlagents_checkpoint(path, learner)
+        return steps if keep_steps else 0, tensors
 
-    with Isolation():
-        imported = read_mlagents_checkpoint(path, learner)
-    learner.initialise(imported.tensors, str(path))
-    return imported.steps
-
-
-def resume(learner: Learner, checkpoint: Checkpoint, folder: Path) -> None:
-    """Go on from a checkpoint in `folder`. If the settings have changed the networks, go on with those that fit."""
-    saved = next(iter(checkpoint.behaviors.values()))
-    try:
-        learner.resume(saved)
-    except ConfigError:
-        # New checkpoints will push out the old ones, which may hold the only good weights.
-        spare = unused_name(folder / f"before-change-{saved.steps}")
-        save_checkpoint(checkpoint, spare)
-        logger.warning("The networks of %s differ from its checkpoint's. A copy of that is in %s.", learner.name, spare)
-        learner.initialise(saved.tensors, "Its checkpoint")
-        learner.steps = saved.steps
+    return Weights(read, str(path))

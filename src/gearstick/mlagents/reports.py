@@ -1,5 +1,6 @@
 """The figures of `learn`, under the names that ML-Agents gives them: its console line and its TensorBoard tags."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -12,6 +13,8 @@ from gearstick.storage.run_folder import RunFolder
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
 from gearstick.training.statistics import Summary
+
+logger = logging.getLogger(__name__)
 
 _TAGS = {
     "return": "Environment/Cumulative Reward",
@@ -107,6 +110,20 @@ class Reports(Observer):
         events = self._events[learner.name] = EventFile(self._folder.manifest, folder, learner.steps)
         settings = yaml.safe_dump(learner.settings.model_dump(mode="json"), sort_keys=False)
         events.text("Hyperparameters", f"```\n{settings}```")
+        if loop.endless:
+            return
+        if learner.finished:
+            logger.warning(
+                "%s has finished, at step %d. Raise max_steps to train it further.", learner.name, learner.steps
+            )
+        else:
+            plan = f"{learner.settings.trainer_type}, from step {learner.steps} to {learner.settings.max_steps}"
+            logger.info("Training %s with %s, on %s.", learner.name, plan, learner.context.device)
+
+    def on_close(self, loop: Loop) -> None:
+        if loop.steps and not loop.endless:
+            finished = all(learner.finished for learner in loop.learners.values())
+            logger.info("The results are in %s.%s", self._folder.path, "" if finished else " Go on with --resume.")
 
     def on_summary(self, loop: Loop, learner: Learner, summary: Summary) -> None:
         steps = summary.steps - summary.steps % learner.settings.summary_freq

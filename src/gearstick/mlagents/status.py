@@ -1,17 +1,17 @@
-"""What only `learn` keeps in its folder, as ML-Agents does: the configuration, the training status and the timers."""
+"""What only `learn` keeps in its folder, as ML-Agents does: the training status and the timers."""
 
 import json
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from gearstick.core import VERSION
-from gearstick.reporting.writer import only_warning, write_settings
-from gearstick.settings import RunSettings
+from gearstick.core.errors import only_warning
 from gearstick.storage.layouts import MLAGENTS_CHECKPOINT, LearnLayout
 from gearstick.storage.recognition import manifest_of
 from gearstick.storage.run_folder import RunFolder
@@ -47,26 +47,16 @@ def read_status(layout: LearnLayout) -> Status:
 
 
 class StatusWriter(Observer):
-    """`status` is that of the resumed run, or empty. Put this after the observer that writes the models."""
+    """`status` is that of the resumed run, or empty. `lessons` is read at each write."""
 
-    def __init__(self, folder: RunFolder, settings: RunSettings, status: Status) -> None:
+    def __init__(self, folder: RunFolder, status: Status, lessons: Mapping[str, int]) -> None:
         self._folder, self._layout = folder, LearnLayout(folder.path)
-        self._settings, self._status = settings, status
+        self._status, self._lessons = status, lessons
         status["metadata"] |= {
             "stats_format_version": "0.3.0",
             "gearstick_version": VERSION,
             "torch_version": torch.__version__,
         }
-
-    def note_lessons(self, numbers: dict[str, int]) -> None:
-        for name, number in numbers.items():
-            self._status[name]["lesson_num"] = number
-
-    def write(self, loop: Loop) -> None:
-        for learner in loop.learners.values():
-            if learner.elo is not None:
-                self._status[learner.name]["elo"] = learner.elo
-        self._write_json(self._layout.status, self._status)
 
     def on_learner(self, loop: Loop, learner: Learner) -> None:
         listed = self._status[learner.name].get("checkpoints")
@@ -75,16 +65,16 @@ class StatusWriter(Observer):
             for entry in (listed if isinstance(listed, list) else ())
             if isinstance(entry, dict) and isinstance(entry.get("steps"), int) and entry["steps"] <= learner.steps
         ]
-        behaviors = {learner.name: self._settings.behavior(learner.name)}
-        self._settings = self._settings.model_copy(update={"behaviors": self._settings.behaviors | behaviors})
-        write_settings(self._folder, self._layout.configuration, self._settings)
-        self.write(loop)
+        self._write(loop)
 
     def on_checkpoint(self, loop: Loop, learner: Learner) -> None:
         model = self._layout.numbered_model(learner.name, learner.steps)
         if model in self._folder.manifest.files and model.exists():
             self._list_model(learner, model)
-        self.write(loop)
+        self._write(loop)
+
+    def on_new_task(self, loop: Loop) -> None:
+        self._write(loop)
 
     def on_close(self, loop: Loop) -> None:
         if loop.learners:
@@ -108,6 +98,14 @@ class StatusWriter(Observer):
         self._folder.manifest.delete(self._layout.numbered_model(learner.name, old["steps"]) for old in surplus)
         status["checkpoints"] = listed[len(surplus) :]
         status["final_checkpoint"] = entry | {"file_path": str(files.model)}
+
+    def _write(self, loop: Loop) -> None:
+        for name, number in self._lessons.items():
+            self._status[name]["lesson_num"] = number
+        for learner in loop.learners.values():
+            if learner.elo is not None:
+                self._status[learner.name]["elo"] = learner.elo
+        self._write_json(self._layout.status, self._status)
 
     def _write_json(self, path: Path, contents: dict[str, Any]) -> None:
         with only_warning("The run goes on without it."):

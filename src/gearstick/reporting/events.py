@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gearstick.reporting.log import Log
-from gearstick.reporting.writer import RunWriter
 from gearstick.storage.layouts import EVENT_FILES
 from gearstick.storage.manifest import Manifest
+from gearstick.storage.run_folder import RunFolder
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
 from gearstick.training.statistics import Summary
@@ -62,12 +62,11 @@ class EventFile:
 class Events(Observer):
     """The figures of `train`, under the names that its table gives them."""
 
-    def __init__(self, manifest: Manifest, writer: RunWriter) -> None:
-        self._manifest, self._writer = manifest, writer
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
         self._file: EventFile | None = None
 
     def on_summary(self, loop: Loop, learner: Learner, summary: Summary) -> None:
-        self._file = self._file or EventFile(self._manifest, self._manifest.root, min(loop.first_steps.values()))
+        self._file = self._file or EventFile(self._folder.manifest, self._folder.path, min(loop.first_steps.values()))
         prefix = f"{learner.name}/" if len(loop.learners) > 1 else ""
-        scalars = self._writer.timings(loop, learner) | summary.scalars
-        self._file.scalars(summary.steps, {prefix + tag: value for tag, value in scalars.items()})
+        self._file.scalars(summary.steps, {prefix + tag: value for tag, value in summary.scalars.items()})

@@ -58,9 +58,9 @@ class Checkpoint:
     def codecs(self) -> dict[str, Codec]:
         return {name: codec for name, saved in self.behaviors.items() if (codec := saved.codec)}
 
-    def tensors_for(self, behavior: str) -> dict[str, torch.Tensor]:
-        """What `behavior` can start from: its namesake's tensors, or else the first one's."""
-        return self.behaviors.get(behavior, next(iter(self.behaviors.values()))).tensors
+    def saved_for(self, behavior: str) -> SavedBehavior:
+        """What `behavior` can start from: its namesake, or else the first one."""
+        return self.behaviors.get(behavior, next(iter(self.behaviors.values())))
 
     def for_acting(self) -> "Checkpoint":
         """A copy of the policies, without the critics and optimisers."""

@@ -4,9 +4,12 @@ import logging
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
+import yaml
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from gearstick.core import StorageError
+from gearstick.core.errors import only_warning
 from gearstick.core.files import explaining
 from gearstick.core.signatures import CHECKPOINT_JSON, is_ours
 from gearstick.storage.checkpoints import Checkpoint, is_saved_agent, save_checkpoint
@@ -84,7 +87,7 @@ class RunFolder:
             self._clear([each.folder for each in files] if only_these else None)
         self._begun = True
 
-    def add_checkpoint(self, checkpoint: Checkpoint, series: Path, keep: int) -> Path:
+    def add_checkpoint(self, checkpoint: Checkpoint, series: Path, keep: int) -> None:
         """Save, and only then delete all of ours but the newest `keep`; 0 or less keeps all."""
         folder = series / str(checkpoint.steps)
         self.save(checkpoint, folder)
@@ -92,11 +95,15 @@ class RunFolder:
         whole = [each for each in ours if (each / CHECKPOINT_JSON).exists()]
         kept = [folder, *(whole[-keep:] if keep > 0 else whole)]
         self.manifest.delete(each / CHECKPOINT_JSON for each in ours if each not in kept)
-        return folder
 
     def save(self, checkpoint: Checkpoint, folder: Path) -> None:
         self.manifest.claim(folder / CHECKPOINT_JSON)
         save_checkpoint(checkpoint, folder)
+
+    def write_settings(self, path: Path, settings: BaseModel) -> None:
+        text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        with only_warning("The checkpoints hold the settings too."):
+            self.manifest.write(path, text.encode())
 
     def _check_contents(self) -> None:
         """Refuse trained work that would be replaced, or hidden, unasked."""

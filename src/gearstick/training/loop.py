@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from time import perf_counter
 
 from gearstick.acting.collector import Episodes
+from gearstick.acting.drive import Actions, drive
 from gearstick.algorithms import Metrics
-from gearstick.core import ActionTuple, BehaviorSpec, Env, GearstickError, Stream, Tick
+from gearstick.core import BehaviorSpec, Env, GearstickError, Stream, Tick
 from gearstick.training.action_usage import ActionUsage
 from gearstick.training.league import League
 from gearstick.training.learner import Learner
@@ -34,6 +36,9 @@ class Observer:
     def on_checkpoint(self, loop: "Loop", learner: Learner) -> None:
         """Time to save: at each interval, and when the run ends for any reason."""
 
+    def on_new_task(self, loop: "Loop") -> None:
+        """What the environment asks has changed, as with a new lesson."""
+
     def on_close(self, loop: "Loop") -> None:
         """The last call, also after an error."""
 
@@ -49,9 +54,10 @@ class Loop:
         interrupted: Callable[[], bool],
     ) -> None:
         self.env = env
-        self.observers = [env, *observers] if isinstance(env, Observer) else observers
+        self.observers = observers
         self.learners: dict[str, Learner] = {}
         self.first_steps: dict[str, int] = {}  # where each learner stood when it joined
+        self.earlier_seconds: dict[str, float] = {}  # that each had trained for by then
         self.league = League()
         self.stopping = False
         self.endless = False  # keep acting after every behaviour has finished
@@ -91,12 +97,18 @@ class Loop:
         self.env.reset()
         self._abandon(None)
 
+    def announce_new_task(self) -> None:
+        for observer in self.observers:
+            observer.on_new_task(self)
+
     def _train(self) -> None:
         for name in self.env.behaviors:
             self._learner(name)
         self.started = perf_counter()
+        ticks = drive(self.env, self._answer)
         while not (self.stopping or self._interrupted() or self._finished()):
-            self._tick()
+            self.env_seconds += next(ticks)
+            self._after_tick()
         for learner in self.learners.values():
             self._summarise(learner)
             if learner.name not in self._updated and not (self.endless or self._interrupted()):
@@ -112,15 +124,7 @@ class Loop:
                 "buffer_init_steps or batch_size" if learner.algorithm.table.ring else "buffer_size",
             )
 
-    def _tick(self) -> None:
-        began = perf_counter()
-        tick = self.env.receive()
-        received = perf_counter()
-        actions = self._answer(tick)
-        answered = perf_counter()
-        # Actions go out before any update, so that environments in other processes work meanwhile.
-        self.env.send(actions)
-        self.env_seconds += (received - began) + (perf_counter() - answered)
+    def _after_tick(self) -> None:
         # Before any checkpoint, which should hold a team change that is due.
         if self.league.sides and self.league.advance():
             self.reset_env()
@@ -129,7 +133,7 @@ class Loop:
         for observer in self.observers:
             observer.on_tick(self)
 
-    def _answer(self, tick: Tick) -> dict[Stream, ActionTuple]:
+    def _answer(self, tick: Tick) -> Actions:
         if tick.lost_workers:
             self._abandon(tick.lost_workers)
         answers = {}
@@ -211,8 +215,16 @@ class Loop:
                 learner.statistics.add_metrics(self._usage[learner.name].measure())
             learner.statistics.add_metrics(learner.rating)
             summary = learner.statistics.summarise(learner.steps)
+            summary = replace(summary, scalars=self._timings(learner) | summary.scalars)
             for observer in self.observers:
                 observer.on_summary(self, learner, summary)
+
+    def _timings(self, learner: Learner) -> Metrics:
+        return {
+            "seconds": self.earlier_seconds.get(learner.name, 0.0) + self.seconds,
+            "steps_per_second": (learner.steps - self.first_steps[learner.name]) / self.seconds,
+            "env_share": self.env_seconds / self.seconds,
+        }
 
     def _save_all(self) -> None:
         with ExitStack() as saving:  # One that fails must not keep the others from being saved.

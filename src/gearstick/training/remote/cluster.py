@@ -13,7 +13,7 @@ import torch
 
 from gearstick.core import ConfigError, EnvError
 from gearstick.envs.workers.hosting import portable_error
-from gearstick.training.remote.host import EnvOpener, Host, Rollout, RolloutRequest
+from gearstick.training.remote.host import EnvOpener, Host, PlayedTicks, PlayRequest
 
 MOST_RESTARTS = 10
 # A slow host reports this often, and so gets fresh weights.
@@ -22,18 +22,18 @@ _CLOSING_SECONDS = 10.0
 
 
 class _Actor:
-    def __init__(self, site: EnvOpener, number: int, timeout: float) -> None:
+    def __init__(self, opener: EnvOpener, number: int, timeout: float) -> None:
         torch.set_num_threads(1)
-        self._host, self._number, self._timeout = Host(site, number), number, timeout
+        self._host, self._number, self._timeout = Host(opener, number), number, timeout
 
-    def play(self, orders: RolloutRequest) -> Rollout:
+    def play(self, request: PlayRequest) -> PlayedTicks:
         began = monotonic()
-        if orders.briefings and math.isfinite(self._timeout):  # A hung actor exits, and Ray restarts it.
+        if request.actors and math.isfinite(self._timeout):  # A hung actor exits, and Ray restarts it.
             faulthandler.dump_traceback_later(_ROLLOUT_SECONDS + self._timeout, exit=True, file=sys.__stderr__ or 2)
-        rollout = self._host.play(orders, lambda: monotonic() - began > _ROLLOUT_SECONDS)
+        played = self._host.play(request, lambda: monotonic() - began > _ROLLOUT_SECONDS)
         faulthandler.cancel_dump_traceback_later()
-        rollout.error = rollout.error and portable_error(rollout.error, self._number)
-        return rollout
+        played.error = played.error and portable_error(played.error, self._number)
+        return played
 
     def close(self) -> None:
         self._host.close()
@@ -58,24 +58,24 @@ class Cluster:
         self.cores = int(ray.cluster_resources().get("CPU", 0))
         self.count = 0
         self._actors: list[Any] = []
-        self._playing: dict[Any, int] = {}  # in the order of their orders
+        self._playing: dict[Any, int] = {}  # in the order of their requests
 
-    def start(self, sites: Sequence[EnvOpener], timeout: float) -> None:
-        """One actor for each site. One that takes `timeout` seconds over a step is replaced."""
+    def start(self, openers: Sequence[EnvOpener], timeout: float) -> None:
+        """One actor for each opener. One that takes `timeout` seconds over a step is replaced."""
         actor = self._ray.remote(
             # More actors than cores share them, which suits environments that mostly wait.
-            num_cpus=min(math.floor(50 * self.cores / len(sites)) / 100, 1),
+            num_cpus=min(math.floor(50 * self.cores / len(openers)) / 100, 1),
             scheduling_strategy="SPREAD",
             max_restarts=MOST_RESTARTS,
             max_task_retries=-1,
         )(_Actor)
-        self._actors = [actor.remote(site, number, timeout) for number, site in enumerate(sites)]
-        self.count = len(sites)
+        self._actors = [actor.remote(opener, number, timeout) for number, opener in enumerate(openers)]
+        self.count = len(openers)
 
-    def order(self, host: int, orders: RolloutRequest) -> None:
-        self._playing[self._actors[host].play.remote(orders)] = host
+    def request(self, host: int, request: PlayRequest) -> None:
+        self._playing[self._actors[host].play.remote(request)] = host
 
-    def collect(self, timeout: float) -> tuple[int, Rollout] | None:
+    def collect(self, timeout: float) -> tuple[int, PlayedTicks] | None:
         done, _ = self._ray.wait(list(self._playing), timeout=timeout)
         if not done:
             return None

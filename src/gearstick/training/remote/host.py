@@ -3,14 +3,16 @@
 import pickle
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gearstick.acting.drive import Actions, Collectors, drive
 from gearstick.algorithms import Context
 from gearstick.core import BehaviorSpec, Decision, Env, Report, Tick
 from gearstick.envs.workers.hosting import on_host
@@ -27,7 +29,7 @@ class EnvOpener(Protocol):
     def open(self, life: int) -> Env:
         """`life` is 0 at first, and another number after each restart."""
 
-    def news(self, env: Any) -> Any:
+    def describe(self, env: Any) -> Any:
         """What the trainer needs to know of `env`, besides its behaviours."""
 
 
@@ -52,116 +54,105 @@ class ActorState:
 
 
 @dataclass
-class RolloutRequest:
+class PlayRequest:
     """All that a rollout depends on, so that a restarted host needs nothing else."""
 
     number: int
     seed: int
     resets: int  # how often the trainer has abandoned every episode
     parameters: Mapping[str, Any]
-    briefings: dict[str, ActorState]
+    actors: dict[str, ActorState]
     quotas: dict[str, int]  # stop once some behaviour has made this many decisions
 
 
 @dataclass
-class Rollout:
+class PlayedTicks:
     """The ticks are pickled one by one, since an environment may reuse its arrays."""
 
     restarted: bool = False
     ticks: list[bytes] = field(default_factory=list)
     decisions: Counter[str] = field(default_factory=Counter)
     behaviors: Mapping[str, BehaviorSpec] = field(default_factory=dict)
-    news: Any = None
+    description: Any = None
     error: Exception | None = None  # what cut it short
 
 
 class Host:
-    def __init__(self, site: EnvOpener, number: int = 0) -> None:
-        self._site, self._number = site, number
+    def __init__(self, opener: EnvOpener, number: int = 0) -> None:
+        self._opener, self._number = opener, number
         self._env: Env | None = None
         self._copies: dict[str, Learner] = {}
-        self._waiting: Tick | None = None  # for the policy of a new behaviour
+        self._collectors = Collectors(lambda stream: self._copies[stream.behavior].collector(stream.team))
+        self._pending: Tick | None = None  # for the policy of a new behaviour
         self._resets, self._parameters = 0, dict[str, Any]()
 
-    def play(self, orders: RolloutRequest, hurry: Callable[[], bool]) -> Rollout:
-        """Play until a quota is met, a new behaviour turns up, or `hurry()` says so."""
-        rollout = Rollout(restarted=self._env is None and orders.number > 0)
+    def play(self, request: PlayRequest, cut_short: Callable[[], bool]) -> PlayedTicks:
+        """Play until a quota is met, a new behaviour turns up, or `cut_short()` says so."""
+        played = PlayedTicks(restarted=self._env is None and request.number > 0)
         try:
-            env = self._obey(orders)
-            while self._play_tick(env, rollout) and not hurry():
-                if any(rollout.decisions[name] >= quota for name, quota in orders.quotas.items()):
+            env = self._prepare(request)
+            pending, self._pending = self._pending, None
+            for _ in drive(env, partial(self._answer, played), pending):
+                if cut_short() or any(played.decisions[name] >= quota for name, quota in request.quotas.items()):
                     break
-            rollout.behaviors, rollout.news = dict(env.behaviors), self._site.news(env)
+            played.behaviors, played.description = dict(env.behaviors), self._opener.describe(env)
         except Exception as error:  # the steps before it are still good
-            rollout.error = error
-        return rollout
+            played.error = error
+        return played
 
     def close(self) -> None:
         if self._env is not None:
             self._env.close()
 
-    def _obey(self, orders: RolloutRequest) -> Env:
+    def _prepare(self, request: PlayRequest) -> Env:
         if self._env is None:
-            self._env, self._resets = self._site.open(orders.number), orders.resets
-        if orders.parameters != self._parameters:
-            self._parameters = dict(orders.parameters)
-            self._env.set_parameters(orders.parameters)  # type: ignore[attr-defined]  # only Unity is given any
-        if orders.resets != self._resets:
-            self._resets, self._waiting = orders.resets, None
+            self._env, self._resets = self._opener.open(request.number), request.resets
+        if request.parameters != self._parameters:
+            self._parameters = dict(request.parameters)
+            self._env.set_parameters(request.parameters)  # type: ignore[attr-defined]  # only Unity is given any
+        if request.resets != self._resets:
+            self._resets, self._pending = request.resets, None
             self._env.reset()
-            self._abandon(None)
-        for name, briefing in orders.briefings.items():
+            self._collectors.abandon()
+        for name, state in request.actors.items():
             if name not in self._copies:
-                self._copies[name] = _acting_copy(name, briefing, orders.seed)
-            _bring_up_to_date(self._copies[name], briefing)
+                self._copies[name] = _acting_copy(name, state, request.seed)
+            _bring_up_to_date(self._copies[name], state)
         return self._env
 
-    def _play_tick(self, env: Env, rollout: Rollout) -> bool:
-        """Whether it could be played."""
-        tick, self._waiting = self._waiting or env.receive(), None
+    def _answer(self, played: PlayedTicks, tick: Tick) -> Actions | None:
         if self._number:
             tick = on_host(tick, self._number)
         if any(stream.behavior not in self._copies for stream in tick.reports):
             # Empty reports make the trainer's loop set up a learner.
-            rollout.ticks.append(pickle.dumps(Tick(dict.fromkeys(tick.reports, Report(None, None)))))
-            self._waiting = tick
-            return False
-        if tick.lost_workers:
-            self._abandon(tick.lost_workers)
-        actions, decisions = {}, {}
-        for stream, report in tick.reports.items():
-            copy = self._copies[stream.behavior]
-            collector = copy.collector(stream.team)
-            if (answer := collector.step(report)[0]) is not None:
-                actions[stream] = answer
-                decisions[stream] = Decision(collector.outputs, copy.trains(stream.team))
-                rollout.decisions[stream.behavior] += len(answer.discrete)
-        rollout.ticks.append(pickle.dumps(Tick(tick.reports, tick.lost_workers, tick.stats, decisions), protocol=5))
-        env.send(actions)
-        return True
-
-    def _abandon(self, workers: Sequence[int] | None) -> None:
-        for copy in self._copies.values():
-            for collector in copy.collectors.values():
-                collector.abandon(workers)
+            played.ticks.append(pickle.dumps(Tick(dict.fromkeys(tick.reports, Report(None, None)))))
+            self._pending = tick
+            return None
+        actions, decisions = self._collectors.answer(tick), {}
+        for stream, action in actions.items():
+            usable = self._copies[stream.behavior].trains(stream.team)
+            decisions[stream] = Decision(self._collectors[stream].outputs, usable)
+            played.decisions[stream.behavior] += len(action.discrete)
+        played.ticks.append(pickle.dumps(replace(tick, decisions=decisions), protocol=5))
+        return actions
 
 
-def _acting_copy(name: str, briefing: ActorState, seed: int) -> Learner:
-    settings = briefing.settings.model_copy(deep=True)
+def _acting_copy(name: str, state: ActorState, seed: int) -> Learner:
+    settings = state.settings.model_copy(deep=True)
     settings.hyperparameters.buffer_size = settings.hyperparameters.batch_size  # its table stays empty
     seeds = np.random.SeedSequence([seed, zlib.crc32(name.encode())])
     copy = Learner(
-        name, briefing.spec, settings, Context(seeds, torch.device("cpu"), compile=briefing.compile, learning=False)
+        name, state.spec, settings, Context(seeds, torch.device("cpu"), compile=state.compile, learning=False)
     )
     copy.stop_learning()
     return copy
 
 
-def _bring_up_to_date(copy: Learner, briefing: ActorState) -> None:
-    _load(copy.algorithm.state_dict(), briefing.weights)
+def _bring_up_to_date(copy: Learner, state: ActorState) -> None:
+    _load(copy.algorithm.state_dict(), state.weights)
     if side := copy.self_play:
-        side.learning_team = briefing.learning_team
-        for team, weights in briefing.opponents.items():
+        side.learning_team = state.learning_team
+        for team, weights in state.opponents.items():
             _load(side.opponent(team).policy.state_dict(), weights)
         copy.assign_roles()
 

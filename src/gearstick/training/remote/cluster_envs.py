@@ -10,7 +10,7 @@ from gearstick.envs import CodecEnv, EnvConfig
 from gearstick.envs.names import resolve
 from gearstick.envs.workers.hosting import Description, HostedEnv, PickledEnv
 from gearstick.training.remote.cluster import Cluster
-from gearstick.training.remote.relay import Relay
+from gearstick.training.remote.remote_env import RemoteEnv
 from gearstick.unity.options import PlayerOptions
 
 if TYPE_CHECKING:
@@ -19,36 +19,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Share:
-    parcel: PickledEnv
-    recipe: EnvConfig
+    pickled: PickledEnv
+    config: EnvConfig
     host: int
     hosts: int
 
     def open(self, life: int) -> Env:
-        return self.parcel.open(self.recipe.share(self.host, self.hosts, life))
+        return self.pickled.open(self.config.share(self.host, self.hosts, life))
 
-    def news(self, env: CodecEnv) -> Description:
+    def describe(self, env: CodecEnv) -> Description:
         return Description.of(env)
 
 
-class ClusterCopies(Relay, HostedEnv):
+class ClusterCopies(RemoteEnv, HostedEnv):
     """Without `hosts` there is one for each of the cluster's cores, as far as the copies go round."""
 
-    def __init__(self, address: str, recipe: EnvConfig, hosts: int, timeout: float) -> None:
+    def __init__(self, address: str, config: EnvConfig, hosts: int, timeout: float) -> None:
         # Resolved here, so that a user's file travels as code and need not exist on the other machines.
-        parcel, recipe = PickledEnv.of(resolve(recipe.source)), replace(recipe, source=None)
-        recipe.share(0, hosts or 1)  # Too few copies are refused before anything starts.
+        pickled, config = PickledEnv.of(resolve(config.source)), replace(config, source=None)
+        config.share(0, hosts or 1)  # Too few copies are refused before anything starts.
         cluster, descriptions = Cluster(address), dict[int, Description]()
         try:
-            hosts = hosts or max(min(cluster.cores, recipe.copies or recipe.default_copies), 1)
-            cluster.start([_Share(parcel, recipe, host, hosts) for host in range(hosts)], timeout)
-            Relay.__init__(self, cluster, recipe.seed, descriptions.__setitem__)
+            hosts = hosts or max(min(cluster.cores, config.copies or config.default_copies), 1)
+            cluster.start([_Share(pickled, config, host, hosts) for host in range(hosts)], timeout)
+            RemoteEnv.__init__(self, cluster, config.seed, descriptions.__setitem__)
             self.wait_for_all()
             HostedEnv.__init__(self, [descriptions[host] for host in range(hosts)])
         except BaseException:
             cluster.close()
             raise
-        self.on_news, self.host_count = self.admit, hosts
+        self.on_description, self.host_count = self.admit, hosts
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ class _Player:
 
         return UnityPlayers(self.options)
 
-    def news(self, env: "UnityPlayers") -> str | None:
+    def describe(self, env: "UnityPlayers") -> str | None:
         return env.package_version
 
 
-class ClusterPlayers(Relay):
+class ClusterPlayers(RemoteEnv):
     """Stands in for `UnityPlayers`, with each player in an actor. The build must lie at one path on every node."""
 
     def __init__(self, address: str, options: PlayerOptions) -> None:

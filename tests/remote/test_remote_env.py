@@ -1,9 +1,9 @@
-"""The relay's bookkeeping, with hosts that finish in an order which the test chooses."""
+"""The remote's bookkeeping, with hosts that finish in an order which the test chooses."""
 
 from gearstick.envs import EnvConfig
 from gearstick.training.loop import Loop, Observer
 from gearstick.training.remote.host import Host
-from gearstick.training.remote.relay import Relay
+from gearstick.training.remote.remote_env import RemoteEnv
 from tests.algorithms.known_answers import Everything
 from tests.algorithms.suite import make_learner
 
@@ -12,7 +12,7 @@ class EnvOpener:
     def open(self, life):
         return EnvConfig(Everything, 4, 4, seed=life).open()
 
-    def news(self, env):
+    def describe(self, env):
         return None
 
 
@@ -22,10 +22,10 @@ class Scheduled:
     count = 2
 
     def __init__(self, order_of_finishing):
-        self.finishing, self.orders, self.hosts = list(order_of_finishing), {}, [Host(EnvOpener(), n) for n in (0, 1)]
+        self.finishing, self.requests, self.hosts = list(order_of_finishing), {}, [Host(EnvOpener(), n) for n in (0, 1)]
 
-    def order(self, host, orders):
-        self.orders[host] = orders
+    def request(self, host, request):
+        self.requests[host] = request
 
     def collect(self, timeout):
         if not self.finishing:
@@ -33,17 +33,17 @@ class Scheduled:
         host = abs(turn := self.finishing.pop(0))
         if turn < 0:
             self.hosts[host] = Host(EnvOpener(), host)
-        return host, self.hosts[host].play(self.orders.pop(host), lambda: False)
+        return host, self.hosts[host].play(self.requests.pop(host), lambda: False)
 
 
 def replay(order_of_finishing, observers=()):
     """Each rollout has 8 ticks of 4 agents, whose episodes last 20 steps. Nothing is learned."""
     hosts = Scheduled(order_of_finishing)
-    relay = Relay(hosts, seed=0)
-    relay.specs |= EnvOpener().open(0).behaviors
-    learner = make_learner(relay.behaviors["agent"], "ppo", 10**6)
-    learner.update = lambda: None
-    Loop(relay, lambda *_: learner, observers, lambda: not (hosts.finishing or relay._ticks)).run()
+    remote = RemoteEnv(hosts, seed=0)
+    remote.specs |= EnvOpener().open(0).behaviors
+    learner = make_learner(remote.behaviors["agent"], "ppo", 10**6)
+    learner.update, remote.learners = lambda: None, {"agent": learner}
+    Loop(remote, lambda *_: learner, observers, lambda: not (hosts.finishing or remote._ticks)).run()
     return learner
 
 

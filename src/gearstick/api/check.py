@@ -1,0 +1,186 @@
+"""`gearstick check`: what we make of an environment or a file, or what is wrong with it."""
+
+import hashlib
+import logging
+import math
+from contextlib import closing
+from copy import deepcopy
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gearstick.acting.drive import Actions, Collectors, drive
+from gearstick.algorithms import Context
+from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
+from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, Tick
+from gearstick.demos import UnknownImageLayout, is_recording, load_recordings
+from gearstick.envs import Adapter, open_env
+from gearstick.settings import BehaviorSettings, RunSettings, read_overrides, read_run_settings
+from gearstick.settings.reader import read_document
+from gearstick.training.start import Fresh, make_learner
+
+logger = logging.getLogger(__name__)
+
+_TRIAL_TICKS = 500
+_REPLAYED_TICKS = 100
+_MOST_LISTED = 24
+_UNSEEDED = (
+    "The environment does not follow its seed: the same seed and actions gave other results, so runs will not repeat. "
+    "Call super().reset(seed=seed), and draw from self.np_random rather than np.random or random."
+)
+
+
+def check(target: str, image_layout: str) -> dict[str, Any]:
+    if Path(target).suffix.lower() in (".yaml", ".yml", ".json"):
+        return _check_config(Path(target))
+    return _check_recording(target, image_layout) if is_recording(target) else _check_env(target)
+
+
+def _check_config(path: Path) -> dict[str, Any]:
+
+    keys = read_document(path).values.keys()
+    if keys & BehaviorSettings.model_fields.keys() and not keys & RunSettings.model_fields.keys():
+        # One behaviour block, for `train`. The few defaults that depend on the spaces are those of a small one.
+        overrides = read_overrides(path)
+        name, spec = overrides.get("trainer_type", "ppo"), BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, ()))
+        return tuned_settings(overrides, name, spec, overrides.get("max_steps", DEFAULT_STEPS)).model_dump(mode="json")
+    return read_run_settings(path, {}).model_dump(mode="json")
+
+
+def _check_recording(source: str, image_layout: str) -> dict[str, Any]:
+
+    try:
+        recordings = load_recordings(source, image_layout=image_layout)
+    except UnknownImageLayout as error:  # Nothing that is counted here depends on the order of the values.
+        logger.warning("%s", error)
+        recordings = load_recordings(source, image_layout="hwc")
+    first, spec = recordings[0], recordings[0].spec
+    return {
+        "records": sum(map(len, recordings)),
+        "episodes_ended": sum(int(each.ended.sum()) for each in recordings),
+        "reward_sum": float(f"{sum(each.reward.sum(dtype=float) for each in recordings):.7g}"),
+        "continuous_size": spec.action_spec.continuous_size,
+        "discrete_branches": list(spec.action_spec.discrete_branches),
+        "observations": [_observation(each) for each in spec.observation_specs],
+        "action_mask": any(each.mask is not None for each in recordings),
+        "action_bounds": any(each.low is not None for each in recordings),
+        "behavior": first.behavior,
+        "env": first.env,
+        "files": len(recordings),
+    }
+
+
+def _check_env(source: str) -> dict[str, Any]:
+    """Describe the spaces, and play for a while with an untrained policy to see what the environment reports."""
+
+    with closing(open_env(source, copies=None, default_copies=1, seed=0)) as env:
+        returns, history = _play_untrained(env)
+        behaviors = {
+            name: {
+                "observations": _abridged({each.name: _observation(each) for each in spec.observation_specs}),
+                "actions": _abridged(_action_parts(spec.layout)),
+                "continuous_size": spec.action_spec.continuous_size,
+                "discrete_branches": list(spec.action_spec.discrete_branches),
+                "action_mask": env.codecs[name].masked,
+                "action_bounds": env.codecs[name].bounded,
+            }
+            for name, spec in env.behaviors.items()
+        }
+    follows_seed, seed_notes = _check_seed(source, history[:_REPLAYED_TICKS])
+    notes = [*_readings(env), *env.assumptions, *seed_notes]
+    mean_return = float(f"{sum(returns) / len(returns):.4g}") if returns else None
+    trial = {"steps": _TRIAL_TICKS, "episodes_ended": len(returns), "mean_return": mean_return}
+    described = next(iter(behaviors.values())) if len(behaviors) == 1 else {"behaviors": behaviors}
+    agents = {"agents": dict(env.behavior_of)} if env.behavior_of else {}
+    findings = described | agents | {"follows_seed": follows_seed, "untrained_play": trial}
+    return findings | ({"notes": notes} if notes else {})
+
+
+def _play_untrained(env: Adapter) -> tuple[list[float], list[tuple[bytes, Actions]]]:
+    """The returns, and each tick's digest with its actions."""
+    learners = {}
+    for name, spec in env.behaviors.items():
+        settings = tuned_settings(read_overrides(None), "ppo", spec, DEFAULT_STEPS)
+        learners[name] = make_learner(name, spec, settings, Context(0, torch.device("cpu"), compile=True), Fresh())
+        learners[name].stop_learning()
+    collectors = Collectors(lambda stream: learners[stream.behavior].collector(stream.team))
+    returns: list[float] = []
+    history = []
+
+    def answer(tick: Tick) -> Actions:
+        actions = collectors.answer(tick)
+        history.append((_digest(tick), deepcopy(actions)))
+        returns.extend(score for episodes in collectors.ended for score in episodes.returns.tolist())
+        return actions
+
+    for _ in islice(drive(env, answer), _TRIAL_TICKS):
+        pass
+    return returns, history
+
+
+def _digest(tick: Tick) -> bytes:
+    digest = hashlib.sha256(repr(list(tick.reports)).encode())
+    for report in tick.reports.values():
+        for steps in filter(None, report):
+            for array in (steps.agent_id, *steps.obs, steps.reward, steps.mask, steps.low, steps.high):
+                digest.update(b"" if array is None else array.tobytes())
+    return digest.digest()
+
+
+def _check_seed(source: str, history: list[tuple[bytes, Actions]]) -> tuple[bool | None, list[str]]:
+    """Whether the actions of `history` lead a new instance to the same ticks, and what to say about that."""
+
+    try:
+        env = open_env(source, copies=None, default_copies=1, seed=0)
+    except Exception as error:  # Some simulators start only once in a process, which is enough to train.
+        return None, [f"Its seed was not tried, because a second instance failed to start: {error!r}"]
+    recorded = iter(history)
+
+    def repeat(tick: Tick) -> Actions | None:
+        digest, actions = next(recorded)
+        return actions if _digest(tick) == digest else None
+
+    with closing(env):
+        repeated = len(list(islice(drive(env, repeat), len(history))))
+    return (True, []) if repeated == len(history) else (False, [_UNSEEDED])
+
+
+def _readings(env: Adapter) -> list[str]:
+    """A note for each observation that could be an image or a vector."""
+    notes = []
+    for codec in env.codecs.values():
+        for name, reading in codec.readings.items():
+            chosen, other = ("an image", "vector") if reading == "image" else ("a vector", "image")
+            setting = f"observations: {{{name}: {other}}}"
+            notes.append(f"{name} is read as {chosen}. To change that, give the setting {setting}.")
+    return list(dict.fromkeys(notes))[:_MOST_LISTED]
+
+
+def _observation(spec: ObservationSpec) -> str:
+    if spec.categories:
+        return f"discrete, as {sum(spec.categories)} one-hot inputs"
+    if len(spec.shape) == 3:
+        return "image, {} channels of {} x {}".format(*spec.shape)
+    if len(spec.shape) == 2:
+        return "list of up to {} entities of {}".format(*spec.shape)
+    return f"vector of {math.prod(spec.shape)}"
+
+
+def _action_parts(layout: ActionLayout) -> dict[str, str]:
+    choices = [f"{branch.name} is {branch.start + i}" for branch in layout.branches for i in range(branch.size)]
+
+    def condition(owner: int) -> str:
+        return "" if owner == NO_OWNER else f", when {choices[owner]}"
+
+    parts = {part.name: f"a choice of {part.size}{condition(part.owner)}" for part in layout.branches}
+    for part in layout.dimensions:
+        kind = "an integer" if part.integer else "a value"
+        parts[part.name] = f"{kind} from {part.low:g} to {part.high:g}{condition(part.owner)}"
+    return parts
+
+
+def _abridged(entries: dict[str, str]) -> dict[str, str]:
+    rest = len(entries) - _MOST_LISTED
+    return dict(islice(entries.items(), _MOST_LISTED)) | ({"...": f"and {rest} more"} if rest > 0 else {})
