@@ -135,6 +135,7 @@ class ActionLayout:
 
     The choices of all branches are numbered in a row, as in a flat mask. A part's `owner` is the number of
     the choice under which it counts: its arm of the nearest `OneOf`. Owners come before the branches they own.
+    Axes: D branches, C continuous dimensions. The arrays are shared, so they are read-only.
     """
 
     branches: tuple[Branch, ...] = ()
@@ -156,3 +157,54 @@ class ActionLayout:
     def choice_count(self) -> int:
         """The width of a flat mask."""
         return sum(branch.size for branch in self.branches)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """(D,) int64: how many choices each branch has."""
+        return _read_only([branch.size for branch in self.branches], np.int64)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """(D,) int64: where each branch begins in a flat mask."""
+        return _read_only(self.sizes.cumsum() - self.sizes, np.int64)
+
+    @cached_property
+    def branch_of_choice(self) -> np.ndarray:
+        """(choices,) int64: the branch that each column of a flat mask belongs to."""
+        return _read_only(np.arange(len(self.branches)).repeat(self.sizes), np.int64)
+
+    @cached_property
+    def low(self) -> np.ndarray:
+        """(C,) float32: with `high`, the widest bounds. An environment may report narrower ones."""
+        return _read_only([dimension.low for dimension in self.dimensions], np.float32)
+
+    @cached_property
+    def high(self) -> np.ndarray:
+        return _read_only([dimension.high for dimension in self.dimensions], np.float32)
+
+    def in_force(self, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(N, D) and (N, C) bool: the branches and the dimensions that count, given the choices (N, D)."""
+        chosen = np.zeros((len(discrete), self.choice_count), bool)
+        np.put_along_axis(chosen, discrete + self.starts, True, axis=1)
+        return self.can_count(chosen)
+
+    def can_count(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(N, D) and (N, C) bool: the branches and the dimensions whose every owner `mask` (N, choices) allows."""
+        # One more column, always True, is the one that NO_OWNER indexes.
+        allowed = np.concatenate([mask, np.ones((len(mask), 1), bool)], axis=1)
+        for branch, start in zip(self.branches, self.starts, strict=True):
+            if branch.owner != NO_OWNER:
+                allowed[:, start : start + branch.size] &= allowed[:, [branch.owner]]
+        branches = allowed[:, [branch.owner for branch in self.branches]]
+        dimensions = allowed[:, [dimension.owner for dimension in self.dimensions]]
+        return branches, dimensions
+
+    def first_legal(self, mask: np.ndarray) -> np.ndarray:
+        """(..., choices) to (..., D): the first legal choice of each branch, or its first if there is none."""
+        return np.stack([legal.argmax(-1) for legal in np.split(mask, self.starts[1:], axis=-1)], -1)
+
+
+def _read_only(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
+    array = np.array(values, dtype)
+    array.flags.writeable = False
+    return array
