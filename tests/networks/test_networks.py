@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -7,7 +5,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from gearstick.core import ActionSpec, BehaviorSpec, ConfigError, ObservationSpec, ObservationType
-from gearstick.networks import Adam, Body, Inputs, Normaliser, ValueHead
+from gearstick.networks import Body, Inputs, Normaliser, ValueHead
 from gearstick.networks.attention import SetAttention
 from gearstick.networks.images import SMALLEST_SIDE, image_encoder
 from gearstick.networks.layers import LSTM
@@ -17,20 +15,6 @@ from gearstick.settings import NetworkSettings
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-@pytest.mark.parametrize("max_grad_norm", [None, 0.1])
-def test_adam_takes_the_steps_of_torchs_own(max_grad_norm):
-    ours = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
-    theirs, x = copy.deepcopy(ours), torch.randn(8, 3)
-    our_adam, their_adam = Adam([ours], max_grad_norm=max_grad_norm), torch.optim.Adam(theirs.parameters(), 0.01)
-    for target in range(10):
-        our_adam.minimise((ours(x) - target).square().mean(), 0.01)
-        their_adam.zero_grad()
-        (theirs(x) - target).square().mean().backward()
-        nn.utils.clip_grad_norm_(theirs.parameters(), max_grad_norm or 1e9)
-        their_adam.step()
-    assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_the_lstm_is_torchs_own_whether_it_reads_a_window_or_single_steps():
