@@ -5,6 +5,13 @@ import pytest
 import torch
 
 import gearstick as gs
+from gearstick.core import ActionLayout, Branch, Dimension
+
+# Choices 0 to 1, 2 to 4 and 5 to 6. Attacking brings in a weapon, and its last choice a target and an angle.
+NESTED = ActionLayout(
+    (Branch("attack", 2), Branch("weapon", 3, owner=1), Branch("target", 2, owner=4)),
+    (Dimension("speed", 0, np.inf), Dimension("angle", -3, 3, owner=4)),
+)
 
 
 def test_a_spec_knows_its_kind():
@@ -55,3 +62,17 @@ def test_an_action_is_indexed_transformed_and_joined_along_its_batch_axes():
     assert values.transform(lambda half: half.reshape(-1, half.shape[-1])).discrete_action.shape == (6, 0)
     with pytest.raises(dataclasses.FrozenInstanceError):
         action.discrete_action = None
+
+
+def test_a_layout_knows_its_offsets_and_widest_bounds():
+    assert NESTED.starts.tolist() == [0, 2, 5]
+    assert NESTED.branch_of_choice.tolist() == [0, 0, 1, 1, 1, 2, 2]
+    assert (NESTED.low.tolist(), NESTED.high.tolist()) == ([0, -3], [np.inf, 3])
+    assert NESTED.first_legal(np.array([[0, 1, 0, 0, 1, 0, 0]], bool)).tolist() == [[1, 2, 0]]
+
+
+def test_a_part_counts_only_under_every_one_of_its_owners():
+    expected = [[[1, 1, 1], [1, 1, 0], [1, 0, 0]], [[1, 1], [1, 0], [1, 0]]]
+    assert [x.tolist() for x in NESTED.in_force(np.array([[1, 2, 0], [1, 1, 0], [0, 2, 0]]))] == expected
+    mask = np.array([[1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 0, 1, 1], [1, 0, 1, 1, 1, 1, 1]], bool)
+    assert [x.tolist() for x in NESTED.can_count(mask)] == expected

@@ -184,9 +184,14 @@ class ActionLayout:
 
     def in_force(self, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(N, D) and (N, C) bool: the branches and the dimensions that count, given the choices (N, D)."""
-        chosen = np.zeros((len(discrete), self.choice_count), bool)
-        np.put_along_axis(chosen, discrete + self.starts, True, axis=1)
-        return self.can_count(chosen)
+        # Not through a one-hot mask, which could be far larger than `discrete`.
+        chosen, parts = discrete + self.starts, self.branches + self.dimensions
+        counts = np.ones((len(discrete), len(parts)), bool)
+        for column, part in enumerate(parts):
+            if part.owner != NO_OWNER:
+                branch = self.branch_of_choice[part.owner]
+                counts[:, column] = counts[:, branch] & (chosen[:, branch] == part.owner)
+        return counts[:, : len(self.branches)], counts[:, len(self.branches) :]
 
     def can_count(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(N, D) and (N, C) bool: the branches and the dimensions whose every owner `mask` (N, choices) allows."""
