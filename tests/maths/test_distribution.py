@@ -56,6 +56,13 @@ def test_a_million_samples_never_take_a_masked_choice():
     assert mask[policy.greedy().discrete_action].all()
 
 
+def test_uniform_choices_ignore_the_logits_but_not_the_mask():
+    logits = torch.tensor([9.0, -9.0, 0.0]).expand(10_000, -1)
+    policy = distribution(ActionLayout.plain(ActionSpec(0, (3,))), logits, torch.tensor([True, True, False]))
+    shares = policy.uniform_choices(torch.Generator().manual_seed(0))[:, 0].bincount() / 10_000
+    assert_close(shares, torch.tensor([0.5, 0.5]), atol=0.02, rtol=0)
+
+
 def test_one_legal_choice_in_thousands_is_certain():
     logits = torch.linspace(-50, 50, 5000)[None].requires_grad_()
     policy = distribution(ActionLayout.plain(ActionSpec(0, (5000,))), logits, torch.arange(5000) == 17)

@@ -56,24 +56,38 @@ class HybridDistribution:
     @cached_property
     def choice_log_probs(self) -> Tensor:
         """(..., N)"""
-        return self.structure.log_softmax(self._masked_logits)
+        return self.structure.log_softmax(self.masked(self.logits))
 
     def sample(self, generator: Generator) -> Action:
-        discrete = self.structure.argmax(self.choice_log_probs + gumbel_noise(self.logits.shape, generator))
+        discrete = self.sample_choices(generator)
         return Action(discrete, self.family.sample(self.parameters(discrete), generator))
 
     def greedy(self) -> Action:
-        discrete = self.structure.argmax(self._masked_logits)
+        discrete = self.choose(self.masked(self.logits))
         return Action(discrete, self.family.greedy(self.parameters(discrete)))
+
+    def choose(self, scores: Tensor) -> Tensor:
+        """(..., D): the choices with the highest masked `scores` (..., N). Every action's choices are made here."""
+        return self.structure.argmax(scores)
+
+    def noisy_log_probs(self, generator: Generator, *leading: int) -> Tensor:
+        """(*leading, ..., N): scores for which `choose` gives a sample (the Gumbel-max trick)."""
+        return self.choice_log_probs + gumbel_noise((*leading, *self.logits.shape), generator)
+
+    def sample_choices(self, generator: Generator, *leading: int) -> Tensor:
+        """(*leading, ..., D): independent samples of the choices."""
+        return self.choose(self.noisy_log_probs(generator, *leading))
+
+    def uniform_choices(self, generator: Generator) -> Tensor:
+        """(..., D): every legal choice is as likely as the others, whatever the logits."""
+        return self.choose(self.masked(gumbel_noise(self.logits.shape, generator)))
 
     def parameters(self, discrete: Tensor) -> Tensor:
         """The family's parameters (..., K, C) that go with these choices."""
         return self.parameters_given(self.choices_in_force(discrete))
 
     def choices_in_force(self, discrete: Tensor) -> Tensor:
-        """One-hot (..., N), and all zero for a branch that is not in force."""
-        one_hot = self.structure.one_hot(discrete)
-        return one_hot * self.structure.spread(self.structure.branches_in_force(one_hot))
+        return self.structure.choices_in_force(discrete)
 
     def score(self, action: Action) -> Score:
         """The log-probability of each part of `action`, and each part's entropy given its choices."""
@@ -82,16 +96,14 @@ class HybridDistribution:
         branches = structure.branches_in_force(chosen)
         dimensions = structure.dimensions_in_force(chosen, self.bounds)
         parameters = self.parameters_given(chosen)
+        choice_log_prob = structure.sum(chosen * log_probs)
+        value_log_prob = self.family.log_prob(parameters, action.continuous_action) * dimensions
+        choice_entropy = -structure.sum(log_probs.exp() * log_probs) * branches
+        value_entropy = self.family.entropy(parameters) * dimensions
         return Score(
-            PerPart(
-                structure.sum(chosen * log_probs),
-                self.family.log_prob(parameters, action.continuous_action) * dimensions,
-            ),
-            PerPart(
-                -structure.sum(log_probs.exp() * log_probs) * branches,
-                self.family.entropy(parameters) * dimensions,
-            ),
-            PerPart(branches, dimensions),
+            log_prob=PerPart(choice_log_prob, value_log_prob),
+            entropy=PerPart(choice_entropy, value_entropy),
+            in_force=PerPart(branches, dimensions),
         )
 
     def to_unit(self, raw: Tensor) -> Tensor:
@@ -101,6 +113,6 @@ class HybridDistribution:
         """Raw samples (..., C) in the environment's units, within its bounds."""
         return self.bounds.scale(self.to_unit(raw))
 
-    @cached_property
-    def _masked_logits(self) -> Tensor:
-        return self.logits if self.mask is None else torch.where(self.mask, self.logits, MASKED_LOGIT)
+    def masked(self, scores: Tensor) -> Tensor:
+        """`scores` (..., N), with those of illegal choices so low that they never win."""
+        return scores if self.mask is None else torch.where(self.mask, scores, MASKED_LOGIT)

@@ -21,8 +21,7 @@ def critic_inputs(policy: Policy, batch: Batch, action: Action, *, all_values: b
     """
     structure, raw = policy.structure, action.continuous_action
     bounds = structure.bounds(batch.get("low"), batch.get("high"))
-    one_hot = structure.one_hot(action.discrete_action)
-    chosen = one_hot * structure.spread(structure.branches_in_force(one_hot))
+    chosen = structure.choices_in_force(action.discrete_action)
     values = policy.continuous.family.to_unit(raw, None)
     if (open_ended := bounds.open_ended) is not None:
         values = torch.where(open_ended, raw, values)
@@ -30,6 +29,7 @@ def critic_inputs(policy: Policy, batch: Batch, action: Action, *, all_values: b
 
 
 def taken(batch: Batch) -> Action:
+    """The action that the batch's agents took."""
     return Action(batch["discrete"], batch["continuous"])
 
 
@@ -54,8 +54,8 @@ class StateEncoder(nn.Module):
 class QNetwork(nn.Module):
     """Dense layers over a state and an action, with one output for each choice and reward signal.
 
-    An action is worth a common term plus the outputs of its choices. Where there are several branches, the
-    choices are inputs too, so that the worth of one may depend on the others.
+    Q(s, a) is a common term plus the outputs of the action's choices. Where there are several branches, the
+    choices are inputs too, so that the value of one may depend on the others.
     """
 
     def __init__(self, state_size: int, policy: Policy, signals: int, *, layer_norm: bool) -> None:
@@ -63,10 +63,10 @@ class QNetwork(nn.Module):
         settings, layout = policy.settings, policy.spec.layout
         self.layer_norm, self.signals = layer_norm, signals
         self.reads_choices = sum(branch.size > 1 for branch in layout.branches) > 1
-        action_size = len(layout.dimensions) + self.reads_choices * layout.choice_count
+        action_size = len(layout.dimensions) + (layout.choice_count if self.reads_choices else 0)
         widths = [settings.hidden_units] * max(settings.num_layers, 1)
         self.from_state = dense(state_size, widths[0])
-        # By itself, so that a wide state does not drown it, and many actions can share the state's product.
+        # The action has its own weights: their scale suits its width, and many actions can share the state's product.
         self.from_action = nn.Parameter(dense(action_size, widths[0]).weight.T.detach().contiguous())
         self.layers = nn.ModuleList(dense(inputs, outputs) for inputs, outputs in pairwise(widths))
         self.activation = ACTIVATIONS[settings.activation]()
