@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-HALF_LOG_TAU = 0.5 * math.log(math.tau)
-EDGE = 1 - 1e-6
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+EDGE = 1 - 1e-6  # as near to 1 as a value may come where 1 itself would give infinity
 
 
 class Family(Protocol):
@@ -60,11 +60,11 @@ class Gaussian:
 
     def log_prob(self, parameters: Tensor, raw: Tensor) -> Tensor:
         mean, log_std = parameters.unbind(-2)
-        deviation = (raw - mean) * (-log_std).exp()
-        return -0.5 * deviation * deviation - (log_std + HALF_LOG_TAU)
+        z = (raw - mean) * (-log_std).exp()
+        return -0.5 * z * z - (log_std + HALF_LOG_2PI)
 
     def entropy(self, parameters: Tensor) -> Tensor:
-        return parameters.unbind(-2)[1] + (0.5 + HALF_LOG_TAU)
+        return parameters.unbind(-2)[1] + (0.5 + HALF_LOG_2PI)
 
     def to_unit(self, raw: Tensor, open_ended: Tensor | None) -> Tensor:
         unit = raw.clamp(-self.action_range, self.action_range) / self.action_range
@@ -87,13 +87,14 @@ class TanhGaussian(Gaussian):
     )
 
     def log_prob(self, parameters: Tensor, raw: Tensor) -> Tensor:
-        return super().log_prob(parameters, raw) - self._log_slope(raw)
+        return super().log_prob(parameters, raw) - self._log_jacobian(raw)
 
     def entropy(self, parameters: Tensor) -> Tensor:
+        """The Gaussian's entropy plus the expected log Jacobian, which has no closed form."""
         mean, log_std = parameters.unbind(-2)
         entropy = super().entropy(parameters)
         for point, weight in self._QUADRATURE:
-            entropy = entropy + weight * self._log_slope(mean + point * log_std.exp())
+            entropy = entropy + weight * self._log_jacobian(mean + point * log_std.exp())
         return entropy
 
     def to_unit(self, raw: Tensor, open_ended: Tensor | None) -> Tensor:
@@ -103,7 +104,7 @@ class TanhGaussian(Gaussian):
         return atanh(unit)
 
     @staticmethod
-    def _log_slope(raw: Tensor) -> Tensor:
+    def _log_jacobian(raw: Tensor) -> Tensor:
         """log(1 - tanh²), in a form that stays finite far out."""
         return 2 * (math.log(2) - raw - F.softplus(-2 * raw))
 
@@ -116,8 +117,9 @@ class Beta:
     _TRIES = 4
 
     def sample(self, parameters: Tensor, generator: Generator) -> Tensor:
-        first, second = self._gamma(1 + F.softplus(parameters), generator).unbind(-2)
-        return (first / (first + second)).clamp(1 - EDGE, EDGE)
+        # If x ~ Gamma(alpha) and y ~ Gamma(beta), then x / (x + y) ~ Beta(alpha, beta).
+        x, y = self._gamma(1 + F.softplus(parameters), generator).unbind(-2)
+        return (x / (x + y)).clamp(1 - EDGE, EDGE)
 
     def greedy(self, parameters: Tensor) -> Tensor:
         alpha, beta = (1 + F.softplus(parameters)).unbind(-2)
@@ -130,8 +132,8 @@ class Beta:
 
     def entropy(self, parameters: Tensor) -> Tensor:
         alpha, beta = (1 + F.softplus(parameters)).unbind(-2)
-        spread = (alpha + beta - 2) * _digamma(alpha + beta)
-        return _log_beta(alpha, beta) - (alpha - 1) * _digamma(alpha) - (beta - 1) * _digamma(beta) + spread
+        joint = (alpha + beta - 2) * _digamma(alpha + beta)
+        return _log_beta(alpha, beta) - (alpha - 1) * _digamma(alpha) - (beta - 1) * _digamma(beta) + joint
 
     def to_unit(self, raw: Tensor, open_ended: Tensor | None) -> Tensor:
         return 2 * raw - 1
@@ -139,17 +141,17 @@ class Beta:
     def from_unit(self, unit: Tensor, open_ended: Tensor | None) -> Tensor:
         return (unit + 1) / 2
 
-    def _gamma(self, shape: Tensor, generator: Generator) -> Tensor:
+    def _gamma(self, alpha: Tensor, generator: Generator) -> Tensor:
         """Marsaglia and Tsang's (2000) rejection sampler, unrolled so that nothing branches on data."""
-        d = shape - 1 / 3
+        d = alpha - 1 / 3
         sample = d
         for _ in range(self._TRIES):
-            normal = torch.randn(shape.shape, generator=generator, device=shape.device)
-            uniform = torch.rand(shape.shape, generator=generator, device=shape.device)
-            root = (1 + normal / (9 * d).sqrt()).clamp(min=1e-6)
-            cube = root * root * root
-            accepted = uniform.log() < 0.5 * normal * normal + d * (1 - cube + cube.log())
-            sample = torch.where(accepted, d * cube, sample)
+            x = torch.randn(d.shape, generator=generator, device=d.device)
+            u = torch.rand(d.shape, generator=generator, device=d.device)
+            root = (1 + x / (9 * d).sqrt()).clamp(min=1e-6)
+            v = root * root * root
+            accepted = u.log() < 0.5 * x * x + d * (1 - v + v.log())
+            sample = torch.where(accepted, d * v, sample)
         return sample
 
 
@@ -157,7 +159,7 @@ class Beta:
 def _log_gamma(x: Tensor) -> Tensor:
     y = x + 3
     series = (1 / 12 - (1 / 360 - 1 / (1260 * y * y)) / (y * y)) / y
-    return (y - 0.5) * y.log() - y + HALF_LOG_TAU + series - (x * (x + 1) * (x + 2)).log()
+    return (y - 0.5) * y.log() - y + HALF_LOG_2PI + series - (x * (x + 1) * (x + 2)).log()
 
 
 def _digamma(x: Tensor) -> Tensor:

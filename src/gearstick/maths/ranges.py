@@ -32,13 +32,14 @@ class Range(NamedTuple):
         value = middle + radius * unit
         if not self.closed:
             unit = unit.clamp(-EDGE, EDGE)
-            odds = (1 + unit) / (1 - unit)
+            odds = (1 + unit) / (1 - unit)  # exp(2 atanh(unit))
             value = self._by_bounds(value, self.low + odds, self.high - 1 / odds, 0.5 * (odds - 1 / odds))
         if self.integer is not None:
             value = torch.where(self.integer, value.round(), value)
         return torch.minimum(torch.maximum(value, self.low), self.high)
 
     def unscale(self, value: Tensor) -> Tensor:
+        """The inverse of `scale`."""
         middle, radius = self._middle_and_radius()
         unit = (value - middle) / radius.clamp(min=1e-30)
         if not self.closed:
@@ -49,7 +50,7 @@ class Range(NamedTuple):
 
     def _middle_and_radius(self) -> tuple[Tensor, Tensor]:
         radius = 0.5 * (self.high - self.low)
-        # Half a step more, so that rounding gives the two ends as much room as the other integers.
+        # Half a step more, so that rounding gives the two ends as wide a share as the other integers.
         margin = 0.0 if self.integer is None else 0.5 * self.integer.float()
         return 0.5 * (self.low + self.high), radius + margin
 

@@ -1,4 +1,4 @@
-"""Returns over linked rows, where `following[i]` is the row that comes after row i, or -1."""
+"""Returns over linked rows. Each row has the number of the row that comes after it, or -1."""
 
 import numpy as np
 
@@ -8,26 +8,26 @@ def discounted_sums(terms: np.ndarray, decay: np.ndarray, following: np.ndarray)
 
     terms, decay: (rows, S). Each pass doubles how far a row has looked ahead, so a chain of n takes log n.
     """
-    total, following = terms.astype(np.float64), following.copy()
-    decay = decay.astype(np.float64)
-    while len(rows := np.flatnonzero(following >= 0)):
-        ahead = following[rows]
+    total, decay, next_row = terms.astype(np.float64), decay.astype(np.float64), following.copy()
+    while len(rows := np.flatnonzero(next_row >= 0)):
+        ahead = next_row[rows]
         total[rows] += decay[rows] * total[ahead]
         decay[rows] *= decay[ahead]
-        following[rows] = following[ahead]
+        next_row[rows] = next_row[ahead]
     return total
 
 
 def generalised_advantages(
-    reward: np.ndarray, value: np.ndarray, discount: np.ndarray, trace: np.ndarray, following: np.ndarray
+    reward: np.ndarray, value: np.ndarray, discount: np.ndarray, trace: np.ndarray, next_row: np.ndarray
 ) -> np.ndarray:
-    """GAE (Schulman et al. 2016, eq. 16). A row with no following one has advantage 0 and only lends its value.
+    """GAE (Schulman et al. 2016, eq. 16): the sum over l of (gamma lambda)^l times the TD error l steps later.
 
-    reward, discount: (rows, S), of the step that leaves each row; the discount is 0 into a terminal row.
+    reward, discount: (rows, S), of the step that leaves each row; the discount is gamma, or 0 into a terminal row.
     value: (rows, S). trace: (rows,), lambda, or 0 to cut the trace after that step.
+    The last row of a chain has advantage 0: its value is there for the row before it to bootstrap from.
     """
-    delta = np.where(following[:, None] >= 0, reward + discount * value[following] - value, 0.0)
-    return discounted_sums(delta, discount * trace[:, None], following)
+    td_error = np.where(next_row[:, None] >= 0, reward + discount * value[next_row] - value, 0.0)
+    return discounted_sums(td_error, discount * trace[:, None], next_row)
 
 
 def explained_variance(values: np.ndarray, returns: np.ndarray) -> float:

@@ -32,7 +32,7 @@ class SetAttention(nn.Module):
             layer(members).unflatten(-1, (HEADS, -1)).transpose(1, 2) for layer in (self.query, self.key, self.value)
         )
         scores = query @ key.transpose(2, 3) / math.sqrt(members.shape[-1])
-        weights = (scores + 1e6 * (real[:, None, None] - 1)).softmax(-1)
+        weights = (scores + 1e6 * (real[:, None, None] - 1)).softmax(-1)  # padding gets no weight
         mixed = standardise(self.output((weights @ value).transpose(1, 2).flatten(2)) + members)
         return (mixed * real[..., None]).sum(1) / (real.sum(1, keepdim=True) + 1e-7)
 

@@ -20,7 +20,7 @@ class Encoder(nn.Module):
         if not specs:
             raise SpaceError("The agent observes nothing. Give it at least one observation, even a constant.")
         self._ranks = [len(spec.shape) for spec in specs]
-        fixed = [spec for spec in specs if len(spec.shape) != 2]
+        fixed = [spec for spec in specs if len(spec.shape) != 2]  # vectors and images; the others list entities
         sizes = [spec.shape[0] if len(spec.shape) == 1 else settings.hidden_units for spec in fixed]
         self.fixed = nn.ModuleList(
             nn.Identity()
@@ -63,7 +63,7 @@ class Body(nn.Module):
         )
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self.lstm = LSTM(width, self.memory_size) if self.memory_size else None
-        self.size = self.memory_size // 2 or width
+        self.size = self.memory_size // 2 if self.memory_size else width  # half of the memory is the LSTM's output
 
     def forward(self, features: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
         """memory: (B, memory_size), going in and coming out; zero wide without an LSTM."""

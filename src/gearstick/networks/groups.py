@@ -40,9 +40,9 @@ class MatesAttention(nn.Module):
 
 
 class CounterfactualCritic(nn.Module):
-    """One network that judges a group twice: by what its members see, and knowing also what the agent's mates do.
+    """One network that values a group twice: by what its members see, and knowing also what the agent's mates do.
 
-    It has no memory of its own. It reads that of each member's policy, which stays right as members come and go.
+    It has no memory of its own, but reads that of each member's policy, which stays right as members come and go.
     """
 
     def __init__(

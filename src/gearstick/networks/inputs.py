@@ -41,22 +41,18 @@ class Normaliser(nn.Module):
         return ((x - self.shift) / self.scale).clamp(-_CLIP, _CLIP)
 
     def observe(self, rows: np.ndarray, *, cover: bool = False) -> None:
-        """Merge in the statistics of `rows` (Chan et al. 1979), and perhaps `cover` them."""
+        """Merge in the statistics of `rows` (Chan et al. 1979). `cover` widens the variance until none is clipped."""
         rows = self._without_outliers(rows)
         count = int(self.count) + len(rows)
         share = len(rows) / count
         mean, variance = self.mean.cpu().numpy(), self.variance.cpu().numpy()
         gap = rows.mean(0, dtype=np.float64) - mean
         variance = (1 - share) * (variance + share * gap**2) + share * rows.var(0, dtype=np.float64)
-        self.set_statistics(count, mean + share * gap, variance)
+        mean = mean + share * gap
         if cover:
-            self.cover(rows)
-
-    def cover(self, rows: np.ndarray) -> None:
-        """Widen the variance until none of `rows` is clipped."""
-        mean = self.mean.cpu().numpy()
-        reach = np.maximum(rows.max(0) - mean, mean - rows.min(0))
-        self.set_statistics(int(self.count), mean, np.maximum(self.variance.cpu().numpy(), (reach / _CLIP) ** 2))
+            farthest = np.maximum(rows.max(0) - mean, mean - rows.min(0))
+            variance = np.maximum(variance, (farthest / _CLIP) ** 2)
+        self.set_statistics(count, mean, variance)
 
     def set_statistics(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
         # The floor keeps float32 rounding of a constant feature from being magnified into a signal.
@@ -66,7 +62,7 @@ class Normaliser(nn.Module):
             buffer.copy_(torch.from_numpy(values))
 
     def _without_outliers(self, rows: np.ndarray) -> np.ndarray:
-        """A value is far if by itself it would widen the standard deviation tenfold."""
+        """`rows` with the centre in place of each outlier: a value that would by itself widen the std tenfold."""
         count = int(self.count)
         if count:
             centre, spread = self.mean.cpu().numpy(), np.sqrt(self.variance.cpu().numpy())

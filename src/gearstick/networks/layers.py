@@ -64,16 +64,17 @@ class LSTM(nn.Module):
             for gate in (*self.from_input.weight.chunk(4), *self.from_hidden.weight.chunk(4)):
                 nn.init.xavier_uniform_(gate)
             self.from_input.bias.zero_()
-            self.from_input.bias[width : 2 * width] = 2.0
+            self.from_input.bias[width : 2 * width] = 2.0  # so that the cell starts by remembering
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """x: one step (B, inputs) or a window (T, B, inputs). memory: (B, M), going in and coming out."""
         hidden, cell = memory.chunk(2, -1)
-        drive = self.from_input(x)
+        is_window = x.ndim == 3
+        projected = self.from_input(x)
         outputs = []
-        for step in drive.unbind(0) if x.ndim == 3 else [drive]:
-            admit, keep, candidate, emit = (step + self.from_hidden(hidden)).chunk(4, -1)
-            cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-            hidden = emit.sigmoid() * cell.tanh()
+        for step in projected.unbind(0) if is_window else [projected]:
+            input_gate, forget_gate, candidate, output_gate = (step + self.from_hidden(hidden)).chunk(4, -1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            hidden = output_gate.sigmoid() * cell.tanh()
             outputs.append(hidden)
-        return torch.stack(outputs) if x.ndim == 3 else hidden, torch.cat([hidden, cell], -1)
+        return torch.stack(outputs) if is_window else hidden, torch.cat([hidden, cell], -1)

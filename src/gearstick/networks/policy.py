@@ -50,7 +50,7 @@ class ContinuousHead(nn.Module):
         free_std = gaussian and not state_dependent_std
         size = len(structure.layout.dimensions)
         choices = structure.layout.choice_count if settings.condition_on_choice and structure.has_shared_values else 0
-        self._shape = (self.family.size - free_std, size)
+        self._shape = (1 if free_std else self.family.size, size)  # what the network puts out
         self._initial_log_std = math.log(settings.initial_std) if gaussian else None
         self.output = dense(width, math.prod(self._shape), gain=0.2)
         self.output_by_choice = dense(width, choices * math.prod(self._shape), gain=0.02) if choices else None
@@ -64,7 +64,7 @@ class ContinuousHead(nn.Module):
             offsets = self.output_by_choice(hidden).unflatten(-1, (chosen.shape[-1], -1))
             output = output + (chosen[..., None] * offsets).sum(-2)
         output = output.expand(*chosen.shape[:-1], -1).unflatten(-1, self._shape)
-        if self._initial_log_std is None:
+        if self._initial_log_std is None:  # not a Gaussian
             return output
         mean, *rest = output.unbind(-2)
         log_std = rest[0] if self.log_std is None else self.log_std

@@ -22,8 +22,9 @@ class ValueHead(nn.Module):
         self.normalize = normalize
         self.output = nn.Linear(width, signals)
         nn.init.zeros_(self.output.bias)
-        # Random initial values would drown very small rewards.
-        (nn.init.zeros_ if normalize else nn.init.xavier_uniform_)(self.output.weight)
+        # Random initial values would be far larger than very small returns.
+        initialise = nn.init.zeros_ if normalize else nn.init.xavier_uniform_
+        initialise(self.output.weight)
         self.register_buffer("mean", torch.zeros(signals))
         self.register_buffer("std", torch.ones(signals))
         self.register_buffer("rescalings", torch.zeros((), dtype=torch.int64))
