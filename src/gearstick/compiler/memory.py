@@ -58,9 +58,10 @@ class Storage:
         if view.permute(order).is_contiguous():
             stored = transpose(value, order)
         else:
+            # The view has gaps, so each element of its span is picked from the old span or from `value`.
             sources = np.arange(stop - start)
             sources[_positions(view).ravel()] = np.arange(value.size) + len(sources)
-            both = concat([self._run(start, stop, [stop - start]), reshape(value, [value.size])])
+            both = concat([self._elements(start, stop, [stop - start]), reshape(value, [value.size])])
             stored = take(both, 0, constant(sources))
         before = [piece.cut(piece.start, min(piece.stop, start)) for piece in self.pieces if piece.start < start]
         after = [piece.cut(max(piece.start, stop), piece.stop) for piece in self.pieces if piece.stop > stop]
@@ -69,15 +70,15 @@ class Storage:
 
     def _assemble(self, view: Tensor) -> Value:
         start, stop = _span(view)
-        distinct = view[tuple(slice(None if stride else 1) for stride in view.stride())]
+        distinct = view[tuple(slice(None if stride else 1) for stride in view.stride())]  # without broadcast axes
         order = _memory_order(distinct)
         if (dense := distinct.permute(order)).is_contiguous():
-            value = transpose(self._run(start, stop, list(dense.shape)), np.argsort(order).tolist())
+            value = transpose(self._elements(start, stop, list(dense.shape)), np.argsort(order).tolist())
         else:
-            value = take(self._run(start, stop, [stop - start]), 0, constant(_positions(distinct)))
+            value = take(self._elements(start, stop, [stop - start]), 0, constant(_positions(distinct)))
         return expand(value, view.shape)
 
-    def _run(self, start: int, stop: int, shape: list[int]) -> Value:
+    def _elements(self, start: int, stop: int, shape: list[int]) -> Value:
         """Elements `start` to `stop`, as they are now."""
         parts, reached = [], start
         for piece in self.pieces:

@@ -1,11 +1,10 @@
-"""A trace, ready to replay on ONNX Runtime with all its memory bound once."""
+"""A trace, ready to replay with all its memory bound once. Only `tuned` and `runner` know of ONNX Runtime."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 
-from gearstick.compiler.model import build_model
 from gearstick.compiler.sessions import runner
 from gearstick.compiler.tracer import Trace
 from gearstick.compiler.tuning import tuned
@@ -21,12 +20,14 @@ class Program:
         updates = [(state, graph[i]) for i, (state, _) in enumerate(record.updates)]
         computed = [value for value in results.values() if not value.is_constant]
         computed += [value for _, value in updates]
-        outputs = {f"output_{i}": value for i, value in enumerate(dict.fromkeys(computed))}
         values = ordered(computed)
-        inputs = {f"input_{i}": value for i, value in enumerate(values) if value.op == "Input"}
-        buffers = {value: np.empty(value.shape, value.dtype) for value in outputs.values()}
+        # Where each computed value is written: straight into the state that it updates, if that is safe.
+        buffers = {value: np.empty(value.shape, value.dtype) for value in computed}
         buffers |= {value: state for state, value in updates if _may_overwrite(state, value, values, computed)}
 
+        self._compute = runner(buffers) if buffers else lambda: None
+        # The back end holds only their addresses.
+        self._read = [value.array for value in values if value.op == "Input"]
         self._inputs = [(name, value.array) for name, value in record.inputs.items() if value in values]
         self._draws = [
             (getattr(torch.from_numpy(value.array), method), generator) for value, method, generator in record.draws
@@ -35,10 +36,6 @@ class Program:
             (name, buffers[value] if value in buffers else contents(value)) for name, value in results.items()
         ]
         self._updates = [(state, buffers[value]) for state, value in updates if buffers[value] is not state]
-        # ONNX Runtime holds only their addresses.
-        self._read = {name: value.array for name, value in inputs.items()}
-        written = dict(zip(outputs, buffers.values(), strict=True))
-        self._compute = runner(build_model(inputs, outputs), values, self._read, written) if outputs else lambda: None
 
     def __call__(self, inputs: Mapping[str, np.ndarray], rows: int | None) -> dict[str, np.ndarray]:
         """If `rows` is given, only so many leading rows of the inputs and outputs are real."""

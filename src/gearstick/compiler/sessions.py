@@ -1,4 +1,4 @@
-"""ONNX Runtime sessions, and how many threads they get."""
+"""The back end that runs a traced graph on ONNX Runtime, and how many threads it gets."""
 
 import math
 import os
@@ -10,7 +10,8 @@ import numpy as np
 import onnxruntime as ort
 import torch
 
-from gearstick.compiler.values import UntranslatableError, Value
+from gearstick.compiler.model import build_model
+from gearstick.compiler.values import UntranslatableError, Value, ordered
 
 _PRODUCTS_PER_THREAD = 20_000_000  # multiplications, about a millisecond; waking a thread for less loses time
 _MAX_THREADS = 8
@@ -27,7 +28,7 @@ def open_session(model: bytes, threads: int = 1) -> ort.InferenceSession:
     options.log_severity_level = 4  # errors are raised as well
     # Threads may spin between the operators of a step, but afterwards the cores belong to the environments.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    if threads > 1:  # for the pool's threads; Step sees to the calling one
+    if threads > 1:  # for the pool's threads; CompiledStep sees to the calling one
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
     try:
         return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -35,10 +36,16 @@ def open_session(model: bytes, threads: int = 1) -> ort.InferenceSession:
         raise UntranslatableError(f"ONNX Runtime refuses it ({error})") from error
 
 
-def runner(model: bytes, values: Sequence[Value], inputs: Arrays, outputs: Arrays) -> Callable[[], None]:
-    """A function that runs `model`, whose graph is `values`, on these arrays. The caller keeps them alive."""
-    alone, threads = _bound(open_session(model), inputs, outputs), _useful_threads(values)
-    return alone if threads == 1 else Faster(alone, _bound(open_session(model, threads), inputs, outputs))
+def runner(buffers: Mapping[Value, np.ndarray]) -> Callable[[], None]:
+    """A function that computes each value into its buffer. The caller keeps those and the inputs' arrays alive."""
+    values = ordered(buffers)
+    inputs = {f"input_{i}": value for i, value in enumerate(values) if value.op == "Input"}
+    outputs = {f"output_{i}": value for i, value in enumerate(buffers)}
+    read = {name: value.array for name, value in inputs.items()}
+    written = {name: buffers[value] for name, value in outputs.items()}
+    model, threads = build_model(inputs, outputs), _useful_threads(values)
+    alone = _bound(open_session(model), read, written)
+    return alone if threads == 1 else Faster(alone, _bound(open_session(model, threads), read, written))
 
 
 class Faster:
@@ -52,7 +59,8 @@ class Faster:
 
     def __call__(self) -> None:
         self._calls += 1
-        index = (self._seconds[1] < self._seconds[0]) ^ (self._calls % _CALLS_PER_TRIAL == 0)
+        faster = int(self._seconds[1] < self._seconds[0])
+        index = 1 - faster if self._calls % _CALLS_PER_TRIAL == 0 else faster
         began = perf_counter()
         self._functions[index]()
         self._seconds[index] += 0.25 * (perf_counter() - began - self._seconds[index])

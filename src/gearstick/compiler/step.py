@@ -56,7 +56,7 @@ class CompiledStep:
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The function's results, as arrays that the caller may keep."""
         # Decaying moments become denormal, which is many times slower. The flag belongs to this thread.
-        was_flushing = _SMALLEST_NORMAL / 2 == 0
+        was_flushing = _SMALLEST_NORMAL / 2 == 0  # PyTorch has no way to ask
         torch.set_flush_denormal(True)
         try:
             return self._call(inputs)
@@ -69,18 +69,19 @@ class CompiledStep:
         self._programs.clear()
 
     def _call(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        rows, room = None, 0
+        rows, capacity = None, 0
         if self._batched:
+            # The first number of rows gets a program of exactly its size. The others are padded, and share a few.
             rows = len(next(iter(inputs.values())))
             self._usual_rows = self._usual_rows or rows
-            room = rows if rows == self._usual_rows else _bucket(rows)
-            signature = (room, *[(name, x.shape[1:], x.dtype) for name, x in inputs.items()])
+            capacity = rows if rows == self._usual_rows else _bucket(rows)
+            signature = (capacity, *[(name, x.shape[1:], x.dtype) for name, x in inputs.items()])
         else:
-            signature = (room, *[(name, x.shape, x.dtype) for name, x in inputs.items()])
+            signature = (capacity, *[(name, x.shape, x.dtype) for name, x in inputs.items()])
         if program := self._programs.get(signature):
-            return program(inputs, None if rows == room else rows)
-        if rows is not None and rows != room:
-            inputs = {name: _padded(array, room) for name, array in inputs.items()}
+            return program(inputs, None if rows == capacity else rows)
+        if rows is not None and rows != capacity:
+            inputs = {name: _padded(array, capacity) for name, array in inputs.items()}
         with self._isolation:
             if self._compiling:
                 return self._compile(signature, inputs, rows)

@@ -135,6 +135,7 @@ class _Recorder(TorchDispatchMode):
         return self.memory.of(argument).read(argument)
 
     def define(self, tensor: Tensor, value: Value, in_place: bool = False) -> None:
+        """Note that `tensor` holds `value`: by a write to it, as a view of known memory, or in new memory."""
         if not tensor.numel() or tensor._is_zerotensor():
             return
         value = fit(value, tensor.shape, _dtype(tensor))
@@ -146,10 +147,11 @@ class _Recorder(TorchDispatchMode):
             self.memory.create(tensor, value)
 
     def _translate(self, func: Any, operands: list, options: dict, result: Any, target: Any) -> None:
+        """Give each tensor of `result` its value. `target` is the tensor that an in-place operator wrote to."""
         full_name = func.overloadpacket.__name__
         name = full_name.removesuffix("_")
         results = list(result) if isinstance(result, list | tuple) else [result]
-        known = name in _SHAPE_ONLY or all(x.is_constant for x in _values([operands, *options.values()]))
+        is_constant = name in _SHAPE_ONLY or all(x.is_constant for x in _values([operands, *options.values()]))
         if full_name in _RESHAPES_IN_PLACE or (func.is_view and name not in RULES):
             return  # the memory knows what a view holds
         if torch.Tag.inplace_view in func.tags or (target is not None and target is not result):
@@ -161,7 +163,7 @@ class _Recorder(TorchDispatchMode):
             self.record.draws.append(Draw(values[0], _DRAWS[name], options.get("generator")))
         elif name in _UNINITIALISED:
             values = [constant(0)]
-        elif known and torch.Tag.nondeterministic_seeded not in func.tags:
+        elif is_constant and torch.Tag.nondeterministic_seeded not in func.tags:
             values = [constant(_array(x)) if isinstance(x, Tensor) else x for x in results]
         elif name in RULES:
             translated = RULES[name](*operands, **options)

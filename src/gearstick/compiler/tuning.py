@@ -35,7 +35,7 @@ def _faster(value: Value) -> Value:
     return value
 
 
-def _stored(x: Value) -> Value:
+def _unreshaped(x: Value) -> Value:
     return x.inputs[0] if x.op == "Reshape" else x
 
 
@@ -44,7 +44,7 @@ def _elementwise(value: Value) -> Value:
     kept = [axis - value.rank for axis, size in enumerate(value.shape) if size != 1]
     shape = tuple(value.shape[axis] for axis in kept)
     if all(x.size in (1, value.size) for x in value.inputs):
-        stored = [_stored(x).shape for x in value.inputs if x.size > 1]
+        stored = [_unreshaped(x).shape for x in value.inputs if x.size > 1]
         shape = next((candidate for candidate in stored if candidate[-1] != 1), shape)
     operands = []
     for x in value.inputs:
@@ -69,10 +69,11 @@ def _along_axes(value: Value) -> Value:
 
 
 def _large_sum(value: Value) -> Value | None:
+    """A sum of squares is one operator, and a sum over rows is a product with a row of ones."""
     (x,), axes = value.inputs, value.attributes["axes"]
     if x.size < _LARGE or x.dtype != FLOAT:
         return None
-    if value.size == 1 and (square := _stored(x)).op == "Mul" and square.inputs[0] is square.inputs[1]:
+    if value.size == 1 and (square := _unreshaped(x)).op == "Mul" and square.inputs[0] is square.inputs[1]:
         return reshape(Value("ReduceSumSquare", square.inputs[:1], (), FLOAT, keepdims=0), value.shape)
     if value.size > _NARROW and math.prod(x.shape[: axes[-1] + 1]) * value.size == x.size:  # as a bias's gradient is
         rows = reshape(x, (x.size // value.size, value.size))
@@ -82,15 +83,15 @@ def _large_sum(value: Value) -> Value | None:
 
 
 def _product(value: Value) -> Value:
-    """A tall, narrow result is computed lying on its side."""
+    """A tall, narrow product A B is computed as the transpose of Bᵀ Aᵀ."""
     (rows, columns), (a, b, *bias) = value.shape, value.inputs
     flip_a, flip_b = value.attributes["transA"], value.attributes["transB"]
     if columns > (_NARROW if flip_a else 1) or rows <= columns or a.size < _LARGE or any(x.size > 1 for x in bias):
         return value
     if columns == 1:
         b, flip_b = reshape(b, (1, b.size)), 1
-    lying = Value("Gemm", [b, a, *bias], (columns, rows), value.dtype, transA=1 - flip_b, transB=1 - flip_a)
-    return transpose(lying, (1, 0))
+    wide = Value("Gemm", [b, a, *bias], (columns, rows), value.dtype, transA=1 - flip_b, transB=1 - flip_a)
+    return transpose(wide, (1, 0))
 
 
 def _merged_products(value: Value) -> Value:

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 Operand: TypeAlias = "Value | float"
 Key = TypeVar("Key")
-_serials = itertools.count()
+_serials = itertools.count()  # A value is made after its inputs, so sorting by serial gives an order to compute in.
 
 
 class UntranslatableError(Exception):
@@ -85,8 +85,8 @@ class Value:
     __radd__, __rmul__ = __add__, __mul__
 
 
-def leaf(op: str, array: np.ndarray, **attributes: Any) -> Value:
-    value = Value(op if array.size else "Constant", (), array.shape, array.dtype, **attributes)
+def leaf(op: str, array: np.ndarray) -> Value:
+    value = Value(op if array.size else "Constant", (), array.shape, array.dtype)
     value.array = array
     return value
 
@@ -130,6 +130,7 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     if x.op == "Expand" and x.compact.size == 1:
         return expand(reshape(x.compact, ()), shape)
     if x.op == "Expand" and [n for n in x.shape if n != 1] == [n for n in shape if n != 1]:
+        # Only axes of length 1 come or go, so the broadcast can stay on top.
         padded = (1,) * (x.rank - x.compact.rank) + x.compact.shape
         sizes = (size for size, full in zip(padded, x.shape, strict=True) if full != 1)
         return expand(reshape(x.compact, [1 if full == 1 else next(sizes) for full in shape]), shape)
@@ -160,6 +161,7 @@ def transpose(x: Value, order: Iterable[int]) -> Value:
 
 
 def narrow(x: Value, axis: int, start: int, stop: int) -> Value:
+    """A slice along `axis`. It looks through a Concat or a Reshape where it can."""
     axis %= x.rank
     shape = resized(x.shape, axis, stop - start)
     if shape == x.shape:
@@ -169,11 +171,11 @@ def narrow(x: Value, axis: int, start: int, stop: int) -> Value:
     if stop == start:
         return zeros(shape, x.dtype)
     if x.op == "Concat" and x.attributes["axis"] == axis:
+        offset = 0
         for part in x.inputs:
-            if start >= 0 and stop <= part.shape[axis]:
-                return narrow(part, axis, start, stop)
-            start, stop = start - part.shape[axis], stop - part.shape[axis]
-        start, stop = start + x.shape[axis], stop + x.shape[axis]
+            if offset <= start and stop <= offset + part.shape[axis]:
+                return narrow(part, axis, start - offset, stop - offset)
+            offset += part.shape[axis]
     if x.op == "Reshape" and (source := x.inputs[0]).rank > axis and source.shape[:axis] == x.shape[:axis]:
         stride, remainder = divmod(source.shape[axis], x.shape[axis])
         if not remainder:

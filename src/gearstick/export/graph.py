@@ -71,6 +71,7 @@ class _Batch:
     """Restates the operators that have to be told the number of rows, so that they take it from a tensor."""
 
     def __init__(self, any_input: Value) -> None:
+        # BATCH is -1, so dividing the size by it gives the size of a row. Zero times one column is a zero for each row.
         flat = any_input if any_input.rank == 2 else _reshaped(any_input, (BATCH, any_input.size // BATCH))
         self._zeros = Value("Mul", [_converted(narrow(flat, 1, 0, 1), FLOAT), constant(0, FLOAT)], (BATCH, 1), FLOAT)
         self._templates: dict[tuple[int, ...], Value] = {}

@@ -21,7 +21,7 @@ from gearstick.compiler.values import (
 )
 
 UNITY_OPSET = 9
-# Those that the tracer can produce, of the operators that opset 9 and every importer have.
+# The operators that the tracer can produce, and that opset 9 and every importer have.
 OPERATORS = {
     *("Abs", "Add", "Ceil", "Clip", "Div", "Exp", "Floor", "Log", "Max", "Min", "Mul", "Neg", "Pow", "Reciprocal"),
     *("Atanh", "Cos", "Elu", "LeakyRelu", "Relu", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"),

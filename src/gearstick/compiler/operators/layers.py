@@ -65,9 +65,9 @@ def _layer_norm_backward(
         return reduce("ReduceSum", reshape(terms, (x.size // math.prod(shape), *shape)), 0, keep=False)
 
     axes = range(-len(shape), 0)
-    normal, inner = (x - mean) * scale, grad * (weight or 1)
-    drift = reduce("ReduceMean", inner, axes) + normal * reduce("ReduceMean", inner * normal, axes)
-    return (inner - drift) * scale, over_rows(grad * normal), over_rows(grad)
+    y, grad_y = (x - mean) * scale, grad * (weight or 1)
+    through_statistics = reduce("ReduceMean", grad_y, axes) + y * reduce("ReduceMean", grad_y * y, axes)
+    return (grad_y - through_statistics) * scale, over_rows(grad * y), over_rows(grad)
 
 
 def _windows(
@@ -117,21 +117,21 @@ def _convolution_backward(
     wanted: Sequence[bool],
 ) -> tuple[Value, Value, Value]:
     if transposed or groups != 1 or grad.size * math.prod(weight.shape[1:]) > _LARGEST_CONVOLUTION:
-        _slower()
+        _leave_to_pytorch()
     kernel = weight.shape[2:]
     _, attributes = _windows(x, kernel, stride, padding, dilation)
     # What lies beyond the last window has no gradient.
     covered = zip(x.shape[2:], grad.shape[2:], kernel, stride, padding, dilation, strict=True)
     rest = tuple(size + 2 * pad - (n - 1) * step - gap * (width - 1) - 1 for size, n, width, step, pad, gap in covered)
-    by_input = Value("ConvTranspose", [grad, weight], x.shape, x.dtype, output_padding=rest, **attributes)
+    grad_x = Value("ConvTranspose", [grad, weight], x.shape, x.dtype, output_padding=rest, **attributes)
     # With images and channels exchanged, the weights' gradient is a convolution of the input with `grad`.
     shape, attributes = _windows(x, grad.shape[2:], dilation, padding, stride)
     operands = [swap(x, 0, 1), swap(grad, 0, 1)]
-    by_weight = Value("Conv", operands, (x.shape[1], weight.shape[0], *shape), x.dtype, **attributes)
+    grad_weight = Value("Conv", operands, (x.shape[1], weight.shape[0], *shape), x.dtype, **attributes)
     for axis, width in enumerate(kernel, start=2):
-        by_weight = narrow(by_weight, axis, 0, width)
-    by_bias = reduce("ReduceSum", reshape(operands[1], (weight.shape[0], grad.size // weight.shape[0])), 1)
-    return by_input, swap(by_weight, 0, 1), by_bias
+        grad_weight = narrow(grad_weight, axis, 0, width)
+    grad_bias = reduce("ReduceSum", reshape(operands[1], (weight.shape[0], grad.size // weight.shape[0])), 1)
+    return grad_x, swap(grad_weight, 0, 1), grad_bias
 
 
 def _max_pool(
@@ -150,7 +150,7 @@ def _max_pool(
     return pooled, Value("MaxPoolPositions", [x], pooled.shape, INT)
 
 
-def _slower(*args: Any) -> NoReturn:
+def _leave_to_pytorch(*args: Any) -> NoReturn:
     raise UntranslatableError("large convolutions and pooling train faster there")
 
 
@@ -158,8 +158,8 @@ def _loss(terms: Value, reduction: int = _MEAN) -> Value:
     return reduce("ReduceMean" if reduction == _MEAN else "ReduceSum", terms, None, False) if reduction else terms
 
 
-def _loss_backward(grad: Value, slope: Value, reduction: int, factor: float = 1) -> Value:
-    return slope * (grad * (factor / slope.size if reduction == _MEAN else factor))
+def _loss_backward(grad: Value, derivative: Value, reduction: int, factor: float = 1) -> Value:
+    return derivative * (grad * (factor / derivative.size if reduction == _MEAN else factor))
 
 
 def _huber(x: Value, target: Value, reduction: int = _MEAN, delta: float = 1.0) -> Value:
@@ -185,7 +185,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
     "max_pool2d_with_indices": _max_pool,
-    "max_pool2d_with_indices_backward": _slower,
+    "max_pool2d_with_indices_backward": _leave_to_pytorch,
     "mse_loss": lambda x, target, reduction=_MEAN: _loss(power(x - target, 2), reduction),
     "mse_loss_backward": lambda grad, x, target, reduction: _loss_backward(grad, x - target, reduction, 2),
     "huber_loss": _huber,
