@@ -201,7 +201,7 @@ def _value_network(ppo: Any, modules: dict[str, Tensors]) -> Tensors:
 
 
 def _q_networks(sac: Any, modules: dict[str, Tensors]) -> Tensors:
-    """These fit where all sensors are vectors and there is no memory: otherwise each of theirs has its own encoder."""
+    """These fit only plain vectors, with no memory: otherwise each of theirs has its own encoder."""
     source = _Source(modules.get("Optimizer:q_network", {}))
     tensors: Tensors = {}
     if list(sac.encoder.parameters()) or sac.hyperparameters.critic_layer_norm:
