@@ -12,14 +12,14 @@ POINT = Box(0, 1, (1,))
 
 
 def decode(space, discrete=(), continuous=()):
-    (action,) = Codec(POINT, space).decode(ActionTuple([continuous], [discrete]))
+    (action,) = Codec.of(POINT, space).decode(ActionTuple([continuous], [discrete]))
     assert space.contains(action)
     return action
 
 
 def test_a_nested_space_keeps_its_structure_and_names_its_parts():
     space = Dict(z=Tuple([Discrete(3), Dict(y=Box(0, 9, (2,)), x=Discrete(2))]), a=Box(0, 9, (1,)))
-    layout = Codec(POINT, space).spec.layout
+    layout = Codec.of(POINT, space).spec.layout
     assert layout.spec == ActionSpec(3, (3, 2))
     assert [part.name for part in layout.branches] == ["action.z.0", "action.z.1.x"]
     assert [part.name for part in layout.dimensions] == ["action.z.1.y.0", "action.z.1.y.1", "action.a"]
@@ -28,7 +28,7 @@ def test_a_nested_space_keeps_its_structure_and_names_its_parts():
 
 def test_the_parts_of_an_arm_are_owned_by_its_choice():
     space = Tuple([Discrete(2), OneOf([POINT, OneOf([Discrete(3), POINT])]), POINT])
-    layout = Codec(POINT, space).spec.layout
+    layout = Codec.of(POINT, space).spec.layout
     assert [part.owner for part in layout.branches] == [NO_OWNER, NO_OWNER, 3, 4]
     assert [part.owner for part in layout.dimensions] == [2, 5, NO_OWNER]
     assert same(decode(space, [0, 1, 1, 2], [0.25, 0.5, 1]), (0, (1, (1, np.array([0.5]))), np.array([1])))
@@ -44,7 +44,7 @@ def test_the_parts_of_an_arm_are_owned_by_its_choice():
     ],
 )
 def test_offsets_shapes_and_element_order_hold_in_actions_and_observations(space, branches, choices, action):
-    codec = Codec(space, space)
+    codec = Codec.of(space, space)
     assert codec.spec.action_spec == ActionSpec(0, branches)
     assert decode(space, choices).tolist() == action
     assert codec.encode(np.array(action)).obs[0].tolist() == [choices]
@@ -52,7 +52,7 @@ def test_offsets_shapes_and_element_order_hold_in_actions_and_observations(space
 
 def test_an_integer_box_is_rounded_and_never_enumerated():
     space = Box(0, 1000, (37,), np.int64)
-    assert Codec(POINT, space).spec.action_spec == ActionSpec(37, ())
+    assert Codec.of(POINT, space).spec.action_spec == ActionSpec(37, ())
     action = decode(space, continuous=[-3, 0.4, 499.6, 999.7, *[2000] * 33])
     assert (action.dtype, action[:5].tolist()) == (np.int64, [0, 0, 500, 1000, 1000])
 
@@ -78,12 +78,12 @@ def test_values_fit_the_dtype_where_float32_does_not(box, value, action):
 
 def test_the_largest_float_means_no_bound():
     largest = np.finfo(np.float32).max
-    (part,) = Codec(POINT, Box(-largest, largest)).spec.layout.dimensions
+    (part,) = Codec.of(POINT, Box(-largest, largest)).spec.layout.dimensions
     assert (part.low, part.high) == (-np.inf, np.inf)
 
 
 def test_names_that_would_collide_are_kept_apart():
-    layout = Codec(POINT, Dict({"a": Dict(b=POINT), "a.b": POINT})).spec.layout
+    layout = Codec.of(POINT, Dict({"a": Dict(b=POINT), "a.b": POINT})).spec.layout
     assert [part.name for part in layout.dimensions] == ["action.a.b", "action.a.b_2"]
 
 
@@ -108,7 +108,7 @@ def _nested(depth):
 )
 def test_an_unsupported_space_is_refused_with_its_path(observations, actions, message):
     with pytest.raises(GearstickError, match=message):
-        Codec(observations, actions)
+        Codec.of(observations, actions)
 
 
 @pytest.mark.parametrize(
@@ -121,18 +121,18 @@ def test_an_unsupported_space_is_refused_with_its_path(observations, actions, me
     ],
 )
 def test_a_wrong_demonstrated_action_is_named(action, message):
-    codec = Codec(POINT, Dict(pick=OneOf([Discrete(3), POINT])))
+    codec = Codec.of(POINT, Dict(pick=OneOf([Discrete(3), POINT])))
     with pytest.raises(GearstickError, match=f"Action 1: .*{message}"):
         codec.encode_actions([{"pick": (1, [0.5])}, action])
 
 
 def test_an_agent_fits_other_observation_bounds_but_no_other_actions():
-    trained = Codec(POINT, Dict(a=POINT, b=Discrete(2)))
-    trained.check_compatible(Codec(Box(-5, 5, (1,)), trained.action_space))
+    trained = Codec.of(POINT, Dict(a=POINT, b=Discrete(2)))
+    trained.check_compatible(Codec.of(Box(-5, 5, (1,)), trained.action_space))
     for other, message in [
-        (Codec(POINT, Dict(a=POINT, b=Discrete(3))), r"action\.b is Discrete\(3\), not Discrete\(2\)"),
-        (Codec(POINT, Dict(b=Discrete(2), a=POINT)), r"action has the parts \['b', 'a'\], not \['a', 'b'\]"),
-        (Codec(Box(0, 1, (2,)), trained.action_space), r"obs is Box\(0.0, 1.0, \(2,\)"),
+        (Codec.of(POINT, Dict(a=POINT, b=Discrete(3))), r"action\.b is Discrete\(3\), not Discrete\(2\)"),
+        (Codec.of(POINT, Dict(b=Discrete(2), a=POINT)), r"action has the parts \['b', 'a'\], not \['a', 'b'\]"),
+        (Codec.of(Box(0, 1, (2,)), trained.action_space), r"obs is Box\(0.0, 1.0, \(2,\)"),
     ]:
         with pytest.raises(GearstickError, match=message):
             trained.check_compatible(other)

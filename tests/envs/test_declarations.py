@@ -94,7 +94,7 @@ def test_an_id_is_what_make_gives_and_its_other_vector_form_is_only_for_an_agent
     name = register(Plain, vector_entry_point=lambda num_envs: SyncVectorEnv([other] * num_envs))
     assert played(name).codecs["agent"].observation_space == Plain.observation_space
     for kind in (Plain, other):
-        with opened(name, trained={"agent": Codec(kind.observation_space, kind.action_space)}) as env:
+        with opened(name, trained={"agent": Codec.of(kind.observation_space, kind.action_space)}) as env:
             assert env.codecs["agent"].observation_space == kind.observation_space
 
 
@@ -279,7 +279,7 @@ def test_a_reset_that_cannot_be_called_is_shown_its_form(source, message):
 
 
 def test_a_reset_needs_options_only_where_they_are_passed(register):
-    assert played(NO_OPTIONS).copies == 2
+    assert played(NO_OPTIONS).num_envs == 2
     with pytest.raises(EnvError, match="takes no options"):
         played(register(NO_OPTIONS))
 
@@ -392,5 +392,5 @@ def test_check_says_that_an_autoreset_mode_was_assumed(capsys):
 
 
 def test_an_image_far_beyond_its_bounds_is_warned_of(caplog):
-    Codec(Box(0, 1, (32, 32)), hybrid()).encode(np.full((32, 32), 100.0))
+    Codec.of(Box(0, 1, (32, 32)), hybrid()).encode(np.full((32, 32), 100.0))
     assert "observations: {obs: vector}" in caplog.text

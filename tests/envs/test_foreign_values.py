@@ -176,7 +176,7 @@ def test_a_worker_reads_them_too():
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_one_observation_for_a_trained_agent_may_be_of_any_type(form):
     obs, *_, info = report(form, *values_at(1, 1), False)
-    codec = Codec(OBSERVED, HYBRID)
+    codec = Codec.of(OBSERVED, HYBRID)
     steps = codec.encode(obs, info)
     assert (steps.obs[0].tolist(), steps.mask.tolist()) == ([[1, 1]], [[False, False, True]])
     assert codec.decode(ActionTuple([[0]], [[2]]), info)[0]["amount"] == 2

@@ -1,3 +1,5 @@
+from dataclasses import FrozenInstanceError
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, On
 
 from gearstick import ActionTuple, GearstickError
 from gearstick.envs import Codec
+from gearstick.spaces.warn_once import WarnOnce
 
 POINT = Box(0, 1, (1,))
 HYBRID = Tuple([Discrete(2), Box(0, 10, (2,)), Discrete(3)])
@@ -15,7 +18,7 @@ SKILLS = OneOf([Discrete(2), Box(0, 10, (1,)), Discrete(3)])
 def encode(space, *, masks=None, bounds=None, final=False):
     count = len(masks or bounds)
     batch = np.arange(count), np.zeros((count, 1)), np.zeros(count)
-    return Codec(POINT, space).encode_batch(*batch, masks, bounds, final=final)[0]
+    return Codec.of(POINT, space).encode_batch(*batch, masks, bounds, WarnOnce(), final=final)[0]
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float32])
@@ -84,14 +87,14 @@ def test_nothing_need_be_legal_at_the_end_or_under_an_illegal_arm():
 
 
 def test_the_mask_in_info_comes_before_the_one_in_the_observation():
-    codec = Codec(Dict(state=POINT, action_mask=MultiBinary(2)), Discrete(2))
+    codec = Codec.of(Dict(state=POINT, action_mask=MultiBinary(2)), Discrete(2))
     obs = {"state": [0], "action_mask": [1, 0]}
     assert codec.encode(obs).mask.tolist() == [[1, 0]]
     assert codec.encode(obs, {"action_mask": [0, 1]}).mask.tolist() == [[0, 1]]
 
 
 def test_an_observed_mask_may_be_nested():
-    codec = Codec(Dict(state=POINT, action_mask=Dict(side=MultiBinary(3))), ORDER)
+    codec = Codec.of(Dict(state=POINT, action_mask=Dict(side=MultiBinary(3))), ORDER)
     assert codec.encode({"state": [0], "action_mask": {"side": [0, 1, 0]}}).mask.tolist() == [[0, 1, 0]]
 
 
@@ -120,7 +123,7 @@ def test_the_bounds_of_an_integer_box_round_inward():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_an_action_on_a_bound_does_not_cross_it_by_rounding(dtype):
-    codec, info = Codec(POINT, Box(0, 1, (1,), dtype)), {"action_bounds": (0.7, 0.8)}  # float32 widens both
+    codec, info = Codec.of(POINT, Box(0, 1, (1,), dtype)), {"action_bounds": (0.7, 0.8)}  # float32 widens both
     steps = codec.encode([0], info)
     lowest, highest = (codec.decode(ActionTuple(side), info)[0].item() for side in (steps.low, steps.high))
     assert 0.7 <= lowest < 0.70001 and 0.79999 < highest <= 0.8
@@ -152,17 +155,19 @@ def test_a_range_may_be_empty_at_the_end_or_under_an_illegal_arm():
 
 
 def test_leaving_out_the_info_of_a_restricted_environment_is_warned_of(caplog):
-    codec = Codec(POINT, ORDER)
+    codec = Codec.of(POINT, ORDER)
     for info in (None, {"action_mask": [1, 0, 0]}, {}):
-        codec.encode([0], info)
+        codec = codec.having_seen(codec.encode([0], info))
     assert not caplog.messages
     codec.encode([0])
     assert "agent.act(obs, info)" in caplog.text
 
 
 def test_a_mask_or_bounds_seen_once_are_remembered_for_the_export():
-    codec = Codec(POINT, ORDER)
-    assert (codec.masked, codec.bounded) == (False, False)
-    codec.encode([0], {"action_mask": [1, 0, 0], "action_bounds": {"size": (0, 1)}})
-    loaded = Codec.from_json(codec.to_json())
+    codec = Codec.of(POINT, ORDER)
+    steps = codec.encode([0], {"action_mask": [1, 0, 0], "action_bounds": {"size": (0, 1)}})
+    loaded = Codec.from_json(codec.having_seen(steps).to_json())
     assert (loaded.masked, loaded.bounded, loaded.spec.bounded) == (True, True, False)
+    assert (codec.masked, codec.bounded) == (False, False)
+    with pytest.raises(FrozenInstanceError):
+        codec.masked = True

@@ -4,16 +4,17 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, On
 
 from gearstick import GearstickError
 from gearstick.envs import Codec
+from gearstick.spaces.warn_once import WarnOnce
 
 VECTOR = Box(-np.inf, np.inf, (2,))
 
 
 def observe(space, obs):
-    return [array[0].tolist() for array in Codec(space, Discrete(2)).encode(obs).obs]
+    return [array[0].tolist() for array in Codec.of(space, Discrete(2)).encode(obs).obs]
 
 
 def specs(space):
-    return Codec(space, Discrete(2)).spec.observation_specs
+    return Codec.of(space, Discrete(2)).spec.observation_specs
 
 
 def test_each_leaf_of_a_nested_observation_is_one_named_input():
@@ -46,8 +47,8 @@ def test_a_discrete_observation_too_large_for_one_hot_is_a_number():
 
 
 def test_a_discrete_value_outside_its_space_is_clamped_with_one_warning(caplog):
-    codec = Codec(Discrete(3), Discrete(2))
-    assert [codec.encode(value).obs[0].item() for value in (3, -1)] == [2, 0]
+    codec, warn = Codec.of(Discrete(3), Discrete(2)), WarnOnce()
+    assert [codec.encode(value, None, warn).obs[0].item() for value in (3, -1)] == [2, 0]
     assert caplog.messages == ["obs has left its space, Discrete(3). The nearest value is used."]
 
 
@@ -120,7 +121,7 @@ def test_floats_up_to_one_in_a_uint8_image_are_warned_of(caplog):
     ],
 )
 def test_a_wrong_observation_is_named_with_its_agent(obs, message):
-    codec = Codec(Dict(at=VECTOR, kind=Discrete(2)), Discrete(2))
+    codec = Codec.of(Dict(at=VECTOR, kind=Discrete(2)), Discrete(2))
     with pytest.raises(GearstickError, match=message) as caught:
-        codec.observations.encode([{"at": [0, 0], "kind": 0}, obs], 2)
+        codec.observations.encode([{"at": [0, 0], "kind": 0}, obs], 2, WarnOnce())
     assert caught.value.row == 1

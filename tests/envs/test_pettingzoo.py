@@ -19,8 +19,8 @@ QUICK = {"progress": False, "compile": False}
 TICTACTOE = "pettingzoo.classic.tictactoe_v3"
 
 
-def opened(source, copies=1, **casting):
-    return EnvConfig(source, copies, copies, 0, casting=RoleRules(**casting)).open()
+def opened(source, copies=1, **roles):
+    return EnvConfig(source, copies, copies, 0, roles=RoleRules(**roles)).open()
 
 
 def trajectories(env, moves):
@@ -65,7 +65,7 @@ def test_an_agent_that_vanishes_without_a_word_has_terminated():
     assert a == {"seen": [0, 1, 1], "rewards": [10, 0], "terminated": True}
 
 
-def test_agents_that_are_not_listed_reuse_the_seats_of_the_dead():
+def test_agents_that_are_not_listed_reuse_the_ids_of_the_dead():
     lives = {"host": (0, 40, "truncated")} | {f"guest_{i}": (i, i + 2, "terminated") for i in range(1, 38)}
     env, ids = opened(Scripted(lives, listed=False)), set()
     for _ in range(40):
@@ -101,7 +101,7 @@ def streams(env):
 
 
 @pytest.mark.parametrize(
-    ("source", "casting", "expected"),
+    ("source", "roles", "expected"),
     [
         (crowd("red_0", "blue_0"), {}, {("agent", 0): ["red_0", "blue_0"]}),
         (crowd("cat_0", "cat_1", "dog_0", dog_0=2), {}, {("cat", 0): ["cat_0", "cat_1"], ("dog", 0): ["dog_0"]}),
@@ -110,17 +110,17 @@ def streams(env):
         (crowd("r_0", "b_0", "r_1"), {"opposed": True}, {("agent", 0): ["r_0", "r_1"], ("agent", 1): ["b_0"]}),
         (
             crowd("p_0", "p_1", "p_2"),
-            {"rules": {"*": {"team": 3}, "p_[12]": {"behavior": "back"}, "p_2": {"team": 4}}},
+            {"agents": {"*": {"team": 3}, "p_[12]": {"behavior": "back"}, "p_2": {"team": 4}}},
             {("p", 3): ["p_0"], ("back", 3): ["p_1"], ("back", 4): ["p_2"]},
         ),
     ],
 )
-def test_agents_get_behaviours_and_teams(source, casting, expected):
-    assert streams(opened(source, **casting)) == expected
+def test_agents_get_behaviours_and_teams(source, roles, expected):
+    assert streams(opened(source, **roles)) == expected
 
 
 def test_a_group_spans_behaviours_but_never_copies():
-    env = opened(crowd("a", "b", "c", "d", b=2), 2, rules={"c": {"group": 2}, "d": {"group": 0}})
+    env = opened(crowd("a", "b", "c", "d", b=2), 2, agents={"c": {"group": 2}, "d": {"group": 0}})
     reports = env.receive().reports
     a0, c0, d0, a1, c1, d1 = reports[Stream("a")].deciding.group_id
     assert reports[Stream("b")].deciding.group_id.tolist() == [a0, a1]
@@ -128,7 +128,7 @@ def test_a_group_spans_behaviours_but_never_copies():
 
 
 def test_by_default_a_parallel_copy_counts_once_for_each_agent():
-    assert [EnvConfig(source, None, 12, 0).open().copies for source in (crowd("a", "b", "c"), Relay, Relay())] == [
+    assert [EnvConfig(source, None, 12, 0).open().num_envs for source in (crowd("a", "b", "c"), Relay, Relay())] == [
         4,
         12,
         1,
@@ -201,7 +201,7 @@ def test_unlike_agents_are_trained_resumed_scored_and_exported(tmp_path):
         gs.train(Scripted, steps=9000, out=tmp_path, resume=True, **QUICK)
 
 
-def test_a_resumed_run_keeps_its_casting(tmp_path):
+def test_a_resumed_run_keeps_its_roles(tmp_path):
     gs.train(Scripted, steps=100, out=tmp_path, settings={"agents": {"a_1": {"behavior": "solo"}}}, **QUICK)
     agent = gs.train(Scripted, steps=200, out=tmp_path, resume=True, **QUICK)
     assert {path.name for path in tmp_path.glob("*.onnx")} == {"model-a.onnx", "model-solo.onnx"}
@@ -244,7 +244,7 @@ def test_pettingzoos_own_environments_are_found_in_every_way():
     for source in (name, f"{name}:env", f"{name}:parallel_env", module, module.env, module.parallel_env):
         assert list(opened(source).behaviors) == list(opened(reference(source)).behaviors) == ["speaker", "listener"]
     assert len(opened(name).receive().reports) == 2  # the parallel form
-    assert opened(module.parallel_env(), 3).copies == 3
+    assert opened(module.parallel_env(), 3).num_envs == 3
     assert list(opened("classic/tictactoe_v3").behavior_of) == ["player_1", "player_2"]
     with pytest.raises(EnvError, match=f"Did you mean '{name}'"):
         opened(name.replace("v4", "v1"))

@@ -48,24 +48,24 @@ def shapes(env):
     return [array.shape[1:] for report in reports for array in report.deciding.obs]
 
 
-def recipe(source=Desk, **fields):
+def config(source=Desk, **fields):
     return EnvConfig(source, None, 1, 0, **fields)
 
 
 @pytest.mark.parametrize("source", [Desk, partial(gym.vector.SyncVectorEnv, [Desk])])
 def test_the_setting_overrules_our_choice(source):
-    assert shapes(recipe(source).open()) == [(48,), (3, 6, 8), (2,)]
-    assert shapes(recipe(source, observations=SWAPPED).open()) == [(1, 8, 6), (144,), (2,)]
+    assert shapes(config(source).open()) == [(48,), (3, 6, 8), (2,)]
+    assert shapes(config(source, observations=SWAPPED).open()) == [(1, 8, 6), (144,), (2,)]
 
 
 def test_the_setting_holds_in_a_worker_and_for_the_trainer_that_it_reports_to():
-    env = Workers(recipe(observations=SWAPPED), 1)
+    env = Workers(config(observations=SWAPPED), 1)
     assert env.codecs["agent"].readings == SWAPPED
     assert shapes(env) == [(1, 8, 6), (144,), (2,)]
 
 
 def test_among_several_behaviours_the_setting_holds_wherever_it_can():
-    assert shapes(recipe(Office, observations={"obs": "image"}).open()) == [(2,), (1, 8, 6)]
+    assert shapes(config(Office, observations={"obs": "image"}).open()) == [(2,), (1, 8, 6)]
 
 
 @pytest.mark.parametrize(
@@ -78,12 +78,12 @@ def test_among_several_behaviours_the_setting_holds_wherever_it_can():
 )
 def test_a_reading_that_cannot_take_effect_is_refused(wanted, message):
     with pytest.raises(ConfigError, match=message):
-        recipe(observations=wanted).open()
+        config(observations=wanted).open()
 
 
 def test_a_stored_codec_keeps_its_readings():
-    codec = Codec(SPACE, ACTIONS, SWAPPED)
-    assert Codec.from_json(codec.to_json()).spec == codec.spec != Codec(SPACE, ACTIONS).spec
+    codec = Codec.of(SPACE, ACTIONS, SWAPPED)
+    assert Codec.from_json(codec.to_json()).spec == codec.spec != Codec.of(SPACE, ACTIONS).spec
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_stored_codec_keeps_its_readings():
     ],
 )
 def test_a_codec_stored_without_readings_has_those_of_its_time(box, shape):
-    stored = Codec(box, ACTIONS).to_json()
+    stored = Codec.of(box, ACTIONS).to_json()
     del stored["readings"]
     restored = Codec.from_json(stored)
     assert restored.spec.observation_specs[0].shape == shape
@@ -105,10 +105,10 @@ def test_a_codec_stored_without_readings_has_those_of_its_time(box, shape):
 
 
 def test_a_trained_agent_meets_its_environment_as_it_read_it():
-    trained = Codec(SPACE, ACTIONS, SWAPPED)
+    trained = Codec.of(SPACE, ACTIONS, SWAPPED)
     for fields in ({"trained": {"agent": trained}}, {"observations": trained.readings}):
-        trained.check_compatible(recipe(**fields).open().codecs["agent"])
-    changed = recipe(trained={"agent": trained}, observations={"obs.window": "vector"}).open()
+        trained.check_compatible(config(**fields).open().codecs["agent"])
+    changed = config(trained={"agent": trained}, observations={"obs.window": "vector"}).open()
     with pytest.raises(SpaceError, match=r"obs\.window is read as 'vector', not 'image'"):
         trained.check_compatible(changed.codecs["agent"])
 
@@ -119,7 +119,7 @@ def test_a_trained_agent_meets_its_environment_as_it_read_it():
 def test_recorded_observations_can_be_read_the_other_way(space):
     space.seed(0)
     obs = space.sample()
-    image, vector = (Codec(space, ACTIONS, {"obs": reading}) for reading in ("image", "vector"))
+    image, vector = (Codec.of(space, ACTIONS, {"obs": reading}) for reading in ("image", "vector"))
     for old, new in ((image, vector), (vector, image)):
         codec, (column,) = old.reread(old.encode(obs).obs, new.spec)
         assert codec.spec == new.spec

@@ -2,12 +2,13 @@ import sys
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Discrete
 
 from gearstick.core import ActionTuple, ConfigError, EnvError, SpaceError, Stream
-from gearstick.envs import open_env, reference
+from gearstick.envs import EnvConfig, reference
 from gearstick.envs.names import code_named, resolve
 
 CORRIDOR = """
@@ -62,7 +63,7 @@ def forget(folder):
 
 
 def first_observations(source, copies=None):
-    env = open_env(source, copies=copies, default_copies=2, seed=0)
+    env = EnvConfig(source, copies, 2, 0).open()
     return env.receive().reports[Stream("agent")].deciding.obs[0].ravel().tolist()
 
 
@@ -149,7 +150,7 @@ def test_copies_are_closed_once_but_the_users_instance_never():
         return made[-1]
 
     for source in (make, instance, lambda: instance):
-        env = open_env(source, copies=2, default_copies=1, seed=0)
+        env = EnvConfig(source, 2, 1, 0).open()
         env.close()
         env.close()
     assert [env.closed for env in made] == [1, 1] and instance.closed == 0
@@ -158,7 +159,8 @@ def test_copies_are_closed_once_but_the_users_instance_never():
 def test_neighbouring_seeds_share_no_stream():
     one, again, two = (
         set(
-            open_env(partial(gym.make, "Pendulum-v1"), copies=8, default_copies=8, seed=seed)
+            EnvConfig(partial(gym.make, "Pendulum-v1"), 8, 8, seed)
+            .open()
             .receive()
             .reports[Stream("agent")]
             .deciding.obs[0][:, 0]
@@ -174,6 +176,7 @@ def test_neighbouring_seeds_share_no_stream():
         ("Cartpole-v1", "Did you mean 'CartPole-v1'"),
         ("Platform-v0", "Did you mean 'gearstick/Platform-v0'"),
         ("Heist-v0", "Did you mean 'gearstick/Heist-v0'"),
+        ("~nobody.py", "There is no file .*~nobody.py"),
         ("coridor.py", "There is no file .*Did you mean 'corridor.py'"),
         ("corridor.py:Coridor", "defines no 'Coridor'. Did you mean 'Corridor'"),
         ("nowhere:Env", "There is no module 'nowhere'"),
@@ -210,14 +213,28 @@ def variant(**members):
 def test_the_old_gym_interface_is_named(monkeypatch, members, message, registered):
     monkeypatch.setitem(gym.registry, "Old-v0", EnvSpec("Old-v0", variant(**members), max_episode_steps=5))
     with pytest.raises(EnvError, match=f"{message}. That is the old gym interface"):
-        env = open_env("Old-v0" if registered else variant(**members), copies=1, default_copies=1, seed=0)
+        env = EnvConfig("Old-v0" if registered else variant(**members), 1, 1, 0).open()
         env.send({Stream("agent"): ActionTuple(discrete=[[0]])})
+
+
+def test_a_wrapped_environments_own_error_on_its_first_step_is_left_as_it_is():
+    broken = variant(step=lambda self, action: int("fuel"))
+    env = EnvConfig(lambda: gym.wrappers.TimeLimit(broken(), 5)).open()
+    with pytest.raises(ValueError, match="fuel"):
+        env.send({Stream("agent"): ActionTuple(discrete=[[0]])})
+
+
+def test_render_mode_is_left_out_where_keyword_arguments_lead_to_a_class_that_takes_none():
+    drawn = variant(render=lambda self: np.full((2, 2), 7))
+    assert (EnvConfig(lambda **kwargs: drawn(**kwargs), render=True).open().render() == 7).all()
 
 
 def test_other_faults_of_an_environment_are_named():
     old = type("Old", (type("Env", (), {"__module__": "gym.core"}),), {})
     with pytest.raises(EnvError, match=r"Old is a gym\.Env"):
         first_observations(old)
+    with pytest.raises(EnvError, match=r"Old-v0 is a gym\.Env"):
+        first_observations(EnvSpec("Old-v0", lambda: old()))
     with pytest.raises(EnvError, match="Variant has no action_space"):
         first_observations(variant(action_space=None))
     sizes = iter((2, 3))

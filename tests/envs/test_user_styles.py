@@ -29,7 +29,7 @@ def with_mask(env, info):
 
 
 def exported_action(session, env, obs, info):
-    codec = Codec(env.observation_space, env.action_space)
+    codec = Codec.of(env.observation_space, env.action_space)
     steps, layout = codec.encode(obs, info), codec.spec.layout
     feed = {
         leaf.name: np.array([reduce(getitem, leaf.path, obs)], leaf.space.dtype) for leaf in codec.observations.leaves

@@ -12,7 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.wrappers import vector
 
 from gearstick import GearstickError
-from gearstick.envs import open_env
+from gearstick.envs import EnvConfig
 from tests.envs.random_spaces import Strict, play
 
 LENGTHS = (1, 2, 3)
@@ -46,7 +46,7 @@ class Counter(gym.Env):
 
 
 def opened(source):
-    return closing(open_env(source, copies=None, default_copies=len(LENGTHS), seed=0))
+    return closing(EnvConfig(source, None, len(LENGTHS), 0).open())
 
 
 def counters(mode, kind=SyncVectorEnv, wrap=lambda env: env):

@@ -34,8 +34,8 @@ def no_process_is_left():
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
-def started(source, count, copies=None, *, default=1, timeout=60, **casting):
-    return closing(Workers(EnvConfig(source, copies, default, 0, casting=RoleRules(**casting)), count, timeout))
+def started(source, count, copies=None, *, default=1, timeout=60, **roles):
+    return closing(Workers(EnvConfig(source, copies, default, 0, roles=RoleRules(**roles)), count, timeout))
 
 
 def ticks(env):
@@ -65,7 +65,7 @@ def hosts(tick):
 def test_each_action_reaches_its_own_copy_and_each_copy_has_its_own_seed():
     with started(Echo, 2, 5) as env:
         first = env.receive().reports[AGENT].deciding
-        assert env.copies == 5 and sorted(signature(first.agent_id)) == [0, 1, 2, 10, 11]
+        assert env.num_envs == 5 and sorted(signature(first.agent_id)) == [0, 1, 2, 10, 11]
         assert len(set(first.obs[0][:, 0]) - {os.getpid()}) == 2 and len(set(first.obs[0][:, 2])) == 5
         finished = set()
         for tick in ticks(env):
@@ -150,7 +150,7 @@ def test_masks_and_bounds_from_one_worker_leave_the_other_free(tmp_path):
 def test_pettingzoo_keeps_its_streams_and_no_group_spans_workers():
     source = partial(Scripted, {"cat": (0, 2, "terminated"), "dog": (0, 5, "truncated")}, sizes={"dog": 2})
     with started(source, 2, default=8, opposed=True) as env:
-        assert (env.copies, env.width, env.behavior_of) == (4, 8, {"cat": "cat", "dog": "dog"})
+        assert (env.num_envs, env.width, env.behavior_of) == (4, 8, {"cat": "cat", "dog": "dog"})
         cats, dogs = (env.receive().reports[stream].deciding for stream in (("cat", 0), ("dog", 1)))
         assert cats.group_id.tolist() == dogs.group_id.tolist() and len(set(cats.group_id)) == 4
         ended = next(report.ended for tick in ticks(env) if (report := tick.reports.get(("dog", 1))) and report.ended)

@@ -12,7 +12,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gearstick import GearstickError
-from gearstick.envs import Codec, open_env
+from gearstick.envs import Codec, EnvConfig
 from gearstick.wrappers import AsOneOf, DiscretiseAction, FlattenAction, RemoveChoices
 from tests.envs.random_spaces import Strict, boxes, discrete_leaves, discretes, examples, nestings, play, same, seeds
 
@@ -66,7 +66,7 @@ def test_choices_can_be_removed_from_one_element_of_a_multi_discrete():
 def test_a_removed_arm_takes_its_mask_and_bounds_with_it():
     space = OneOf([Box(0, 9, (1,)), Discrete(2), Box(0, 9, (1,))])
     env = RemoveChoices(Echo(space, action_mask=[1, 0, 1, 0, 1], action_bounds={0: (1, 2), 2: (3, 4)}), 0)
-    steps = Codec(UNIT, env.action_space).encode(*env.reset())
+    steps = Codec.of(UNIT, env.action_space).encode(*env.reset())
     assert env.action_space == OneOf(space.spaces[1:])
     assert (steps.mask.tolist(), steps.low.tolist(), steps.high.tolist()) == ([[0, 1, 0, 1]], [[3]], [[4]])
     assert same(sent(env, (1, floats(3.5))), (2, floats(3.5)))
@@ -101,7 +101,7 @@ def test_a_bin_on_a_bound_is_legal_despite_rounding():
 
 def test_only_the_named_part_is_discretised():
     env = DiscretiseAction(Echo(SKILLS, action_bounds=(None, ((3, 4), (0, 1)))), 3, part="1.1")
-    steps = Codec(UNIT, env.action_space).encode(*env.reset())
+    steps = Codec.of(UNIT, env.action_space).encode(*env.reset())
     assert env.action_space == Tuple([Discrete(2), Tuple([Box(2, 5, (1,)), MultiDiscrete([3, 3])])])
     assert (steps.mask.tolist(), steps.low.tolist(), steps.high.tolist()) == ([[1, 1, 0, 1, 1, 0, 1, 1]], [[3]], [[4]])
 
@@ -116,7 +116,7 @@ def test_flattened_choices_are_legal_where_all_their_parts_are():
 def test_a_flattened_one_of_adds_up_its_arms_and_forgets_the_bounds_of_illegal_ones():
     space = OneOf([Discrete(3), Box(0, 9, (1,)), Box(0, 5, (2,))])
     env = FlattenAction(Echo(space, action_mask=[1, 0, 1, 0, 1, 1], action_bounds={1: (1, 0), 2: (1, 2)}))
-    steps = Codec(UNIT, env.action_space).encode(*env.reset())
+    steps = Codec.of(UNIT, env.action_space).encode(*env.reset())
     assert env.action_space == Tuple([Discrete(5), Box(floats(0, 0, 0), floats(9, 5, 5))])
     assert (steps.mask.tolist(), steps.high.tolist()) == ([[0, 1, 1, 0, 1]], [[9, 2, 2]])
     assert same(sent(env, (4, floats(7, 1, 2))), (2, floats(1, 2)))
@@ -159,7 +159,7 @@ def test_gymnasium_makes_a_wrapped_environment_again_from_its_spec():
 
 
 def _wrappers_that_fit(env):
-    actions = Codec(UNIT, env.action_space).actions
+    actions = Codec.of(UNIT, env.action_space).actions
     flatten = [partial(FlattenAction, part=part.name) for part in actions.root.walk() if "index" not in part.path]
     remove = [partial(_remove_second_choice, branch) for branch in actions.layout.branches if branch.size > 1]
     discretise = [partial(DiscretiseAction, bins=3)] if actions.layout.dimensions else []
@@ -188,7 +188,7 @@ def test_actions_obey_the_inner_rules_through_any_stack_of_wrappers(space, data,
         for _ in range(data.draw(st.integers(env is inner, 2))):
             env = data.draw(_wrappers_that_fit(env))(env)
         source = SyncVectorEnv([lambda: env]) if data.draw(st.booleans()) else env
-        play(open_env(source, copies=1, default_copies=1, seed=seed), 6, seed)
+        play(EnvConfig(source, 1, 1, seed).open(), 6, seed)
     except GearstickError as error:
         # The only legal choice may be the removed one, and some products are too large.
         removed = any(isinstance(layer, RemoveChoices) for layer in _layers(env))

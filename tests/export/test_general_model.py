@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import onnx
@@ -54,12 +56,11 @@ def live_action(policy, codec, obs, info):
 
 
 def assert_acts_alike(folder, observed, space, seed=0, *, ruled=False, **settings):
-    codec, rng = Codec(observed, space), np.random.default_rng(seed)
+    codec, rng = Codec.of(observed, space), np.random.default_rng(seed)
     observed.seed(seed)
     rules = [Rules(space, rng) for _ in range(5)]
-    codec.masked = ruled and bool(codec.spec.layout.branches)
-    if ruled and codec.spec.layout.dimensions:
-        codec.expect_bounds()
+    masked, bounded = ruled and bool(codec.spec.layout.branches), ruled and bool(codec.spec.layout.dimensions)
+    codec = replace(codec, masked=masked, bounded=bounded, observes_bounds=bounded)
     policy = make_policy(codec.spec, **settings)
     export_policy(policy, codec, folder / "model.onnx")
 
@@ -114,12 +115,11 @@ def test_every_head_and_algorithm_is_exported(settings, branches, tmp_path):
 
 
 def test_names_types_and_shapes_are_the_spaces_own(tmp_path):
-    codec = Codec(
+    codec = Codec.of(
         Dict(price=Box(0, 1, (2, 3), np.float64), seen=Tuple([Discrete(4), MultiBinary(2)])),
         Dict(grid=MultiDiscrete([[2, 3], [4, 5]]), move=OneOf([Box(0, 9, (), np.int32), Box(0, 1, (2,))])),
     )
-    codec.masked = True
-    codec.expect_bounds()
+    codec = replace(codec, masked=True, bounded=True, observes_bounds=True)
     export_policy(make_policy(codec.spec, memory={"memory_size": 4}), codec, tmp_path / "new" / "model.onnx")
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["model.onnx"]
     graph = onnx.load(tmp_path / "new" / "model.onnx").graph
@@ -142,8 +142,8 @@ def test_names_types_and_shapes_are_the_spaces_own(tmp_path):
 
 
 def test_bounds_are_narrowed_to_the_space_and_to_whole_numbers(tmp_path):
-    codec = Codec(Box(0, 1, (1,)), Tuple([Box(0, 9, (), np.int64), Box(2, 5, ())]))
-    codec.bounded = True  # as when the first bounds come in mid-episode
+    codec = Codec.of(Box(0, 1, (1,)), Tuple([Box(0, 9, (), np.int64), Box(2, 5, ())]))
+    codec = replace(codec, bounded=True)  # as when the first bounds come in mid-episode
     export_policy(make_policy(codec.spec), codec, tmp_path / "model.onnx")
     low, high = np.float32([[[6.2, 5], [-np.inf, -np.inf]], [[7.9, np.inf], [0.9, 2]]])
     inputs = {"obs": np.ones((2, 1), np.float32), "action_low": low, "action_high": high}
@@ -187,7 +187,7 @@ def test_live_agent_reloaded_agent_and_model_agree_over_100_steps_with_memory(tm
 
 
 def test_export_leaves_the_policy_and_the_random_streams_alone(tmp_path):
-    codec = Codec(Box(0, 1, (3,)), HYBRID)
+    codec = Codec.of(Box(0, 1, (3,)), HYBRID)
     policy = make_policy(codec.spec)
     weights, stream = {name: x.clone() for name, x in policy.state_dict().items()}, torch.get_rng_state()
     export_policy(policy, codec, tmp_path / "model.onnx")
@@ -204,7 +204,7 @@ def test_export_leaves_the_policy_and_the_random_streams_alone(tmp_path):
     ],
 )
 def test_a_model_that_would_be_wrong_is_refused_and_the_old_file_kept(spoil, reason, tmp_path, monkeypatch):
-    codec, path = Codec(Box(0, 1, (3,)), HYBRID), tmp_path / "model.onnx"
+    codec, path = Codec.of(Box(0, 1, (3,)), HYBRID), tmp_path / "model.onnx"
     path.write_text("old")
     spoil(policy := make_policy(codec.spec), monkeypatch)
     with pytest.raises(StorageError, match=reason):

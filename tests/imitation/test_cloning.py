@@ -24,7 +24,7 @@ from tests.imitation.files import HYBRID, UNITY_DATA, demo, hybrid_records, need
 from tests.imitation.games import Aim, Recall, Rememberer, Workshop, make_learner, train, work
 
 SPEC = BehaviorSpec((ObservationSpec((2,)),), ActionSpec(1, (3,)))
-AIM = Codec(Aim.observation_space, Aim.action_space).spec
+AIM = Codec.of(Aim.observation_space, Aim.action_space).spec
 
 
 def blank_policy():

@@ -97,7 +97,7 @@ def test_a_behaviour_without_players_takes_the_declared_order_and_says_so(tmp_pa
 @pytest.mark.parametrize("reading", ["image", "vector"])
 def test_our_own_file_needs_no_layout_and_fits_either_reading_of_its_grid(tmp_path, reading):
     spaces = Box(0, 1, (3, 20, 20)), Discrete(2)
-    recorder, reader = Codec(*spaces, {"obs": "image"}), Codec(*spaces, {"obs": reading})
+    recorder, reader = Codec.of(*spaces, {"obs": "image"}), Codec.of(*spaces, {"obs": reading})
     writer = DemoWriter(tmp_path / "a.demo", "agent", recorder, None)
     for _ in range(2):
         writer.add_states(recorder.encode(grid()))

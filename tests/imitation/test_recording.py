@@ -184,7 +184,7 @@ def test_a_minari_dataset_is_found_by_id_or_folder(dataset, tmp_path, capsys):
 def test_a_minari_datasets_keys_are_matched_by_name(dataset):
     from gearstick.envs import Codec
 
-    (found,) = load_recordings(dataset, Codec(Shelves.observation_space, Shelves.action_space).spec)
+    (found,) = load_recordings(dataset, Codec.of(Shelves.observation_space, Shelves.action_space).spec)
     assert ([column[0, 0] for column in found.obs], found.discrete[0].tolist()) == ([7, 1], [2, 0])
     assert gs.clone(dataset, env=Shelves).evaluate(episodes=1).mean_return == 1
 

@@ -13,7 +13,7 @@ from gearstick.storage.agents import find_checkpoint
 from tests.algorithms.seeds import assert_median_above
 from tests.imitation.games import Aim, Workshop, make_learner, train, work
 
-AIM = Codec(Aim.observation_space, Aim.action_space).spec
+AIM = Codec.of(Aim.observation_space, Aim.action_space).spec
 SMALL = {"network_settings": {"hidden_units": 16}}
 ROWS = np.arange(64)
 

@@ -49,11 +49,11 @@ class _Tally:
 
     def __init__(self, env: Adapter, episodes: int) -> None:
         self._env, self._names = env, list(env.behavior_of)
-        self.owed = np.bincount(np.arange(episodes) % env.copies, minlength=env.copies)
+        self.owed = np.bincount(np.arange(episodes) % env.num_envs, minlength=env.num_envs)
         self.ticks_since_ending = 0
         # For each copy's episode and each named agent, plus one for all others: how many have ended, the sum of
         # their returns, how many said whether they succeeded, and how many did.
-        self._sums = np.zeros((env.copies, len(self._names) + 1, 4))
+        self._sums = np.zeros((env.num_envs, len(self._names) + 1, 4))
         self._finished: list[np.ndarray] = []
 
     def add(self, ended: list[Episodes]) -> None:
@@ -62,7 +62,7 @@ class _Tally:
             ids, ones = batch.endings.agent_id, np.ones(len(batch.returns))
             success = ones * np.nan if batch.endings.success is None else batch.endings.success
             terms = np.stack([ones, batch.returns, ~np.isnan(success), np.nan_to_num(success)], 1)
-            np.add.at(self._sums, (env.copy_of(ids), np.minimum(env.seat_of(ids), len(self._names))), terms)
+            np.add.at(self._sums, (env.copy_of(ids), np.minimum(env.index_of(ids), len(self._names))), terms)
         finished = env.finished_copies()
         self.ticks_since_ending += 1
         if len(counted := finished[self.owed[finished] > 0]):

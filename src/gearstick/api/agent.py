@@ -26,6 +26,7 @@ from gearstick.envs import Adapter, Codec, EnvConfig, RoleRules
 from gearstick.envs.games import split_mask
 from gearstick.experience import with_prefix
 from gearstick.networks import Policy
+from gearstick.spaces.warn_once import WarnOnce
 from gearstick.storage.agents import checkpoint_folder, find_checkpoint, save_agent
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 from gearstick.storage.recognition import run_holding
@@ -37,7 +38,7 @@ class Agent:
     def __init__(self, checkpoint: Checkpoint, env: Any = None) -> None:
         self._checkpoint = checkpoint.for_acting()
         self._env = env  # as the user gave it; None leaves only the checkpoint's name for it
-        self._codecs = checkpoint.codecs
+        self._codecs, self._warn = checkpoint.codecs, WarnOnce()
         self._casting = _casting(checkpoint)
         self._seed: int | None = None
         self._players: dict[str, Collector] = {}
@@ -65,7 +66,8 @@ class Agent:
         self._players[behavior].actor = actor
         if self._casting.trained:
             obs, info = split_mask(codec.observation_space, obs, info)
-        steps = codec.encode(obs, info)
+        steps = codec.encode(obs, info, self._warn)
+        self._codecs[behavior] = codec.having_seen(steps)
         steps.agent_id[0] = self._ids.setdefault(name, len(self._ids))
         actions, _, _ = self._players[behavior].step(Report(None, steps))
         assert actions is not None

@@ -16,7 +16,7 @@ from gearstick.algorithms import Context
 from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, Tick
 from gearstick.demos import UnknownImageLayout, is_recording, load_recordings
-from gearstick.envs import Adapter, open_env
+from gearstick.envs import Adapter, EnvConfig
 from gearstick.settings import BehaviorSettings, RunSettings, read_overrides, read_run_settings
 from gearstick.settings.reader import read_document
 from gearstick.training.start import Fresh, make_learner
@@ -75,7 +75,7 @@ def _check_recording(source: str, image_layout: str) -> dict[str, Any]:
 def _check_env(source: str) -> dict[str, Any]:
     """Describe the spaces, and play for a while with an untrained policy to see what the environment reports."""
 
-    with closing(open_env(source, copies=None, default_copies=1, seed=0)) as env:
+    with closing(EnvConfig(source).open()) as env:
         returns, history = _play_untrained(env)
         behaviors = {
             name: {
@@ -133,7 +133,7 @@ def _check_seed(source: str, history: list[tuple[bytes, Actions]]) -> tuple[bool
     """Whether the actions of `history` lead a new instance to the same ticks, and what to say about that."""
 
     try:
-        env = open_env(source, copies=None, default_copies=1, seed=0)
+        env = EnvConfig(source).open()
     except Exception as error:  # Some simulators start only once in a process, which is enough to train.
         return None, [f"Its seed was not tried, because a second instance failed to start: {error!r}"]
     recorded = iter(history)

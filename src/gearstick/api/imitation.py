@@ -18,6 +18,7 @@ from gearstick.core.errors import only_warning
 from gearstick.core.files import as_path
 from gearstick.demos import Recording, load_recordings
 from gearstick.envs import Codec, EnvConfig, reference
+from gearstick.envs.names import refuse_during_import
 from gearstick.imitation.demonstrations import demonstration_table
 from gearstick.imitation.offline import HeldOut, Scorer, fit, split
 from gearstick.settings import (
@@ -75,6 +76,7 @@ def clone(
         image_layout: "hwc" or "chw", the order of a Unity recording's uncompressed images where it does not say.
         trust: Let the agent import an environment whose code lies beside the recording that names it.
     """
+    refuse_during_import("clone")
     if not isinstance(settings, Overrides):
         settings = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):

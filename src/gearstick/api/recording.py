@@ -18,9 +18,9 @@ from gearstick.core import ActionTuple, ConfigError, SpaceError, Steps, StorageE
 from gearstick.core.files import as_path
 from gearstick.demos import DemoWriter
 from gearstick.demos.recording import forbidden_choices
-from gearstick.envs import BEHAVIOR, Adapter, Codec, open_env, reference
+from gearstick.envs import BEHAVIOR, Adapter, Codec, EnvConfig, reference
 from gearstick.envs.making import make_single
-from gearstick.envs.names import resolve
+from gearstick.envs.names import refuse_during_import, resolve
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ def record(
 
     Ctrl-C ends the recording, and keeps what has been played.
     """
+    refuse_during_import("record")
     path, episodes, seed = as_path("path", path), count("episodes", episodes), count("seed", seed, least=0)
     if path.exists() and not force:
         raise StorageError(f"{path} already exists. Replace it (`force=True`), or choose another name.")
@@ -59,7 +60,7 @@ def record(
             answer = player._collectors(seed, deterministic).answer
         elif callable(player):
             behavior, source, watched = BEHAVIOR, env, _Watched(_single_env(env, stack))
-            opened = stack.enter_context(closing(open_env(watched, copies=None, default_copies=1, seed=seed)))
+            opened = stack.enter_context(closing(EnvConfig(watched, seed=seed).open()))
             answer = _Function(player, watched, opened.codecs[behavior])
         else:
             raise ConfigError(f"player is {player!r:.60}. Give an agent, or a function from (obs, info) to an action.")

@@ -73,15 +73,16 @@ class TrainSpec(RunSpec):
         rules = ((stored and stored.agents) or {}) | (overrides.get("agents") or {})
         self._config = EnvConfig(
             source,
-            copies=self._copies,
-            default_copies=earlier.run["width"] if earlier else kind.default_copies(self.steps),
+            num_envs=self._copies,
+            default_num_envs=earlier.run["width"] if earlier else kind.default_copies(self.steps),
             seed=self.seed,
-            casting=RoleRules(
+            roles=RoleRules(
                 {pattern: rule.model_dump() for pattern, rule in rules.items()},
                 opposed=overrides.get("self_play", stored and stored.self_play) is not None,
             ),
             observations=overrides.get("observations") or {},
             trained=trained.codecs if trained else {},
+            resume=earlier is not None,
         )
 
     def _choose(self, argument: str, key: str, fallback: Any, least: int = 1) -> Any:
@@ -121,8 +122,8 @@ class TrainSpec(RunSpec):
     def description(self) -> dict[str, Any]:
         return {
             "env": self._name,
-            "envs": self.env.copies,
-            "envs_per_process": math.ceil(self.env.copies / self._processes),
+            "envs": self.env.num_envs,
+            "envs_per_process": math.ceil(self.env.num_envs / self._processes),
             "width": self.env.width,
             "agents": dict(self.env.behavior_of),
         }
@@ -142,10 +143,6 @@ class TrainSpec(RunSpec):
         if (trained := saved.codec) is None:
             raise StorageError(f"The run in {self._options.out} was trained in Unity. Resume it with `learn`.")
         trained.check_compatible(codec)
-        # An environment may report masks and bounds in some episodes only.
-        codec.spec = saved.spec
-        codec.masked |= trained.masked
-        codec.bounded |= trained.bounded
         return saved
 
 

@@ -14,6 +14,7 @@ from gearstick.api.agent import Agent
 from gearstick.api.train_spec import Options, TrainSpec
 from gearstick.core import ConfigError
 from gearstick.core.files import as_path
+from gearstick.envs.names import refuse_during_import
 from gearstick.envs.workers.pool import TIMEOUT
 from gearstick.reporting.events import Events
 from gearstick.reporting.progress import ProgressDisplay
@@ -94,6 +95,7 @@ def run_training(
     source: Any, options: Options, overrides: Overrides, callback: Callback | None = None
 ) -> tuple[Agent, bool]:
     """The agent, and whether Ctrl-C cut its training short."""
+    refuse_during_import("train")
     if options.resume and (options.out is None or options.force):
         raise ConfigError("`resume=True` goes on with the run in `out=`. Give that folder, and leave out force.")
     with ExitStack() as stack:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gearstick
 from gearstick.core import ConfigError
-from gearstick.envs.names import code_named, names_a_place
+from gearstick.envs.names import code_named, import_stored, names_a_place
 
 logger = logging.getLogger(__name__)
 
@@ -37,3 +37,4 @@ def check_named_env(env: str, *, needs_trust: bool) -> None:
         )
     if names_a_place(env):
         logger.warning("Importing %r, the environment that the run names.", env)
+        import_stored(env)

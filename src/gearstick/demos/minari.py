@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gearstick.core import GearstickError, Steps, StorageError
+from gearstick.core import GearstickError, StorageError
 from gearstick.demos.minari_checks import check_contents, check_metadata
 from gearstick.demos.recording import Recording
 from gearstick.envs import BEHAVIOR, Codec, reference
@@ -16,6 +17,7 @@ from gearstick.settings.fields import expand_home
 from gearstick.spaces.batches import to_rows
 from gearstick.spaces.bounds import BOUNDS_KEY
 from gearstick.spaces.masks import MASK_KEY
+from gearstick.spaces.warn_once import WarnOnce
 
 _METADATA = "metadata.json"
 _DATASET_ID = re.compile(r"([\w-]+/)*[\w-]+-v\d+")
@@ -54,26 +56,27 @@ def read_dataset(folder: Path, source: str) -> Recording:
         raise StorageError(f"Minari cannot read {source}: {error!r}.") from error
     if not episodes:
         raise StorageError(f"{source} holds no episodes, so there is nothing to learn from.")
-    codec, parts = Codec(dataset.observation_space, dataset.action_space), []
+    codec, parts = Codec.of(dataset.observation_space, dataset.action_space), []
+    warn = WarnOnce()
     for episode in episodes:
         try:
-            parts.append(_columns(codec, episode))
+            parts.append(_columns(codec, episode, warn))
         except GearstickError as error:
             raise StorageError(f"{source}, episode {episode.id}: {error}") from error
     names = [name for name in parts[0] if all(name in part for part in parts)]
     columns: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in names}
-    if "low" in columns:
-        codec.expect_bounds()
+    masked, bounded = (any(name in part for part in parts) for name in ("mask", "low"))
+    codec = replace(codec, masked=masked, bounded=bounded, observes_bounds="low" in columns)
     obs = tuple(columns.pop(f"obs.{i}") for i in range(len(codec.spec.observation_specs)))
     env = dataset.env_spec and reference(dataset.env_spec)
     return Recording(source, BEHAVIOR, codec.spec, obs, **columns, codec=codec, env=env)
 
 
-def _columns(codec: Codec, episode: Any) -> dict[str, np.ndarray]:
+def _columns(codec: Codec, episode: Any, warn: WarnOnce) -> dict[str, np.ndarray]:
     count, infos = len(episode) + 1, episode.infos or {}
     reward = np.concatenate([[0], episode.rewards]).astype(np.float32)
     masks, bounds = (_per_step(infos.get(key), count) for key in (MASK_KEY, BOUNDS_KEY))
-    steps: Steps = codec.encode_batch(np.arange(count), episode.observations, reward, masks, bounds, final=True)[0]
+    steps, _ = codec.encode_batch(np.arange(count), episode.observations, reward, masks, bounds, warn, final=True)
     actions, ended = codec.encode_actions(to_rows(episode.actions, count - 1)), np.arange(count) == count - 1
     columns = {f"obs.{i}": column for i, column in enumerate(steps.obs)} | {
         "reward": reward,

@@ -42,6 +42,7 @@ class DemoWriter:
 
     def add_states(self, steps: Steps) -> None:
         """What agents see as they decide or, if `steps.terminated` is given, as their episodes end."""
+        self._codec = self._codec.having_seen(steps)
         spec = self._codec.spec
         nothing = {
             "continuous": [0] * spec.action_spec.continuous_size,

@@ -1,9 +1,9 @@
 """Making the copies of an environment, and choosing their adapter."""
 
-import copy
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -27,92 +27,106 @@ from gearstick.spaces.structure import difference
 
 @dataclass(frozen=True)
 class EnvConfig:
-    """How to open an environment. `default_copies` applies where `copies` is None and the source can make more.
+    """How to open an environment. `default_num_envs` applies where `num_envs` is None and the source can make more.
 
-    Towards `default_copies`, a PettingZoo environment counts once for each agent that decides at the same time.
+    Towards that default, a PettingZoo environment counts once for each agent that decides at the same time.
     """
 
     source: Any
-    copies: int | None
-    default_copies: int
-    seed: int
+    num_envs: int | None = None
+    default_num_envs: int = 1
+    seed: int = 0
     render: bool = False  # ask copy 0 for frames
-    casting: RoleRules = field(default_factory=RoleRules)
+    roles: RoleRules = field(default_factory=RoleRules)
     observations: Mapping[str, str] = field(default_factory=dict)  # "image" or "vector", by an observation's name
-    trained: Mapping[str, Codec] = field(default_factory=dict)  # by behaviour, if a trained agent is to play there
+    trained: Mapping[str, Codec] = field(default_factory=dict)  # by behaviour; observations are read as these read them
+    resume: bool = False  # the run that `trained` come from goes on, so what it has seen holds too
 
     def __post_init__(self) -> None:
-        if self.copies is not None and self.copies < 1:
-            raise ConfigError(f"envs is {self.copies}. Ask for at least 1 copy.")
+        if self.num_envs is not None and self.num_envs < 1:
+            raise ConfigError(f"envs is {self.num_envs}. Ask for at least 1 copy.")
         if self.seed < 0:
             raise ConfigError(f"seed is {self.seed}. Use 0 or more.")
 
-    def share(self, host: int, hosts: int, life: int = 0) -> "EnvConfig":
-        """The copies of one of several hosts, with seeds of their own. `life` counts that host's restarts."""
-        if self.copies is not None and self.copies < hosts:
-            raise ConfigError(f"envs is {self.copies}, too few for {hosts} workers. Ask for {hosts} or more.")
-        seed = int(np.random.SeedSequence([self.seed, host, life]).generate_state(1)[0]) if host or life else self.seed
-        copies = None if self.copies is None else len(range(host, self.copies, hosts))
-        return replace(self, copies=copies, default_copies=math.ceil(self.default_copies / hosts), seed=seed)
+    def share(self, host: int, hosts: int, restarts: int = 0) -> "EnvConfig":
+        """The copies of one of several hosts, with seeds of their own, which are new after each restart."""
+        if self.num_envs is not None and self.num_envs < hosts:
+            raise ConfigError(f"envs is {self.num_envs}, too few for {hosts} workers. Ask for {hosts} or more.")
+        seed = self.seed
+        if host or restarts:
+            seed = int(np.random.SeedSequence([seed, host, restarts]).generate_state(1)[0])
+        num_envs = None if self.num_envs is None else len(range(host, self.num_envs, hosts))
+        return replace(self, num_envs=num_envs, default_num_envs=math.ceil(self.default_num_envs / hosts), seed=seed)
 
     def open(self) -> Adapter:
         """Make and reset the copies. An instance that the caller passed in is never closed."""
-        source, count = resolve(self.source), self.copies or self.default_copies
-        adapter = self._open(source, factory_of(source, count), count)
+        source, num_envs = resolve(self.source), self.num_envs or self.default_num_envs
+        adapter = self._open(source, factory_of(source, num_envs))
         # An agent may have been trained in an id's vector form, whose spaces can be other ones.
         if isinstance(source, EnvSpec) and source.vector_entry_point and not self._fits_trained(adapter):
             adapter.close()
-            return self._open(source, partial(make_registered, source, count), count)
+            adapter = self._open(source, partial(make_registered, source, num_envs))
+        adapter.codecs = {behavior: self._settled(behavior, codec) for behavior, codec in adapter.codecs.items()}
         return adapter
 
-    def _fits_trained(self, adapter: Adapter) -> bool:
-        trained = self.trained.get(BEHAVIOR)
-        return trained is None or trained.observation_space.shape == adapter.codecs[BEHAVIOR].observation_space.shape
-
-    def _open(self, source: Any, make: Factory | None, count: int) -> Adapter:
-        with ExitStack() as on_failure:
-            first = source if make is None else make(self.render)
-            owned = [first] if make and hasattr(first, "close") else []
-            on_failure.callback(lambda: [env.close() for env in owned])
-            check_interface(first)
-            if self.render:
-                check_rendering(first)
-            adapter: Adapter
-            if is_pettingzoo(first):
-                count = self.copies or math.ceil(count / agents_at_once(first))
-                envs = self._multiply(first, make, count, owned)
-                adapter = MultiAgent(envs, self.seed, self.casting, self._readings, owned=owned)
-            elif self.casting.opposed or (self.casting.rules and not self.casting.trained):
-                raise ConfigError(
-                    f"{'self_play' if self.casting.opposed else 'The setting `agents`'} needs several agents, but a "
-                    "Gymnasium environment has one. Remove it, or write the game as a PettingZoo environment."
-                )
-            elif isinstance(first, VectorEnv):
-                if self.copies not in (None, first.num_envs):
-                    raise ConfigError(
-                        f"envs is {self.copies}, but the vector environment has {first.num_envs} copies. "
-                        "Leave envs out, or build it with that many."
-                    )
-                adapter = Vector(first, self.seed, self._readings(BEHAVIOR), owned=bool(owned))
-            else:
-                envs = self._multiply(first, make, count, owned)
-                for number, other in enumerate(envs[1:], 1):
-                    _check_same_spaces(first, other, number)
-                adapter = SerialEnvs(envs, self.seed, self._readings(BEHAVIOR), owned=owned)
-            check_readings(self.observations, adapter.codecs.values())
-            on_failure.pop_all()
-        adapter.render_fps = (getattr(first, "metadata", None) or {}).get("render_fps") or adapter.render_fps
-        return adapter
+    def _kwargs(self, copy: int) -> dict[str, Any]:
+        """The arguments with which a copy is made."""
+        return {"render_mode": "rgb_array"} if self.render and copy == 0 else {}
 
     def _readings(self, behavior: str) -> dict[str, str]:
         learned = self.trained[behavior].readings if behavior in self.trained else {}
         return {**learned, **self.observations}
 
-    def _multiply(self, first: Any, make: Factory | None, count: int, owned: list[Any]) -> list[Any]:
-        """`first` and its fellows. Those that we must close are kept in `owned`."""
+    def _fits_trained(self, adapter: Adapter) -> bool:
+        trained = self.trained.get(BEHAVIOR)
+        return trained is None or trained.observation_space.shape == adapter.codecs[BEHAVIOR].observation_space.shape
+
+    def _settled(self, behavior: str, codec: Codec) -> Codec:
+        """The network observes the bounds if the first reset gave any, or if it did in the run that is resumed."""
+        if self.resume and (trained := self.trained.get(behavior)):
+            return replace(codec.merged(trained), observes_bounds=trained.observes_bounds)
+        return replace(codec, observes_bounds=codec.bounded)
+
+    def _open(self, source: Any, make: Factory | None) -> Adapter:
+        with ExitStack() as on_failure:
+            first = source if make is None else make(self._kwargs(0))
+            owned = [first] if make and hasattr(first, "close") else []
+            on_failure.callback(lambda: [env.close() for env in owned])
+            check_interface(first)
+            if self.render:
+                check_rendering(first)
+            adapter = self._adapt(first, make, owned)
+            check_readings(self.observations, adapter.codecs.values())
+            on_failure.pop_all()
+        adapter.render_fps = (getattr(first, "metadata", None) or {}).get("render_fps") or adapter.render_fps
+        return adapter
+
+    def _adapt(self, first: Any, make: Factory | None, owned: list[Any]) -> Adapter:
+        if is_pettingzoo(first):
+            envs = self._copies(first, make, math.ceil(self.default_num_envs / agents_at_once(first)), owned)
+            return MultiAgent(envs, self.seed, self.roles, self._readings, owned)
+        if self.roles.opposed or (self.roles.agents and not self.roles.trained):
+            raise ConfigError(
+                f"{'self_play' if self.roles.opposed else 'The setting `agents`'} needs several agents, but a "
+                "Gymnasium environment has one. Remove it, or write the game as a PettingZoo environment."
+            )
+        if isinstance(first, VectorEnv):
+            if self.num_envs not in (None, first.num_envs):
+                raise ConfigError(
+                    f"envs is {self.num_envs}, but the vector environment has {first.num_envs} copies. "
+                    "Leave envs out, or build it with that many."
+                )
+            return Vector(first, self.seed, self._readings(BEHAVIOR), owned)
+        envs = self._copies(first, make, self.default_num_envs, owned)
+        for number, other in enumerate(envs[1:], 1):
+            _check_same_spaces(first, other, number)
+        return SerialEnvs(envs, self.seed, self._readings(BEHAVIOR), owned)
+
+    def _copies(self, first: Any, make: Factory | None, default: int, owned: list[Any]) -> list[Any]:
+        """`first` and the other copies. Those that we must close are added to `owned`."""
         envs = [first]
-        while len(envs) < (count if make else self.copies or 1):
-            env = make(False) if make else _duplicate(first)
+        while len(envs) < (self.num_envs or (default if make else 1)):
+            env = make(self._kwargs(len(envs))) if make else _duplicate(first)
             if make and innermost(env) is innermost(first):  # `lambda: env` stands for the instance.
                 make = None
                 owned.clear()
@@ -121,10 +135,6 @@ class EnvConfig:
             if hasattr(env, "close"):
                 owned.append(env)
         return envs
-
-
-def open_env(source: Any, *, copies: int | None, default_copies: int, seed: int, render: bool = False) -> Adapter:
-    return EnvConfig(source, copies, default_copies, seed, render).open()
 
 
 def _check_same_spaces(first: Any, other: Any, number: int) -> None:
@@ -137,7 +147,7 @@ def _check_same_spaces(first: Any, other: Any, number: int) -> None:
 
 def _duplicate(env: Any) -> Any:
     try:
-        return copy.deepcopy(env)
+        return deepcopy(env)
     except Exception as error:
         raise EnvError(
             f"Cannot copy this {type(innermost(env)).__name__} instance: {error}. "

@@ -1,6 +1,5 @@
-"""One PettingZoo environment, parallel or turn-based, as the reports of its agents."""
+"""One PettingZoo environment, parallel or turn-based, as the steps of its agents."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Dict, Space
 
 from gearstick.core import EnvError
-from gearstick.envs.adapter import read_flag, snapshot_info
+from gearstick.envs.reading import AgentStep, read_flag, read_step
 from gearstick.spaces.batches import RowError, describe, snapshot
 from gearstick.spaces.masks import MASK_KEY
 
@@ -19,22 +18,11 @@ _PARALLEL_API = (
 _EVERYONE = "__all__"  # RLlib's key for the end of a game
 
 
-class Turn(NamedTuple):
-    """What one agent reports. `reward` is all that it has earned since its last action."""
+class GameStep(NamedTuple):
+    """By name. A reward is all that the agent has earned since its last action. If nobody decides, the game is over."""
 
-    name: Hashable
-    obs: Any
-    reward: Any
-    info: Any
-    terminated: bool = False
-
-
-class News(NamedTuple):
-    """The game is over when `over`, and `deciding` is then empty."""
-
-    ended: list[Turn]
-    deciding: list[Turn]
-    over: bool
+    ended: dict[Hashable, AgentStep]
+    deciding: dict[Hashable, AgentStep]
 
 
 def is_pettingzoo_class(kind: type) -> bool:
@@ -54,92 +42,86 @@ def split_mask(space: Space, obs: Any, info: Any) -> tuple[Any, Any]:
     return obs if declares_all else obs.get("observation", obs), {MASK_KEY: obs[MASK_KEY], **(info or {})}
 
 
-class Game(ABC):
-    def __init__(self, env: Any) -> None:
-        self.env = env
-
-    @abstractmethod
-    def start(self, seed: int | None) -> News: ...
-
-    @abstractmethod
-    def step(self, actions: dict[Hashable, Any]) -> News:
-        """`actions` has an entry for each agent that was deciding."""
-
-
-def game_of(env: Any) -> Game:
-    return TurnBased(env) if hasattr(env, "agent_iter") else Parallel(env)
+def is_turn_based(env: Any) -> bool:
+    return hasattr(env, "agent_iter")
 
 
 def agents_at_once(env: Any) -> int:
     """How many agents may decide together, as far as that is known before a reset."""
-    return 1 if hasattr(env, "agent_iter") else len(getattr(env, "possible_agents", None) or ()) or 1
+    listed = getattr(env, "possible_agents", None)
+    return len(listed) if listed and not is_turn_based(env) else 1
 
 
-class Parallel(Game):
+class Parallel:
     """An agent that leaves `env.agents` has terminated, unless it was truncated. One with no observation waits."""
 
-    def start(self, seed: int | None) -> News:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def start(self, seed: int | None) -> GameStep:
         observations, infos = _dicts(self.env.reset(seed=seed), 2, "reset")
         self._playing: dict[Hashable, Any] = {}  # the last observation of each
-        self._unpaid: dict[Hashable, Any] = {}
-        return self._news(observations, {}, {}, {}, infos)
+        self._saved_rewards: dict[Hashable, Any] = {}  # of those that are waiting
+        return self._read(observations, {}, {}, {}, infos)
 
-    def step(self, actions: dict[Hashable, Any]) -> News:
-        return self._news(*_dicts(self.env.step(actions), 5, "step"))
+    def step(self, actions: dict[Hashable, Any]) -> GameStep:
+        return self._read(*_dicts(self.env.step(actions), 5, "step"))
 
-    def _news(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> News:
+    def _read(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> GameStep:
         agents = getattr(self.env, "agents", observations)
         terminated, truncated = _flagged(terminations, "terminated"), _flagged(truncations, "truncated")
         present = [name for name in agents if name not in terminated and name not in truncated]
         if present and (_EVERYONE in terminated or _EVERYONE in truncated):
             raise _ended_by_all(present[0])
-        if self._unpaid:
-            rewards = {**rewards} | {
-                name: np.add(snapshot(rewards.get(name, 0)), owed) for name, owed in self._unpaid.items()
-            }
-        ended, staying = [], set(present)
+        if self._saved_rewards:
+            totals = {name: np.add(snapshot(rewards.get(name, 0)), own) for name, own in self._saved_rewards.items()}
+            rewards = {**rewards, **totals}
+        ended, staying = {}, set(present)
         for name in [name for name in self._playing if name not in staying]:
             last, obs = self._playing.pop(name), observations.get(name)
             died = name in terminated or not (name in truncated or _EVERYONE in truncated)
-            ended.append(_turn(name, last if obs is None else obs, rewards.get(name, 0), infos.get(name), died))
-        deciding, self._unpaid = [], {}
+            step = (last if obs is None else obs, rewards.get(name, 0), died, not died, infos.get(name))
+            ended[name] = _read_agent(name, step)
+        deciding, self._saved_rewards = {}, {}
         for name in present:
             if (obs := observations.get(name)) is not None:
-                deciding.append(_turn(name, obs, rewards.get(name, 0), infos.get(name)))
-                self._playing[name] = deciding[-1].obs
+                deciding[name] = _read_agent(name, (obs, rewards.get(name, 0), False, False, infos.get(name)))
+                self._playing[name] = deciding[name][0]
             elif name in self._playing:
-                self._unpaid[name] = snapshot(rewards.get(name, 0))
+                self._saved_rewards[name] = snapshot(rewards.get(name, 0))
         if present and not deciding:
             raise EnvError(f"None of the live agents {present} has an observation. {_PARALLEL_API}")
-        return News(ended, deciding, not present)
+        return GameStep(ended, deciding)
 
 
-class TurnBased(Game):
-    def start(self, seed: int | None) -> News:
+class TurnBased:
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def start(self, seed: int | None) -> GameStep:
         self.env.reset(seed=seed)
         self._playing: set[Hashable] = set()
-        return self._news()
+        return self._read()
 
-    def step(self, actions: dict[Hashable, Any]) -> News:
+    def step(self, actions: dict[Hashable, Any]) -> GameStep:
         (action,) = actions.values()
         self.env.step(action)
-        return self._news()
+        return self._read()
 
-    def _news(self) -> News:
+    def _read(self) -> GameStep:
         """Step the finished agents aside, up to the next one with a move to make."""
         env, dismissed = self.env, set()
-        ended: list[Turn] = []
+        ended: dict[Hashable, AgentStep] = {}
         while env.agents and (name := env.agent_selection) not in dismissed:
-            obs, reward, terminated, truncated, info = env.last()
-            terminated, truncated = _flag(terminated, "terminated", name), _flag(truncated, "truncated", name)
+            _, _, terminated, truncated, _ = step = _read_agent(name, env.last())
             if not (terminated or truncated):
                 if any(getattr(env, flags, {}).get(_EVERYONE) for flags in ("terminations", "truncations")):
                     raise _ended_by_all(name)
                 self._playing.add(name)
-                return News(ended, [_turn(name, obs, reward, info)], False)
+                return GameStep(ended, {name: step})
             if name in self._playing:
                 self._playing.remove(name)
-                ended.append(_turn(name, obs, reward, info, terminated))
+                ended[name] = step
             dismissed.add(name)
             env.step(None)
         if self._playing:
@@ -147,23 +129,22 @@ class TurnBased(Game):
                 f"The game has stopped without a last turn for {', '.join(sorted(map(str, self._playing)))}. "
                 "Keep a finished agent in `agents` until it is stepped with None, and call _was_dead_step then."
             )
-        return News(ended, [], True)
+        return GameStep(ended, {})
 
 
-def _turn(name: Hashable, obs: Any, reward: Any, info: Any, terminated: bool = False) -> Turn:
-    """Copied, before the next step, a reset or another game reuses the buffers."""
-    return Turn(name, snapshot(obs), snapshot(reward), snapshot_info(info), terminated)
+def _read_agent(name: Hashable, step: Any) -> AgentStep:
+    try:
+        return read_step(step)
+    except RowError as error:
+        raise EnvError(f"Agent {name!r}: {error}") from None
 
 
 def _flagged(flags: Mapping[Hashable, Any], kind: str) -> set[Hashable]:
-    return {name for name, value in flags.items() if value is not False and _flag(value, kind, name)}
-
-
-def _flag(value: Any, kind: str, name: Hashable) -> bool:
+    """The agents whose `terminated` or `truncated` is true."""
     try:
-        return read_flag(value, kind)
+        return {name for name, flag in flags.items() if flag is not False and read_flag(flag, f"{name}'s {kind}")}
     except RowError as error:
-        raise EnvError(f"For agent {name!r}, {error}") from None
+        raise EnvError(str(error)) from None
 
 
 def _ended_by_all(name: Hashable) -> EnvError:

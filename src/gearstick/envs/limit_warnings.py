@@ -16,6 +16,7 @@ from gearstick.spaces.bounds import BOUNDS_KEY
 from gearstick.spaces.codec import Codec
 from gearstick.spaces.masks import MASK_KEY
 from gearstick.spaces.structure import check_supported, difference, shape_of, subspaces
+from gearstick.spaces.warn_once import WarnOnce
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +48,8 @@ def warn_of_hidden_limits(env: gym.Env, codec: Codec) -> None:
 class LimitWatch:
     """Inspects an environment on each of its first ticks, and then ever more seldom, so that it costs little."""
 
-    def __init__(self) -> None:
-        self._due = 0
-        self._warned: set[str] = set()
+    def __init__(self, warn: WarnOnce) -> None:
+        self._warn, self._due = warn, 0
 
     def is_due(self, tick: int) -> bool:
         if tick < self._due:
@@ -57,9 +57,8 @@ class LimitWatch:
         self._due = tick + 1 + tick // 8
         return True
 
-    def inspect(self, codec: Codec, env: Any, action_space: gym.Space, info: Any) -> None:
+    def inspect(self, codec: Codec, env: Any, action_space: gym.Space, info: Mapping[Any, Any]) -> None:
         """`action_space` and `info` are one agent's, as they are now."""
-        info = info if isinstance(info, Mapping) else {}
         if codec.spec.layout.branches and not codec.masked:
             for place in _possible_masks(codec, getattr(env, "unwrapped", env), info):
                 self._warn(
@@ -74,13 +73,8 @@ class LimitWatch:
                     f'info["{key}"] looks like a limit on actions, but is not obeyed under that name. '
                     f'If it is one, give it as info["{BOUNDS_KEY}"], with (low, high) for each Box.',
                 )
-        if "action_space" not in self._warned and (change := _change_of_space(codec, action_space)):
+        if "action_space" not in self._warn.keys and (change := _change_of_space(codec, action_space)):
             self._warn("action_space", change)
-
-    def _warn(self, kind: str, message: str) -> None:
-        if kind not in self._warned:
-            self._warned.add(kind)
-            logger.warning("%s", message)
 
 
 def _possible_masks(codec: Codec, env: Any, info: Mapping[Any, Any]) -> Iterator[str]:

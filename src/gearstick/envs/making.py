@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import partial, wraps
 from typing import Any
 
 import gymnasium as gym
@@ -11,13 +12,12 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from gearstick.core import EnvError
-from gearstick.envs.adapter import NEEDS_PIXELS, OLD_API, is_old_gym
 from gearstick.envs.games import is_pettingzoo
+from gearstick.envs.reading import NEEDS_PIXELS, OLD_API
 from gearstick.spaces.structure import check_supported
 
-Factory = Callable[[bool], Any]  # from "should it render?" to a new environment
+Factory = Callable[[dict[str, Any]], Any]  # from keyword arguments to a new environment
 
-_RENDER = {"render_mode": "rgb_array"}
 # An id's vector entry point may be another environment, as Atari's is. Our tests hold these pairs to be the same.
 _EQUAL_ENTRY_POINTS = (
     ("gearstick.tasks.views:TaskEnv", "gearstick.tasks.views:TaskVectorEnv"),
@@ -28,43 +28,54 @@ _EQUAL_ENTRY_POINTS = (
 )
 
 
-def factory_of(source: Any, count: int) -> Factory | None:
-    """None for an instance. A vector environment is asked for `count` copies."""
+def is_old_gym(kind: type) -> bool:
+    return any(base.__module__.startswith("gym.") for base in kind.__mro__)
+
+
+def factory_of(source: Any, num_envs: int) -> Factory | None:
+    """None for an instance. A vector environment is asked for `num_envs` copies."""
     if isinstance(source, EnvSpec):
         is_equal = (source.entry_point, source.vector_entry_point) in _EQUAL_ENTRY_POINTS
         batched = source.entry_point is None or (is_equal and not source.additional_wrappers)
-        return partial(make_registered, source, count if batched else None)
+        return partial(make_registered, source, num_envs if batched else None)
     if inspect.isclass(source) or (callable(source) and not hasattr(source, "step")):
-        return partial(_call, source, count)
+        return partial(_call, source, num_envs)
     return None
 
 
 def make_single(source: Any) -> Any:
     """What `gymnasium.make` or a call gives for a resolved source, checked. An instance is returned as it is."""
     make = partial(make_registered, source, None) if isinstance(source, EnvSpec) else factory_of(source, 1)
-    env = make(False) if make else source
+    env = make({}) if make else source
     check_interface(env)
     return env
 
 
-def make_registered(spec: EnvSpec, count: int | None, render: bool) -> Any:
-    """With a `count`, from the id's vector entry point."""
-    entry = spec.entry_point if count is None else spec.vector_entry_point
+def make_registered(spec: EnvSpec, num_envs: int | None, kwargs: dict[str, Any]) -> Any:
+    """With `num_envs`, from the id's vector entry point."""
+    entry = spec.entry_point if num_envs is None else spec.vector_entry_point
     try:
-        creator = load_env_creator(entry) if isinstance(entry, str) else entry
-        options: dict[str, Any] = _RENDER if render and _accepts(creator, "render_mode") else {}
-        if count is not None:
-            return gym.make_vec(spec, count, "vector_entry_point", **options)
-        _check_registration(spec, creator, spec.kwargs | options)
-        with _blaming_render_mode(creator, options):
+        creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        if not _accepts(creator, "render_mode"):
+            kwargs = _without_render_mode(kwargs)
+        if num_envs is not None:
+            return gym.make_vec(spec, num_envs, "vector_entry_point", **kwargs)
+        _check_registration(spec, creator, spec.kwargs | kwargs)
+        if not inspect.isclass(creator):
+            spec = replace(spec, entry_point=wraps(creator)(partial(_refusing_old_gym, spec.id, creator)))
+        with _blaming_render_mode(creator, kwargs):
             # The adapter makes the checker's checks itself, and allows what is harmless.
-            return gym.make(spec, disable_env_checker=True, **options)
+            return gym.make(spec, disable_env_checker=True, **kwargs)
     except gym.error.DependencyNotInstalled as error:
         raise EnvError(f"Cannot make {spec.id}: {error}") from error
-    except TypeError as error:  # A function does not declare what it makes.
-        if "Gym is incompatible" in str(error):
-            raise EnvError(f"{spec.id} is a gym.Env. {OLD_API}") from None
-        raise
+
+
+def _refusing_old_gym(env_id: str, function: Callable[..., Any], /, **kwargs: Any) -> Any:
+    """A function does not declare what it makes, so its result is checked before `gymnasium.make` sees it."""
+    env = function(**kwargs)
+    if is_old_gym(type(env)):
+        raise EnvError(f"{env_id} is a gym.Env. {OLD_API}")
+    return env
 
 
 def _check_registration(spec: EnvSpec, creator: Any, arguments: Mapping[str, Any]) -> None:
@@ -87,37 +98,43 @@ def _check_registration(spec: EnvSpec, creator: Any, arguments: Mapping[str, Any
         )
 
 
-def _call(factory: Any, count: int, render: bool) -> Any:
-    parameters = _parameters(factory) or {}
-    options: dict[str, Any] = dict(_RENDER) if render and parameters and _accepts(factory, "render_mode") else {}
+def _call(factory: Any, num_envs: int, kwargs: dict[str, Any]) -> Any:
+    parameters, render_mode = _parameters(factory) or {}, kwargs.get("render_mode")
+    if not (parameters and _accepts(factory, "render_mode")):
+        kwargs = _without_render_mode(kwargs)
     if "num_envs" in parameters and "num_envs" not in getattr(factory, "keywords", ()):
-        options["num_envs"] = count
-    if missing := _missing(factory, options):
+        kwargs = kwargs | {"num_envs": num_envs}
+    if missing := _missing(factory, kwargs):
         raise EnvError(
             f"{_label(factory)} needs the arguments {', '.join(missing)}. Give them defaults, "
             "or pass a function of no arguments that makes the environment."
         )
     try:
-        with _blaming_render_mode(factory, options):
-            env = factory(**options)
-    except TypeError as error:  # **kwargs may lead to a class that takes no render_mode.
-        if "render_mode" in parameters or "render_mode" not in str(error) or not options.pop("render_mode", None):
+        with _blaming_render_mode(factory, kwargs):
+            env = factory(**kwargs)
+    except TypeError:
+        # **kwargs may lead to a class that takes no render_mode. Any other fault comes again without it.
+        if "render_mode" in parameters or "render_mode" not in kwargs:
             raise
-        env = factory(**options)
-    if render and getattr(innermost(env), "render_mode", "") is None:
-        innermost(env).render_mode = _RENDER["render_mode"]
+        env = factory(**_without_render_mode(kwargs))
+    if render_mode and getattr(innermost(env), "render_mode", "") is None:
+        innermost(env).render_mode = render_mode
     return env
 
 
+def _without_render_mode(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in kwargs.items() if name != "render_mode"}
+
+
 @contextmanager
-def _blaming_render_mode(creator: Any, options: Mapping[str, Any]) -> Iterator[None]:
+def _blaming_render_mode(creator: Any, kwargs: Mapping[str, Any]) -> Iterator[None]:
     """Some environments refuse a mode that they do not list, and others draw it all the same."""
     try:
         yield
     except (AssertionError, ValueError, NotImplementedError) as error:
         metadata = getattr(creator, "metadata", None)
         modes = metadata.get("render_modes") if isinstance(metadata, Mapping) else None
-        if "render_mode" in options and modes is not None and options["render_mode"] not in modes:
+        if "render_mode" in kwargs and modes is not None and kwargs["render_mode"] not in modes:
             raise EnvError(f"{_label(creator)} has only the render_modes {modes}. {NEEDS_PIXELS}") from error
         raise
 
@@ -158,7 +175,7 @@ def _check_resets(env: Any, fix: str, *, always_seeded: bool) -> None:
             raise EnvError(f"{label} has no default for {missing[0]}. {fix}")
         always_passed = ["seed", "options"]
         # A user's wrapper may keep the options to itself.
-        passed = always_passed if _is_librarys(layer.reset) else ["seed"]
+        passed = always_passed if _is_library_method(layer.reset) else ["seed"]
 
 
 def check_rendering(env: Any) -> None:
@@ -168,7 +185,7 @@ def check_rendering(env: Any) -> None:
             raise EnvError(f"{label} has no render method. {NEEDS_PIXELS}")
         if missing := _missing(render, ()):
             raise EnvError(f"{label}.render needs the argument {missing[0]}, but should take none. {NEEDS_PIXELS}")
-        if not _is_librarys(render):
+        if not _is_library_method(render):
             return
 
 
@@ -184,7 +201,7 @@ def _layers(env: Any) -> Iterator[Any]:
             env = getattr(env, "aec_env" if "aec_env" in vars(env) else "env", None)
 
 
-def _is_librarys(method: Any) -> bool:
+def _is_library_method(method: Any) -> bool:
     """Whether it is Gymnasium's or PettingZoo's own, and so is known to call the same method of what it wraps."""
     return str(getattr(method, "__module__", "")).startswith(("gymnasium.", "pettingzoo."))
 

@@ -7,180 +7,142 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream, Tick
-from gearstick.envs.adapter import SUCCESS_KEY, Adapter, copy_seeds, read_outcomes, read_rewards
-from gearstick.envs.games import Game, News, Turn, agents_at_once, game_of, split_mask
-from gearstick.envs.limit_warnings import LimitWatch
-from gearstick.envs.roles import Cast, Readings, Role, RoleRules, Spaces
-from gearstick.spaces.actions import Bounds
-from gearstick.spaces.batches import RowError, column, describe
-from gearstick.spaces.bounds import BOUNDS_KEY
-from gearstick.spaces.masks import MASK_KEY
-
-# An agent's id is its copy above its seat, and a group's id its copy above its number.
-SEAT_BITS = 16
+from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream
+from gearstick.envs.adapter import Adapter, copy_seeds
+from gearstick.envs.games import GameStep, Parallel, TurnBased, agents_at_once, is_turn_based, split_mask
+from gearstick.envs.reading import AgentStep
+from gearstick.envs.roles import Readings, RoleRules, Roles
+from gearstick.spaces.batches import RowError
 
 
-class _Seat(NamedTuple):
+class _Agent(NamedTuple):
+    name: Hashable
     copy: int
     id: int
-    role: Role
+    group_id: int
+    stream: Stream
 
 
-_Rows = dict[Stream, list[tuple[_Seat, Turn]]]
+_Rows = dict[Stream, list[tuple[_Agent, AgentStep]]]
 
 
 class MultiAgent(Adapter):
-    """A copy whose game is over is reset at once. `close` closes only those in `owned`.
+    """A copy whose game is over is reset at once.
 
-    An agent's seat is its place in `possible_agents`. One that is not listed there takes the first free seat.
+    An agent's index is its place in `possible_agents`. One that is not listed there takes the first free index.
     """
 
+    index_bits = 16
+
     def __init__(
-        self, envs: Sequence[Any], seed: int, casting: RoleRules, readings: Readings, *, owned: Sequence[Any]
+        self, envs: Sequence[Any], seed: int, rules: RoleRules, readings: Readings, owned: Sequence[Any]
     ) -> None:
-        self._games, self._owned = [game_of(env) for env in envs], list(owned)
-        self._steps, self._watch = 0, LimitWatch()
-        self._finished: list[int] = []
-        starts = self._start_all(copy_seeds(seed, len(envs)))
+        super().__init__({}, len(envs), owned)
+        self._games = [TurnBased(env) if is_turn_based(env) else Parallel(env) for env in envs]
+        # First, because a game that lists no possible_agents names its agents only once it is reset.
+        starts = self._start_all(seed)
         possible = list(getattr(envs[0], "possible_agents", None) or ())
-        names = possible or list(getattr(envs[0], "agents", None) or (turn.name for turn in starts[0].deciding))
-        # An agent's spaces may exist only while it does, and only in its own copy.
-        self._current = envs[0]
-        self._cast = Cast(casting, names, self._spaces_of, readings, complete=bool(possible))
-        self._listed = {name: seat for seat, name in enumerate(names)}
-        super().__init__(self._cast.codecs, len(envs))
+        names = possible or list(getattr(envs[0], "agents", None) or starts[0].deciding)
+        self._roles = Roles(rules, envs[0], names, readings, complete=bool(possible))
+        self._listed = {name: index for index, name in enumerate(names)}
+        self.codecs, self.behavior_of = dict(self._roles.codecs), self._roles.behavior_of
         self.width = len(envs) * agents_at_once(envs[0])
-        self.behavior_of = self._cast.behavior_of
         self._begin(starts)
-        for codec in self.codecs.values():
-            if codec.bounded:
-                codec.expect_bounds()
-
-    def copy_of(self, agent_id: np.ndarray) -> np.ndarray:
-        return agent_id >> SEAT_BITS
-
-    def seat_of(self, agent_id: np.ndarray) -> np.ndarray:
-        return agent_id & ((1 << SEAT_BITS) - 1)
 
     def finished_copies(self) -> np.ndarray:
         return np.array(self._finished, np.int64)
-
-    def receive(self) -> Tick:
-        return Tick(self._reports)
 
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
         self._steps += 1
         moves: list[dict[Hashable, Any]] = [{} for _ in self._games]
         for stream, rows in self._deciding.items():
             values = self.codecs[stream.behavior].actions.decode(actions[stream], self._bounds[stream])
-            for (seat, turn), value in zip(rows, values, strict=True):
-                moves[seat.copy][turn.name] = value
+            for (agent, _), value in zip(rows, values, strict=True):
+                moves[agent.copy][agent.name] = value
         ended: _Rows = defaultdict(list)
-        deciding: _Rows = defaultdict(list)
-        self._finished = []
+        self._deciding, self._finished = defaultdict(list), []
         for copy, game in enumerate(self._games):
-            news = self._asking(copy, game.step, moves[copy])
-            for turn in news.ended:
-                seat = self._seats[copy].pop(turn.name)
-                ended[seat.role.stream].append((seat, turn))
-            if news.over:
+            result = self._call(copy, game.step, moves[copy])
+            for name, step in result.ended.items():
+                agent = self._playing[copy].pop(name)
+                ended[agent.stream].append((agent, step))
+            if not result.deciding:
                 self._finished.append(copy)
                 if self.before_reset and copy == 0:
                     self.before_reset()
-                news = self._start(copy, game, None)
-            self._seat(copy, news.deciding, deciding)
-        self._report(ended, deciding)
+                result = self._start(copy, None)
+            self._add_deciding(copy, result)
+        self._report(ended)
 
     def reset(self) -> None:
-        self._begin(self._start_all([None] * self.copies))
+        self._begin(self._start_all(None))
 
-    def _start_all(self, seeds: Sequence[int | None]) -> list[News]:
-        return [self._start(copy, game, seeds[copy]) for copy, game in enumerate(self._games)]
+    def _start_all(self, seed: int | None) -> list[GameStep]:
+        return [self._start(copy, own) for copy, own in enumerate(copy_seeds(seed, self.num_envs))]
 
-    def _start(self, copy: int, game: Game, seed: int | None) -> News:
-        news = self._asking(copy, game.start, seed)
-        if news.over:
+    def _start(self, copy: int, seed: int | None) -> GameStep:
+        result = self._call(copy, self._games[copy].start, seed)
+        if not result.deciding:
             raise EnvError(f"Environment copy {copy} has no live agent after its reset. Fill self.agents there.")
-        return news
+        return result
 
-    def _asking(self, copy: int, call: Callable[[Any], News], argument: Any) -> News:
+    def _call(self, copy: int, method: Callable[[Any], GameStep], argument: Any) -> GameStep:
         try:
-            return call(argument)
+            return method(argument)
         except EnvError as error:
-            raise EnvError(f"Environment copy {copy}, step {self._steps}: {error}") from None
+            raise EnvError(f"{self._place(copy)}: {error}") from None
 
-    def _begin(self, starts: list[News]) -> None:
-        self._seats: list[dict[Hashable, _Seat]] = [{} for _ in starts]
-        self._finished = []
-        deciding: _Rows = defaultdict(list)
-        for copy, news in enumerate(starts):
-            self._seat(copy, news.deciding, deciding)
-        self._report({}, deciding)
+    def _begin(self, starts: list[GameStep]) -> None:
+        self._playing: list[dict[Hashable, _Agent]] = [{} for _ in starts]
+        self._deciding: _Rows = defaultdict(list)
+        self._finished: list[int] = []
+        for copy, result in enumerate(starts):
+            self._add_deciding(copy, result)
+        self._report({})
 
-    def _seat(self, copy: int, turns: list[Turn], rows: _Rows) -> None:
-        seats = self._seats[copy]
-        for turn in turns:
-            if (seat := seats.get(turn.name)) is None:
-                if (number := self._listed.get(turn.name)) is None:
-                    taken = {other.id - (copy << SEAT_BITS) for other in seats.values()}
-                    number = next(free for free in count(len(self._listed)) if free not in taken)
-                self._current = self._games[copy].env
-                seat = seats[turn.name] = _Seat(copy, copy << SEAT_BITS | number, self._cast.role(turn.name))
-            rows[seat.role.stream].append((seat, turn))
+    def _add_deciding(self, copy: int, result: GameStep) -> None:
+        playing = self._playing[copy]
+        for name, step in result.deciding.items():
+            if (agent := playing.get(name)) is None:
+                agent = playing[name] = self._new_agent(copy, name)
+            self._deciding[agent.stream].append((agent, step))
 
-    def _spaces_of(self, name: Hashable) -> Spaces:
-        try:
-            return self._current.observation_space(name), self._current.action_space(name)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise EnvError(
-                f"Cannot get the spaces of agent {name!r} ({error!r}). "
-                "Define the methods observation_space(self, agent) and action_space(self, agent)."
-            ) from error
+    def _new_agent(self, copy: int, name: Hashable) -> _Agent:
+        first_id = copy << self.index_bits
+        if (index := self._listed.get(name)) is None:
+            taken = {other.id - first_id for other in self._playing[copy].values()}
+            index = next(free for free in count(len(self._listed)) if free not in taken)
+        stream, group = self._roles.role(name, self._games[copy].env)
+        return _Agent(name, copy, first_id | index, first_id | group if group else 0, stream)
 
-    def _report(self, ended: _Rows, deciding: _Rows) -> None:
-        self._deciding = deciding
-        self._bounds: dict[Stream, Bounds | None] = {}
+    def _report(self, ended: _Rows) -> None:
+        deciding = self._deciding
         self._reports = {
             stream: Report(
-                self._encode(stream, ended[stream], final=True) if stream in ended else None,
-                self._encode(stream, deciding[stream], final=False) if stream in deciding else None,
+                self._encode_agents(stream, ended[stream], final=True) if stream in ended else None,
+                self._encode_agents(stream, deciding[stream], final=False) if stream in deciding else None,
             )
             for stream in sorted({*ended, *deciding})
         }
         if self._watch.is_due(self._steps):
             for stream, rows in deciding.items():
-                seat, turn = rows[self._steps % len(rows)]
-                env = self._games[seat.copy].env
-                self._watch.inspect(self.codecs[stream.behavior], env, env.action_space(turn.name), turn.info)
+                agent, (*_, info) = rows[self._steps % len(rows)]
+                env = self._games[agent.copy].env
+                self._watch.inspect(self.codecs[stream.behavior], env, env.action_space(agent.name), info)
 
-    def _encode(self, stream: Stream, rows: list[tuple[_Seat, Turn]], *, final: bool) -> Steps:
-        codec = self.codecs[stream.behavior]
-        seats, turns = zip(*rows, strict=True)
-        _, observations, rewards, infos, deaths = map(list, zip(*turns, strict=True))
+    def _encode_agents(self, stream: Stream, rows: list[tuple[_Agent, AgentStep]], *, final: bool) -> Steps:
+        codec, own_steps = self.codecs[stream.behavior], []
+        for _, (obs, reward, terminated, truncated, info) in rows:
+            obs, info = split_mask(codec.observation_space, obs, info)
+            own_steps.append((obs, reward, terminated, truncated, info))
+        ids = np.array([agent.id for agent, _ in rows], np.int64)
         try:
-            for row, info in enumerate(infos):
-                if info is not None and not isinstance(info, Mapping):
-                    raise RowError(f"info {describe(info)}. Use a dict.", row)
-                if not codec.observes_mask:
-                    observations[row], infos[row] = split_mask(codec.observation_space, observations[row], info)
-            ids, earned = np.array([seat.id for seat in seats], np.int64), read_rewards(rewards, len(rows))
-            masks, bounds = column(infos, MASK_KEY), column(infos, BOUNDS_KEY)
-            steps, exact = codec.encode_batch(ids, observations, earned, masks, bounds, final=final)
-            if final:
-                steps.terminated, steps.success = read_outcomes(deaths, column(infos, SUCCESS_KEY), len(rows))
-            else:
-                self._bounds[stream] = exact
+            steps = self._encode_rows(stream, ids, own_steps, final=final)
         except RowError as error:
-            seat, turn = rows[error.row]
-            raise EnvError(f"Environment copy {seat.copy}, step {self._steps}, agent {turn.name!r}: {error}") from None
-        groups = [seat.role.group and seat.copy << SEAT_BITS | seat.role.group for seat in seats]
-        steps.group_id = np.array(groups, np.int64)
+            agent = next(agent for agent, _ in rows if agent.id == error.row)
+            raise EnvError(f"{self._place(agent.copy)}, agent {agent.name!r}: {error}") from None
+        steps.group_id = np.array([agent.group_id for agent, _ in rows], np.int64)
         return steps
 
     def _frame(self) -> Any:
         return self._games[0].env.render()
-
-    def close(self) -> None:
-        while self._owned:
-            self._owned.pop().close()

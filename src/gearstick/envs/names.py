@@ -1,15 +1,16 @@
 """From the text that names an environment to the thing itself, and back."""
 
-import ast
 import difflib
 import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import pkgutil
 import re
 import sys
 from collections.abc import Iterable
+from contextvars import ContextVar
 from functools import reduce
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -20,14 +21,16 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
-from gearstick.core import EnvError
-from gearstick.envs.adapter import OLD_API, is_old_gym
+from gearstick.core import ConfigError, EnvError
 from gearstick.envs.games import is_pettingzoo_class
+from gearstick.envs.making import is_old_gym
+from gearstick.envs.reading import OLD_API
 
-# Gymnasium's registry takes no PettingZoo environments.
+# Names that look like ids, but that only we know: Gymnasium's registry takes no PettingZoo environments.
 _TEAM_TASKS = {"gearstick/Heist-v0": "gearstick.tasks.heist:Heist"}
 # What a PettingZoo module calls its factories. The parallel form takes fewer calls for the same steps.
 _FACTORIES = ("parallel_env", "env", "raw_env")
+_importing: ContextVar[str | None] = ContextVar("importing", default=None)  # the file that `import_stored` is running
 
 
 def resolve(source: Any) -> Any:
@@ -36,12 +39,32 @@ def resolve(source: Any) -> Any:
     return _only_env(found, source if isinstance(source, str) else found.__name__) if inspect.ismodule(found) else found
 
 
+def import_stored(source: str) -> None:
+    """Import the file that a run names, if it names one. That may be the very script that trained the run."""
+    place, _ = _split(source)
+    if _is_file(place):
+        token = _importing.set(place)
+        try:
+            resolve(source)
+        finally:
+            _importing.reset(token)
+
+
+def refuse_during_import(function: str) -> None:
+    """Stops a script from doing its work again when we only want its environment."""
+    if place := _importing.get():
+        raise ConfigError(
+            f"The agent's environment is in {place}, which calls {function} as it is imported. Put that call under "
+            "`if __name__ == '__main__':`, or move the environment to a file of its own and name that (`env=`)."
+        )
+
+
 def _find(text: str) -> Any:
     place, name = _split(text)
     if not place:
         return _registered(name)
     try:
-        module = _load_file(Path(place)) if _is_file(place) else _import(place)
+        module = _load_file(_full_path(place)) if _is_file(place) else _import(place)
     except ModuleNotFoundError as error:
         if error.name == "gym":
             raise EnvError(f"{place} imports the old gym package, which is not installed. {OLD_API}") from None
@@ -86,7 +109,7 @@ def code_named(source: str) -> Path | None:
     if not place:
         return None
     if _is_file(place):
-        return Path(place).expanduser().resolve()
+        return _full_path(place)
     top, *inner = place.split(".")
     spec = _top_spec(top)
     # A folder with no __init__.py has no code of its own, and others of its name may lie elsewhere on the path.
@@ -124,6 +147,10 @@ def _is_module(name: str) -> bool:
 
 def _is_file(place: str) -> bool:
     return place.lower().endswith(".py")
+
+
+def _full_path(place: str) -> Path:
+    return Path(os.path.expanduser(place)).resolve()  # noqa: PTH111 (Path's own raises on a name such as "~old.py")
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:
@@ -189,8 +216,7 @@ def _import(name: str) -> ModuleType:
         raise EnvError(f"There is no module {name!r}. {fix}") from None
 
 
-def _load_file(given: Path) -> ModuleType:
-    path = given.expanduser().resolve()
+def _load_file(path: Path) -> ModuleType:
     if not path.is_file():
         fix = _nearest(path.name, (file.name for file in path.parent.glob("*.py"))) or "Check the path."
         raise EnvError(f"There is no file {path}. {fix}")
@@ -221,7 +247,7 @@ def _load_file(given: Path) -> ModuleType:
 
 def _top_folder(name: str) -> Path | None:
     """The folder from which `import name` would take it."""
-    spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else importlib.util.find_spec(name)
+    spec = _top_spec(name)
     if spec is None or not spec.has_location or spec.origin is None:
         return None
     return Path(spec.origin).resolve().parents[1 if spec.submodule_search_locations else 0]
@@ -257,7 +283,7 @@ def reference(source: Any) -> str | None:
         place, name = _split(str(source))
         if not place:
             return name
-        where = str(Path(place).expanduser().resolve()) if _is_file(place) else _place_of(_import(place))
+        where = str(_full_path(place)) if _is_file(place) else _place_of(_import(place))
         return f"{where}:{name}" if where and name else where
     if inspect.ismodule(source):
         return _place_of(source)
@@ -268,9 +294,6 @@ def reference(source: Any) -> str | None:
     # Lambdas, partials, bound methods and local classes cannot be found again by name.
     if module is None or getattr(module, name, None) is not source:
         return _pettingzoo_factory(source) if "<locals>" in name else None
-    if module.__name__ == "__main__":
-        file = _file_of(module)
-        return f"{file}:{name}" if file and _is_safe_to_import(file, name) else None
     where = _place_of(module)
     return where and f"{where}:{name}"
 
@@ -285,35 +308,16 @@ def _pettingzoo_factory(function: Any) -> str | None:
 def _place_of(module: ModuleType) -> str | None:
     """The name of an installed module, and the file of any other."""
     file = _file_of(module)
+    if module.__name__ == "__main__":
+        return str(file) if file else None  # A notebook has no file.
     if file is None or {"site-packages", "dist-packages"} & set(file.parts) or module.__name__.startswith("gearstick."):
-        return module.__name__ if module.__name__ != "__main__" else None
+        return module.__name__
     return str(file)
 
 
 def _is_as_registered(spec: EnvSpec) -> bool:
-    def recipe(of: EnvSpec) -> str:
+    def definition(of: EnvSpec) -> str:
         kwargs = {key: value for key, value in of.kwargs.items() if key != "render_mode"}
         return repr((of.entry_point, kwargs, of.max_episode_steps, of.additional_wrappers))
 
-    return spec.id in gym.registry and recipe(spec) == recipe(gym.registry[spec.id])
-
-
-def _is_safe_to_import(script: Path, name: str) -> bool:
-    """Whether importing the running script defines `name` without starting its work again."""
-    try:
-        statements = ast.parse(script.read_bytes()).body
-    except (OSError, SyntaxError):
-        return False
-    defined = any(isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name for node in statements)
-    # The statement of the script that is running now is the one that would train a second time.
-    frame, running = inspect.currentframe(), None
-    while frame:
-        if frame.f_globals.get("__name__") == "__main__" and frame.f_code.co_name == "<module>":
-            running = frame.f_lineno
-        frame = frame.f_back
-    return defined and any(
-        isinstance(node, ast.If)
-        and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
-        and node.lineno <= (running or 0) <= (node.end_lineno or 0)
-        for node in statements
-    )
+    return spec.id in gym.registry and definition(spec) == definition(gym.registry[spec.id])

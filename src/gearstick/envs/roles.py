@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gymnasium.spaces import Space
 
-from gearstick.core import ConfigError, SpaceError, Stream
+from gearstick.core import ConfigError, EnvError, SpaceError, Stream
 from gearstick.envs.adapter import BEHAVIOR
 from gearstick.spaces.codec import Codec
 
@@ -19,23 +20,25 @@ Readings = Callable[[str], Mapping[str, str]]  # from a behaviour to how its obs
 
 @dataclass(frozen=True)
 class RoleRules:
-    """The user's wishes. `rules` maps names or patterns to any of "behavior", "team" and "group"."""
+    """`agents` is the setting of that name: from names or patterns to any of "behavior", "team" and "group"."""
 
-    rules: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    agents: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     opposed: bool = False  # agents are split into teams unless a rule says otherwise
     trained: Mapping[str, str] = field(default_factory=dict)  # the behaviours that agents had in training
 
-    def wish(self, name: str, key: str) -> Any:
+    def setting(self, name: str, key: str) -> Any:
         """What the last matching rule says, or None."""
-        matching = (rule.get(key) for pattern, rule in reversed(list(self.rules.items())) if _matches(name, pattern))
-        return next((value for value in matching if value is not None), None)
+        for pattern, rule in reversed(list(self.agents.items())):
+            if _matches(name, pattern) and rule.get(key) is not None:
+                return rule[key]
+        return None
 
     def trained_behavior(self, name: str) -> str | None:
-        """The behaviour of this agent in training, or else that of its namesakes."""
+        """The behaviour of this agent in training, or else that of the agents whose names have its stem."""
         if name in self.trained:
             return self.trained[name]
-        namesakes = {behavior for other, behavior in self.trained.items() if stem(other) == stem(name)}
-        return self.wish(name, "behavior") or (namesakes.pop() if len(namesakes) == 1 else None)
+        of_same_stem = {behavior for other, behavior in self.trained.items() if stem(other) == stem(name)}
+        return self.setting(name, "behavior") or (of_same_stem.pop() if len(of_same_stem) == 1 else None)
 
 
 class Role(NamedTuple):
@@ -43,61 +46,56 @@ class Role(NamedTuple):
     group: int  # within its copy; 0 for none
 
 
-class Cast:
-    """`names` are the agents that are known ahead. One that appears later joins a behaviour of theirs."""
+class Roles:
+    """`names` are the agents that are known ahead. Unless that list is `complete`, others may join their behaviours."""
 
     def __init__(
-        self,
-        casting: RoleRules,
-        names: Sequence[Hashable],
-        spaces_of: Callable[[Any], Spaces],
-        readings: Readings,
-        *,
-        complete: bool,
+        self, rules: RoleRules, env: Any, names: Sequence[Hashable], readings: Readings, *, complete: bool
     ) -> None:
-        self._casting, self._spaces_of = casting, spaces_of
+        self._rules = rules
         labels = [str(name) for name in names]
-        if complete and not casting.trained:
-            _check_patterns(casting, labels)
+        if complete and not rules.trained:
+            _check_patterns(rules, labels)
         self.codecs: dict[str, Codec] = {}
         stems = list(dict.fromkeys(map(stem, labels)))
-        self._sides = stems if len(stems) > 1 else labels
-        spaces = [spaces_of(name) for name in names]
-        self.behavior_of = dict(zip(labels, _name_behaviors(casting, labels, spaces), strict=True))
+        self._teams = stems if len(stems) > 1 else labels  # red_0 and red_1 against blue_0, or p_0 against p_1
+        spaces = [_spaces_of(env, name) for name in names]
+        self.behavior_of = dict(zip(labels, _name_behaviors(rules, labels, spaces), strict=True))
         for label, own in zip(labels, spaces, strict=True):
             if self.behavior_of[label] not in self.codecs:
                 try:
-                    self.codecs[self.behavior_of[label]] = Codec(*own, readings(self.behavior_of[label]))
+                    self.codecs[self.behavior_of[label]] = Codec.of(*own, readings(self.behavior_of[label]))
                 except SpaceError as error:
                     raise SpaceError(f"Agent {label!r}: {error}") from None
-        self._known = {name: self._cast(name, own) for name, own in zip(names, spaces, strict=True)}
-        if casting.opposed and len({role.stream.team for role in self._known.values()}) < 2:
+        self._known = {name: self._assign(name, own) for name, own in zip(names, spaces, strict=True)}
+        if rules.opposed and len({role.stream.team for role in self._known.values()}) < 2:
             raise ConfigError(
                 f"self_play needs two teams or more, but {', '.join(labels)} make one. "
                 "Give them teams with the setting `agents`, or remove self_play."
             )
 
-    def role(self, name: Hashable) -> Role:
-        return self._known.get(name) or self._cast(name, self._spaces_of(name))
+    def role(self, name: Hashable, env: Any) -> Role:
+        """`env` is the agent's own copy, since its spaces may exist only there."""
+        return self._known.get(name) or self._assign(name, _spaces_of(env, name))
 
-    def _cast(self, name: Hashable, spaces: Spaces) -> Role:
-        label, casting = str(name), self._casting
-        team, group = casting.wish(label, "team"), casting.wish(label, "group")
+    def _assign(self, name: Hashable, spaces: Spaces) -> Role:
+        label, rules = str(name), self._rules
+        team, group = rules.setting(label, "team"), rules.setting(label, "group")
         if team is None:
-            team = self._side(label) if casting.opposed else 0
+            team = self._team(label) if rules.opposed else 0
         return Role(Stream(self._behavior(label, spaces), team), 1 if group is None else group)
 
-    def _side(self, label: str) -> int:
-        for side in (label, stem(label)):
-            if side in self._sides:
-                return self._sides.index(side)
+    def _team(self, label: str) -> int:
+        for team in (label, stem(label)):
+            if team in self._teams:
+                return self._teams.index(team)
         raise ConfigError(f"Agent {label!r} has appeared, and has no team. Give it one with the setting `agents`.")
 
     def _behavior(self, label: str, spaces: Spaces) -> str:
         fitting = [
             name for name, codec in self.codecs.items() if (codec.observation_space, codec.action_space) == spaces
         ]
-        wanted = self.behavior_of.get(label) or self._casting.wish(label, "behavior")
+        wanted = self.behavior_of.get(label) or self._rules.setting(label, "behavior")
         if wanted in fitting:
             return str(wanted)
         if wanted in self.codecs:
@@ -110,8 +108,18 @@ class Cast:
                 f"Agent {label!r} has appeared, and needs a behaviour that no earlier agent has. "
                 "List it in the environment's possible_agents."
             )
-        namesakes = [behavior for other, behavior in self.behavior_of.items() if stem(other) == stem(label)]
-        return next((behavior for behavior in namesakes if behavior in fitting), fitting[0])
+        of_same_stem = [behavior for other, behavior in self.behavior_of.items() if stem(other) == stem(label)]
+        return next((behavior for behavior in of_same_stem if behavior in fitting), fitting[0])
+
+
+def _spaces_of(env: Any, name: Hashable) -> Spaces:
+    try:
+        return env.observation_space(name), env.action_space(name)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise EnvError(
+            f"Cannot get the spaces of agent {name!r} ({error!r}). "
+            "Define the methods observation_space(self, agent) and action_space(self, agent)."
+        ) from error
 
 
 def stem(name: str) -> str:
@@ -123,8 +131,8 @@ def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-def _check_patterns(casting: RoleRules, labels: list[str]) -> None:
-    for pattern in casting.rules:
+def _check_patterns(rules: RoleRules, labels: list[str]) -> None:
+    for pattern in rules.agents:
         if not any(_matches(label, pattern) for label in labels):
             nearest = difflib.get_close_matches(pattern, labels, n=1, cutoff=0)[0]
             raise ConfigError(
@@ -133,18 +141,17 @@ def _check_patterns(casting: RoleRules, labels: list[str]) -> None:
             )
 
 
-def _name_behaviors(casting: RoleRules, labels: list[str], spaces: list[Spaces]) -> list[str]:
+def _name_behaviors(rules: RoleRules, labels: list[str], spaces: list[Spaces]) -> list[str]:
     """Where no behaviour is asked for, agents with equal spaces share one that is named after the first of them."""
-    asked = [casting.trained_behavior(label) for label in labels]
-    firsts: list[int] = []
+    asked = [rules.trained_behavior(label) for label in labels]
+    first_of: dict[int, int] = {}  # from each such agent to the first one with its spaces
     for i, behavior in enumerate(asked):
-        if behavior is None and not any(spaces[first] == spaces[i] for first in firsts):
-            firsts.append(i)
-    if len(firsts) == 1 and not any(asked):
+        if behavior is None:
+            first_of[i] = next((first for first in set(first_of.values()) if spaces[first] == spaces[i]), i)
+    stems = {first: stem(labels[first]) for first in first_of.values()}
+    if len(stems) == 1 and not any(asked):
         return [BEHAVIOR] * len(labels)
-    stems = [stem(labels[first]) for first in firsts]
-    names = {i: own if [*stems, *asked].count(own) == 1 else labels[i] for i, own in zip(firsts, stems, strict=True)}
-    return [
-        behavior or next(name for first, name in names.items() if spaces[first] == own)
-        for behavior, own in zip(asked, spaces, strict=True)
-    ]
+    # The whole name is used where the stem is another behaviour's too.
+    uses = Counter([*stems.values(), *asked])
+    names = {first: own if uses[own] == 1 else labels[first] for first, own in stems.items()}
+    return [behavior or names[first_of[i]] for i, behavior in enumerate(asked)]

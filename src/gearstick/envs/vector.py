@@ -1,157 +1,170 @@
 """Gymnasium's vector environments, in any autoreset mode."""
 
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from gearstick.core import ActionTuple, EnvError, Report, Steps
-from gearstick.envs.adapter import (
+from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream
+from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, copy_seeds
+from gearstick.envs.reading import (
+    MASK_METHOD,
     SUCCESS_KEY,
-    SpacesEnv,
-    check_reset,
-    copy_seeds,
-    read_flag,
+    AgentStep,
+    mask_method,
     read_flags,
+    read_infos,
+    read_reset,
     read_rewards,
-    snapshot_info,
+    read_step,
     step_error,
 )
-from gearstick.envs.serial import MASK_METHOD, mask_method
-from gearstick.spaces.batches import RowError, check_count, column, is_rows, snapshot, take, to_rows
+from gearstick.spaces.batches import RowError, check_count, column, has_gaps, is_rows, snapshot, take, to_rows
 from gearstick.spaces.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.spaces.codec import Codec
-from gearstick.spaces.masks import MASK_KEY, MaskReader, first_legal
+from gearstick.spaces.masks import MASK_KEY, MaskReader
 
-logger = logging.getLogger(__name__)
-
-_NUMBERS = (float, int, np.number)
 _COINCIDENCES = 2  # truncations that end on the next episode's first observation, before that is taken for a fault
+_OVERWRITTEN = (
+    'info["final_obs"] holds the first observation of the next episode, so time limits are valued wrongly. '
+    "Return a copy of the observation from step, rather than a buffer that reset writes to."
+)
 
 
-class _Copying:
-    """Stands for one copy within a SyncVectorEnv, which reads its results only after buffers may have been reused."""
+class _StandIn:
+    """Takes one copy's place in a SyncVectorEnv, which would read its results only after buffers have been reused."""
 
-    def __init__(self, env: Any) -> None:
-        self._copied = env
+    def __init__(self, copy: int, env: Any) -> None:
+        self._copy, self._env = copy, env
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._copied, name)
+        return getattr(self._env, name)
 
     def reset(self, **options: Any) -> tuple[Any, Any]:
-        obs, info = check_reset(self._copied.reset(**options))
-        return snapshot(obs), snapshot_info(info)
+        return read_reset(self._env.reset(**options))
 
-    def step(self, action: Any) -> tuple[Any, ...]:
-        result = self._copied.step(action)
+    def step(self, action: Any) -> AgentStep:
         try:
-            obs, reward, terminated, truncated, info = result
-        except (TypeError, ValueError):
-            raise step_error(result) from None
-        if not isinstance(reward, _NUMBERS):
-            reward = read_rewards([reward], 1)[0]
-        flags = read_flag(terminated, "terminated"), read_flag(truncated, "truncated")
-        return snapshot(obs), reward, *flags, snapshot_info(info)
+            return read_step(self._env.step(action))
+        except RowError as error:
+            raise error.at(self._copy) from None
 
 
-class Vector(SpacesEnv):
+class Vector(GymnasiumAdapter):
     """Under NEXT_STEP a copy sits out one tick after each ending, while it spends a step on its reset."""
 
-    def __init__(self, env: VectorEnv, seed: int, readings: Mapping[str, str], *, owned: bool) -> None:
-        self._env, self._owned = env, owned
+    def __init__(self, env: VectorEnv, seed: int, readings: Mapping[str, str], owned: Sequence[Any]) -> None:
+        codec = Codec.of(env.single_observation_space, env.single_action_space, readings)
+        self._env, self._layout = env, codec.actions.layout
         declared = _autoreset_mode(env)
         self._mode = declared or AutoresetMode.NEXT_STEP
         if declared is None:
             self.assumptions = ('NEXT_STEP is assumed. If it resets otherwise, set metadata["autoreset_mode"].',)
-        base = env.unwrapped
-        self._stand_ins = [_Copying(each) for each in base.envs] if type(base) is SyncVectorEnv else None
+        self._base: Any = env.unwrapped
+        self._stand_ins = None
+        if type(self._base) is SyncVectorEnv:
+            self._stand_ins = [_StandIn(copy, each) for copy, each in enumerate(self._base.envs)]
         self._coincidences: int | None = 0  # None once it is settled whether final_obs is overwritten
-        codec = Codec(env.single_observation_space, env.single_action_space, readings)
-        self._method = None if codec.observes_mask else _vector_mask_method(env)
-        codec.mask_by_method = self._method is not None
-        # A wrapper has no such method, so its own `step` is never bypassed.
+        self._mask_method = _vector_mask_method(env) if codec.mask_space is None else None
+        # The built-in tasks' quicker step. A wrapper has no such method, so its own `step` is never bypassed.
         self._step_arrays = getattr(type(env), "step_arrays", None)
-        self._actions = codec.spec.action_spec.empty_action(env.num_envs)
-        super().__init__(codec, env.num_envs, seed)
+        self._all_actions = self._layout.spec.empty_action(env.num_envs)  # also of the copies that sit out
+        super().__init__(codec, env.num_envs, owned, mask_by_method=self._mask_method is not None)
+        self.reset(seed)
 
     def _start(self, seed: int | None) -> Steps:
-        obs, info = self._reset(seed=None if seed is None else copy_seeds(seed, 1)[0])
-        self._acting = self._all
-        masks = self._masks(column(info, MASK_KEY))
-        steps = self._deciding(self._all, obs, np.zeros(self.copies, np.float32), masks, column(info, BOUNDS_KEY))
+        obs, info = read_reset(self._call(self._env.reset, seed=copy_seeds(seed, 1)[0]), vector=True)
+        steps = self._encode(STREAM, self._ids, obs, np.zeros(self.num_envs, np.float32), self._limits(info))
         self._inspect(info)
         return steps
-
-    def _reset(self, **options: Any) -> tuple[Any, Any]:
-        obs, info = check_reset(self._call(self._env.reset, **options))
-        return snapshot(obs), _snapshot_infos(info)
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """The stand-ins are in place only during the call, since the environment may be the user's own instance."""
         if self._stand_ins is None:
             return method(*arguments, **options)
-        base: Any = self._env.unwrapped
-        envs, base.envs = base.envs, self._stand_ins
+        envs, self._base.envs = self._base.envs, self._stand_ins
         try:
             return method(*arguments, **options)
-        except RowError as error:
-            raise EnvError(f"A copy in the vector environment, step {self._steps}: {error}") from None
         finally:
-            base.envs = envs
+            self._base.envs = envs
 
-    def _step(self, actions: ActionTuple | None) -> Report:
+    def _step(self, actions: Mapping[Stream, ActionTuple]) -> Report:
         result = self._act(actions)
         try:
             obs, rewards, terminated, truncated, info = result
         except (TypeError, ValueError):
             raise step_error(result) from None
-        try:
-            terminated = read_flags(terminated, self.copies, "terminated")
-            over = terminated | read_flags(truncated, self.copies, "truncated")
-        except RowError as error:
-            raise self._located(error, self._all) from None
-        info = _snapshot_infos(info)
-        report = self._read(snapshot(obs), self._rewards(rewards), terminated, over, info)
+        obs, rewards, info = snapshot(obs), read_rewards(rewards, self.num_envs), read_infos(info)
+        terminated = read_flags(terminated, self.num_envs, "terminated")
+        over = terminated | read_flags(truncated, self.num_envs, "truncated")
+        if np.count_nonzero(over):
+            report = self._with_endings(obs, rewards, terminated, over, info)
+        else:
+            report = Report(None, self._encode(STREAM, self._ids, obs, rewards, self._limits(info)))
         self._inspect(info)
         return report
 
-    def _read(self, obs: Any, earned: np.ndarray, terminated: np.ndarray, over: np.ndarray, info: Any) -> Report:
-        masks, bounds = self._masks(column(info, MASK_KEY)), column(info, BOUNDS_KEY)
-        self._acting, ending = self._all, over.nonzero()[0].astype(np.int64)
-        if not len(ending):
-            return Report(None, self._deciding(self._all, obs, earned, masks, bounds))
+    def _act(self, actions: Mapping[Stream, ActionTuple]) -> Any:
+        deciding = self._reports[STREAM].deciding
+        if deciding is None:
+            chosen, bounds = self._all_actions, None
+        else:
+            chosen, bounds = actions[STREAM], self._bounds[STREAM]
+            if len(deciding) < self.num_envs:
+                self._all_actions.discrete[deciding.agent_id] = chosen.discrete
+                self._all_actions.continuous[deciding.agent_id] = chosen.continuous
+                chosen, bounds = self._all_actions, bounds and bounds.spread(deciding.agent_id, self.num_envs)
+        if self._step_arrays:
+            return self._step_arrays(self._env, chosen.discrete, chosen.continuous)
+        return self._call(self._env.step, self._decode(chosen, bounds, batched=True))
 
-        try:
-            check_count(masks, self.copies, MaskReader.subject)
-            check_count(bounds, self.copies, BoundsReader.subject)
-        except RowError as error:
-            raise self._located(error, self._all) from None
-        same_step = self._mode is AutoresetMode.SAME_STEP
-        last_obs, *last = self._set_aside(info) if same_step else (obs, masks, bounds, _success(info))
-        last_obs = self._codec.observations.take(last_obs, ending)
-        last_masks, last_bounds, success = (take(batch, ending) for batch in last)
-        ended = self._ended(ending, last_obs, earned[ending], last_masks, last_bounds, terminated[ending], success)
-        earned[ending] = 0
+    def _with_endings(
+        self, obs: Any, rewards: np.ndarray, terminated: np.ndarray, over: np.ndarray, info: Any
+    ) -> Report:
+        """`over` marks the copies whose episode has ended."""
+        limits, ids, take_obs = self._limits(info), self._ids[over], self.codecs[BEHAVIOR].observations.take
+        check_count(limits[MASK_KEY], self.num_envs, MaskReader.subject)
+        check_count(limits[BOUNDS_KEY], self.num_envs, BoundsReader.subject)
+        if self._mode is AutoresetMode.SAME_STEP:
+            last_obs, last_info = _final_entries(info)
+        else:
+            last_obs, last_info = obs, limits | {SUCCESS_KEY: _successes(info)}
+        ended = self._encode(STREAM, ids, take_obs(last_obs, ids), rewards[ids], take(last_info, ids), terminated[ids])
+        rewards[ids] = 0
+
         if self._mode is AutoresetMode.NEXT_STEP:
             self._prepare_idle_actions(ended)
-            live = self._acting = self._all[~over]
-            if not len(live):
+            if not len(live := self._ids[~over]):
                 return Report(ended, None)
-            obs = self._codec.observations.take(obs, live)
-            earned, masks, bounds = (take(batch, live) for batch in (earned, masks, bounds))
-        elif not same_step:
-            obs, info = self._reset(options={"reset_mask": over.copy()})
-            masks = _merge(over, self._masks(column(info, MASK_KEY)), masks)
-            bounds = _merge(over, column(info, BOUNDS_KEY), bounds)
-        deciding = self._deciding(self._acting, obs, earned, masks, bounds)
-        if same_step and self._coincidences is not None and not terminated[ending].all():
-            self._check_final_obs(ended.select(~terminated[ending]), deciding)
+            return Report(ended, self._encode(STREAM, live, take_obs(obs, live), rewards[live], take(limits, live)))
+        if self._mode is AutoresetMode.DISABLED:
+            obs, info = read_reset(self._call(self._env.reset, options={"reset_mask": over.copy()}), vector=True)
+            limits = {key: _merge(over, new, limits[key]) for key, new in self._limits(info).items()}
+        deciding = self._encode(STREAM, self._ids, obs, rewards, limits)
+        if self._mode is AutoresetMode.SAME_STEP and self._coincidences is not None and not terminated[ids].all():
+            self._check_final_obs(ended.select(~terminated[ids]), deciding)
         return Report(ended, deciding)
 
-    def _check_final_obs(self, truncated: Steps, following: Steps) -> None:
+    def _limits(self, info: Any) -> dict[str, Any]:
+        """The masks and bounds in `info`. Where a copy has no mask, `action_masks()` is asked."""
+        masks = column(info, MASK_KEY)
+        if self._mask_method and has_gaps(masks):
+            asked = snapshot(self._mask_method())
+            if isinstance(asked, tuple) and len(asked) == self.num_envs:  # as `VectorEnv.call` gives rows
+                asked = list(asked)
+            masks = asked if masks is None else _merge([mask is None for mask in masks], asked, masks)
+        return {MASK_KEY: masks, BOUNDS_KEY: column(info, BOUNDS_KEY)}
+
+    def _prepare_idle_actions(self, ended: Steps) -> None:
+        """A copy that is resetting ignores its action, but must be sent one, and may check that it is legal."""
+        if ended.mask is not None:
+            self._all_actions.discrete[ended.agent_id] = self._layout.first_legal(ended.mask)
+        if ended.low is not None:
+            self._all_actions.continuous[ended.agent_id] = np.clip(0, ended.low, ended.high)
+
+    def _check_final_obs(self, truncated: Steps, after_reset: Steps) -> None:
         """A last observation that is always the next episode's first has been overwritten by the reset."""
 
         def equals(other: Steps | None) -> bool:
@@ -159,84 +172,57 @@ class Vector(SpacesEnv):
             return all(map(np.array_equal, truncated.obs, other.select(truncated.agent_id).obs))
 
         assert self._coincidences is not None
-        if not equals(following):
+        if not equals(after_reset):
             self._coincidences = None
-        elif not equals(self._report.deciding):
+        elif not equals(self._reports[STREAM].deciding):  # One that stands still proves nothing.
             self._coincidences += 1
         if self._coincidences == _COINCIDENCES:
             self._coincidences = None
-            logger.warning(
-                'info["final_obs"] holds the first observation of the next episode, so time limits are valued wrongly. '
-                "Return a copy of the observation from step, rather than a buffer that reset writes to."
-            )
+            self._warn("final_obs", _OVERWRITTEN)
 
     def _inspect(self, info: Any) -> None:
         if self._step_arrays or not self._watch.is_due(self._steps):
             return
-        copy, space, base = self._steps % self.copies, self._env.single_action_space, self._env.unwrapped
+        copy, space, base = self._steps % self.num_envs, self._env.single_action_space, self._base
         # Gymnasium's own vector environments do not pass on a change in a copy's space.
         if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and space is base.single_action_space:
             space = base.call("action_space")[copy]
-        own = info[copy] if is_rows(info) else {key: _row(values, copy) for key, values in (info or {}).items()}
-        self._watch.inspect(self._codec, base.envs[copy] if isinstance(base, SyncVectorEnv) else base, space, own)
-
-    def _prepare_idle_actions(self, ended: Steps) -> None:
-        """A copy that is resetting ignores its action, but must be sent one, and may check that it is legal."""
-        if ended.mask is not None:
-            sizes = self._codec.spec.action_spec.discrete_branches
-            self._actions.discrete[ended.agent_id] = first_legal(ended.mask, sizes)
-        if ended.low is not None:
-            self._actions.continuous[ended.agent_id] = np.clip(0, ended.low, ended.high)
-
-    def _act(self, actions: ActionTuple | None) -> Any:
-        bounds = self._bounds if actions is not None else None
-        if len(self._acting) < self.copies:
-            if actions is not None:
-                self._actions.discrete[self._acting] = actions.discrete
-                self._actions.continuous[self._acting] = actions.continuous
-            actions, bounds = self._actions, bounds and bounds.spread(self._acting, self.copies)
-        assert actions is not None
-        if self._step_arrays:
-            return self._step_arrays(self._env, actions.discrete, actions.continuous)
-        return self._call(self._env.step, self._codec.actions.decode(actions, bounds, batched=True))
-
-    def _set_aside(self, info: Any) -> tuple[Any, ...]:
-        """The last observations, masks, bounds and successes, which SAME_STEP moves into `info`."""
-        final_obs = column(info, "final_obs") if is_rows(info) else info.get("final_obs")
-        if final_obs is None:
-            raise EnvError(
-                'The vector environment declares SAME_STEP, but ended an episode with no info["final_obs"]. '
-                'Put the last observations there, or correct metadata["autoreset_mode"].'
-            )
-        final = _snapshot_infos(column(info, "final_info"))
-        return snapshot(final_obs), column(final, MASK_KEY), column(final, BOUNDS_KEY), _success(final)
-
-    def _masks(self, reported: Any) -> Any:
-        """Those of `info`, with any gaps filled by `action_masks()`."""
-        if self._method is None:
-            return reported
-        if reported is not None and not (is_rows(reported) and any(row is None for row in reported)):
-            return reported
-        asked = snapshot(self._method())
-        if isinstance(asked, tuple) and len(asked) == self.copies:
-            asked = list(asked)
-        if reported is None:
-            return asked
-        return _merge(np.array([row is None for row in reported]), asked, reported)
+        env = base.envs[copy] if isinstance(base, SyncVectorEnv) else base
+        own_info = info[copy] if is_rows(info) else {key: _row(values, copy) for key, values in info.items()}
+        self._watch.inspect(self.codecs[BEHAVIOR], env, space, own_info)
 
     def _frame(self) -> Any:
         frames = self._env.render()
         is_batch = isinstance(frames, tuple | list) or np.ndim(frames) == 4  # type: ignore[arg-type]
         return frames[0] if is_batch and frames is not None and len(frames) else frames
 
-    def close(self) -> None:
-        if self._owned:
-            self._owned = False
-            self._env.close()
+
+def _final_entries(info: Any) -> tuple[Any, dict[str, Any]]:
+    """The last observations and infos, which SAME_STEP moves into `info`."""
+    final_obs = column(info, "final_obs") if is_rows(info) else info.get("final_obs")
+    if final_obs is None:
+        raise EnvError(
+            'The vector environment declares SAME_STEP, but ended an episode with no info["final_obs"]. '
+            'Put the last observations there, or correct metadata["autoreset_mode"].'
+        )
+    final = read_infos(column(info, "final_info"))
+    limits = {key: column(final, key) for key in (MASK_KEY, BOUNDS_KEY)}
+    return snapshot(final_obs), limits | {SUCCESS_KEY: _successes(final)}
 
 
-def _snapshot_infos(info: Any) -> Any:
-    return [snapshot_info(row) for row in info] if is_rows(info) else snapshot_info(info)
+def _successes(info: Any) -> Any:
+    """As `column`, but with NaN in the gaps of an array, which spares a loop over the copies."""
+    if is_rows(info) or f"_{SUCCESS_KEY}" not in info:
+        return column(info, SUCCESS_KEY)
+    values = np.asarray(info[SUCCESS_KEY])
+    return np.where(info[f"_{SUCCESS_KEY}"], values.reshape(len(values)), np.nan)
+
+
+def _merge(use_new: Sequence[bool] | np.ndarray, new: Any, old: Any) -> list[Any] | None:
+    if new is None and old is None:
+        return None
+    rows = zip(use_new, to_rows(new, len(use_new)), to_rows(old, len(use_new)), strict=True)
+    return [new_row if use else old_row for use, new_row, old_row in rows]
 
 
 def _row(values: Any, copy: int) -> Any:
@@ -260,17 +246,3 @@ def _vector_mask_method(env: VectorEnv) -> Callable[[], Any] | None:
     if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and all(base.call("has_wrapper_attr", MASK_METHOD)):
         return partial(base.call, MASK_METHOD)
     return None
-
-
-def _success(info: Any) -> Any:
-    if info is None or is_rows(info) or f"_{SUCCESS_KEY}" not in info:
-        return column(info, SUCCESS_KEY)
-    values = np.asarray(info[SUCCESS_KEY])
-    return np.where(info[f"_{SUCCESS_KEY}"], values.reshape(len(values)), np.nan)
-
-
-def _merge(use_new: np.ndarray, new: Any, old: Any) -> list[Any] | None:
-    if new is None and old is None:
-        return None
-    rows = zip(use_new, to_rows(new, len(use_new)), to_rows(old, len(use_new)), strict=True)
-    return [fresh if use else kept for use, fresh, kept in rows]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, OneOf, Space
 
 from gearstick.core import NO_OWNER, ActionLayout, ActionTuple, Branch, Dimension, SpaceError
 from gearstick.spaces.batches import RowError, check_finite, leaf_array, part_of, split_arms
-from gearstick.spaces.structure import COMPOSITES, Namer, categories, open_bounds, shape_of, subspaces
+from gearstick.spaces.structure import COMPOSITES, UniqueNames, categories, open_bounds, shape_of, subspaces
 
 # Each choice is an output of the network and a column of every stored mask.
 MAX_CHOICES = 100_000
@@ -64,12 +65,13 @@ class ActionPart:
 
 
 class ActionCodec:
+    """`root` is the space as a tree of parts, and `layout` the columns that its `leaves` fill."""
+
     def __init__(self, space: Space) -> None:
-        self._names = Namer()
+        self._names = UniqueNames()
         self._branches: list[Branch] = []
         self._dimensions: list[Dimension] = []
         self._choices = 0
-        self._castable: dict[ActionPart, tuple[float, float]] = {}
         self.root = self._add(space, "action", (), NO_OWNER)
         self.leaves = list(self.root.leaves())
         self.layout = ActionLayout(tuple(self._branches), tuple(self._dimensions))
@@ -78,7 +80,7 @@ class ActionCodec:
 
     def _add(self, space: Space, name: str, path: tuple, owner: int) -> ActionPart:
         name, index, start, children = self._names.unique(name), None, None, {}
-        before = len(self._branches), self._choices, len(self._dimensions)
+        first_branch, first_choice, first_dimension = len(self._branches), self._choices, len(self._dimensions)
         if isinstance(space, OneOf):
             index = self._add(Discrete(len(space)), f"{name}.index", (*path, "index"), owner)
         for key, child in subspaces(space).items():
@@ -97,12 +99,9 @@ class ActionCodec:
             for label, size, first in zip(names, sizes.tolist(), start.tolist(), strict=True):
                 self._branches.append(Branch(label, size, owner, first))
                 self._choices += size
-        after = len(self._branches), self._choices, len(self._dimensions)
-        branches, choices, dimensions = map(slice, before, after)
-        part = ActionPart(name, path, space, branches, choices, dimensions, children, index, start)
-        if isinstance(space, Box):
-            self._castable[part] = _castable_range(np.dtype(space.dtype))
-        return part
+        branches, choices = slice(first_branch, len(self._branches)), slice(first_choice, self._choices)
+        dimensions = slice(first_dimension, len(self._dimensions))
+        return ActionPart(name, path, space, branches, choices, dimensions, children, index, start)
 
     def _add_dimensions(self, box: Box, name: str, owner: int) -> None:
         low, high = round_inward(Bounds(*open_bounds(box)), np.dtype(np.float32))
@@ -141,19 +140,13 @@ class ActionCodec:
                 return part.assemble(columns)
             return [part.assemble(row) for row in (zip(*columns, strict=True) if columns else [()] * count)]
         if isinstance(space, Box):
-            array = self._box_values(part, space, continuous[:, part.dimensions].reshape(count, *space.shape))
+            array = _box_values(space, continuous[:, part.dimensions].reshape(count, *space.shape))
         else:
             array = (discrete[:, part.branches].astype(space.dtype) + part.start).reshape(count, *shape_of(space))
         if batched:
             return array
         # A Box of shape () holds arrays, where iterating would give scalars.
         return [array[i, ...] for i in range(count)] if isinstance(space, Box) else list(array)
-
-    def _box_values(self, part: ActionPart, box: Box, values: np.ndarray) -> np.ndarray:
-        if values.dtype != box.dtype:
-            values = values.astype(np.float64).clip(*self._castable[part])
-            values = (values if np.dtype(box.dtype).kind == "f" else values.round()).astype(box.dtype)
-        return np.minimum(np.maximum(values, box.low), box.high)
 
     def encode(self, values: list[Any]) -> ActionTuple:
         """The inverse of `decode`. Arms that were not chosen get zeros."""
@@ -170,7 +163,7 @@ class ActionCodec:
                 try:
                     self._encode(part.children[arm], chosen, rows[positions], out)
                 except RowError as error:
-                    raise RowError(str(error), positions[error.row]) from None
+                    raise error.at(positions[error.row]) from None
         elif isinstance(part.space, COMPOSITES):
             for key, child in part.children.items():
                 self._encode(child, part_of(values, key, part.name), rows, out)
@@ -188,6 +181,15 @@ class ActionCodec:
             out.discrete[rows, part.branches] = choices
 
 
+def _box_values(box: Box, values: np.ndarray) -> np.ndarray:
+    """The nearest values in `box`, in its dtype."""
+    if values.dtype != box.dtype:
+        values = values.astype(np.float64).clip(*_castable_range(box.dtype))
+        values = (values if np.dtype(box.dtype).kind == "f" else values.round()).astype(box.dtype)
+    return np.minimum(np.maximum(values, box.low), box.high)
+
+
+@cache
 def _castable_range(dtype: np.dtype) -> tuple[float, float]:
     """The float64 values that survive a cast to `dtype`."""
     if dtype.kind == "b":

@@ -24,9 +24,18 @@ class RowError(SpaceError):
         super().__init__(message)
         self.row = int(row)
 
+    def at(self, row: int | np.integer) -> "RowError":
+        """This error, for the same agent's row in a larger batch."""
+        return RowError(str(self), row)
+
 
 def is_rows(batch: Any) -> bool:
     return isinstance(batch, list) or (isinstance(batch, np.ndarray) and batch.dtype == object)
+
+
+def has_gaps(batch: Any) -> bool:
+    """Whether some agent, or every one, has no value."""
+    return batch is None or (is_rows(batch) and any(row is None for row in batch))
 
 
 def numeric(value: Any) -> np.ndarray | None:
@@ -66,6 +75,8 @@ def column(batch: Any, key: Any) -> Any:
     if batch is None:
         return None
     if is_rows(batch):
+        if not any(batch):
+            return None
         rows = [row.get(key) if row else None for row in batch]
         return rows if any(row is not None for row in rows) else None
     values, present = batch.get(key), batch.get(f"_{key}")
@@ -112,7 +123,8 @@ def to_rows(batch: Any, count: int) -> list[Any]:
 def to_columns(rows: Any) -> Any:
     """Rows of one form as a numeric array or as columns, which are quicker to read. None if forms differ."""
     if all(isinstance(row, dict) for row in rows):
-        return {key: [row.get(key) for row in rows] for key in {key: None for row in rows for key in row}}
+        keys = dict.fromkeys(key for row in rows for key in row)
+        return {key: [row.get(key) for row in rows] for key in keys}
     array = numeric(rows)
     if array is None and all(isinstance(row, tuple | list) and len(row) == len(rows[0]) for row in rows):
         return tuple(map(list, zip(*rows, strict=True)))
@@ -171,16 +183,15 @@ def leaf_array(batch: Any, count: int, shape: tuple[int, ...], name: str) -> np.
 
 def part_of(batch: Any, key: Any, name: str) -> Any:
     """The batch of a part that every agent must have."""
+    values, whole = [], batch
     try:
-        return [row[key] for row in batch] if is_rows(batch) else _column_of(batch, key)
+        if not is_rows(batch):
+            return batch[:, key] if isinstance(batch, np.ndarray) else batch[key]
+        for whole in batch:
+            values.append(whole[key])
     except (LookupError, TypeError):
-        rows = batch if is_rows(batch) else [batch]
-        for i, row in enumerate(rows):
-            try:
-                row[key]
-            except (LookupError, TypeError):
-                raise RowError(f"{name} {describe(row)}, but its space has a part {key!r}.", i) from None
-        raise RowError(f"{name} {describe(batch)}, but its space has a part {key!r}.") from None
+        raise RowError(f"{name} {describe(whole)}, but its space has a part {key!r}.", len(values)) from None
+    return values
 
 
 def split_arms(batch: Any, count: int, arms: int, name: str) -> tuple[np.ndarray, dict[int, tuple]]:
@@ -197,14 +208,10 @@ def split_arms(batch: Any, count: int, arms: int, name: str) -> tuple[np.ndarray
 
 def check_finite(array: np.ndarray, name: str) -> None:
     finite = np.isfinite(array)
-    if not finite.all():
+    if np.count_nonzero(finite) < finite.size:  # Quicker than all(), and this runs on every step.
         at = tuple(np.argwhere(~finite)[0].tolist())
         element = f"{name}{list(at[1:])}" if array[0].size > 1 else name
         raise RowError(f"{element} is {array[at]}. It must be finite, and within float32's range.", at[0])
-
-
-def _column_of(batch: Any, key: Any) -> Any:
-    return batch[:, key] if isinstance(batch, np.ndarray) else batch[key]
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

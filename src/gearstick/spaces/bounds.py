@@ -7,31 +7,29 @@ from gymnasium.spaces import Box
 
 from gearstick.spaces.actions import ActionCodec, ActionPart, Bounds, round_inward
 from gearstick.spaces.batches import RowError, is_rows, numeric
-from gearstick.spaces.by_part import ReportReader
-from gearstick.spaces.masks import MaskReader
+from gearstick.spaces.by_part import PartReader
 from gearstick.spaces.structure import open_bounds
 
 BOUNDS_KEY = "action_bounds"
 _OPEN = (-np.inf, np.inf)
 
 
-class BoundsReader(ReportReader):
+class BoundsReader(PartReader):
     subject = "action_bounds entry"
 
-    def __init__(self, actions: ActionCodec, masks: MaskReader) -> None:
-        self._root, self._dimensions, self._masks = actions.root, actions.layout.dimensions, masks
-        self._box = Bounds(np.empty(len(self._dimensions)), np.empty(len(self._dimensions)))
-        self._columns: dict[np.dtype, list[int]] = {}
+    def __init__(self, actions: ActionCodec) -> None:
+        super().__init__(actions)
+        self._box = Bounds(*np.empty((2, len(self._layout.dimensions))))  # the layout's bounds, in full precision
+        self._columns: dict[np.dtype, list[int]] = {}  # of the Boxes of each dtype
         for leaf in actions.leaves:
             if isinstance(leaf.space, Box):
                 self._box.low[leaf.dimensions], self._box.high[leaf.dimensions] = open_bounds(leaf.space)
                 columns = range(leaf.dimensions.start, leaf.dimensions.stop)
                 self._columns.setdefault(np.dtype(leaf.space.dtype), []).extend(columns)
-        self._layout = np.array([(part.low, part.high) for part in self._dimensions], np.float32)
 
     def parse(self, batch: Any, count: int) -> Bounds:
         """(count, C) float64, just as reported, and infinite where nothing was."""
-        sides = np.empty((count, 2, len(self._dimensions)))
+        sides = np.empty((count, 2, len(self._layout.dimensions)))
         sides[:, 0], sides[:, 1] = _OPEN
         self._read(self._root, batch, sides)
         return Bounds(sides[:, 0], sides[:, 1])
@@ -43,7 +41,7 @@ class BoundsReader(ReportReader):
         if not empty.any():
             return inside
         if not final:
-            self._refuse(empty & self.can_count(mask), reported)
+            self._refuse(empty if mask is None else empty & self._layout.can_count(mask)[1], reported)
         return Bounds(np.where(empty, self._box.low, inside.low), np.where(empty, self._box.high, inside.high))
 
     def narrow(self, reported: Bounds) -> tuple[Bounds, np.ndarray]:
@@ -51,7 +49,7 @@ class BoundsReader(ReportReader):
         low, high = np.maximum(reported.low, self._box.low), np.minimum(reported.high, self._box.high)
         empty = ~(reported.low <= reported.high) | (low == np.inf) | (high == -np.inf)
         for dtype, columns in self._columns.items():
-            at = columns if len(self._columns) > 1 else slice(None)
+            at = columns if len(self._columns) > 1 else slice(None)  # A slice is quicker.
             if dtype.kind == "f":
                 # Compared in the Box's own precision, so that 0.7 touches a float32 bound of 0.7.
                 with np.errstate(over="ignore"):
@@ -62,22 +60,15 @@ class BoundsReader(ReportReader):
                 empty[:, at] |= low[:, at] > high[:, at]
         return Bounds(low, high), empty
 
-    def can_count(self, mask: np.ndarray | None) -> np.ndarray:
-        """(N, C), or one row for all: whether `mask` allows every arm above the value."""
-        if mask is None:
-            return np.ones((1, len(self._dimensions)), bool)
-        return self._masks.reachable(mask)[:, [part.owner for part in self._dimensions]]
-
     def for_policy(self, bounds: Bounds) -> Bounds:
         """In float32, inside both `bounds` and the layout's own."""
-        lowest, highest = self._layout.T
         rounded = round_inward(bounds, np.dtype(np.float32))
-        return Bounds(*(np.minimum(np.maximum(side, lowest), highest) for side in rounded))
+        return Bounds(*(np.minimum(np.maximum(side, self._layout.low), self._layout.high) for side in rounded))
 
     def _refuse(self, empty: np.ndarray, reported: Bounds) -> None:
         if empty.any():
             row, at = np.argwhere(empty)[0]
-            low, high, part = reported.low[row, at], reported.high[row, at], self._dimensions[at]
+            low, high, part = reported.low[row, at], reported.high[row, at], self._layout.dimensions[at]
             cause = f"no {'integer' if part.integer else 'value'} of its Box [{part.low:g}, {part.high:g}] fits"
             if not low <= high:
                 cause = "low > high" if low > high else "NaN is no bound"

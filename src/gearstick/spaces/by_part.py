@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from gearstick.spaces.actions import ActionPart
+from gearstick.spaces.actions import ActionCodec, ActionPart
 from gearstick.spaces.batches import RowError, column, describe, is_rows, numeric, to_columns
 
 
-class ReportReader(ABC):
-    """Walks a batch of reports beside the action space, and writes them into `out`, one row per agent."""
+class PartReader(ABC):
+    """Walks a batch of masks or bounds beside the action space, and writes them into `out`, one row per agent."""
 
-    subject: str
+    subject: str  # what an error message calls the report
+
+    def __init__(self, actions: ActionCodec) -> None:
+        self._root, self._layout = actions.root, actions.layout
 
     @abstractmethod
     def _width(self, part: ActionPart) -> int:
@@ -56,7 +59,7 @@ class ReportReader(ABC):
             try:
                 self._read(part, [row], out[i : i + 1])
             except RowError as error:
-                raise RowError(str(error), i) from None
+                raise error.at(i) from None
 
     def _split(self, part: ActionPart, batch: Any) -> list[tuple[ActionPart, Any]] | None:
         """Each child with its own batch. Children that cannot be restricted may be left out."""

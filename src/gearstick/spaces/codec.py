@@ -1,9 +1,9 @@
 """The translation between a pair of Gymnasium spaces and what training sees."""
 
 import difflib
-import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,72 +11,89 @@ from gymnasium.spaces import Space
 
 from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, SpaceError, Steps
 from gearstick.spaces.actions import ActionCodec, Bounds
-from gearstick.spaces.batches import RowError, describe, is_rows, leaf_array, part_of, snapshot, to_rows
+from gearstick.spaces.batches import RowError, describe, has_gaps, leaf_array, part_of, snapshot, to_rows
 from gearstick.spaces.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.spaces.images import IMAGE, VECTOR, can_be_image, former_reading
-from gearstick.spaces.masks import MASK_KEY, MaskReader
+from gearstick.spaces.masks import MASK_KEY, MaskReader, observed_mask_space
 from gearstick.spaces.observations import ObservationCodec
-from gearstick.spaces.structure import (
-    check_supported,
-    difference,
-    shape_of,
-    space_from_json,
-    space_to_json,
-    subspaces,
-)
-
-logger = logging.getLogger(__name__)
+from gearstick.spaces.structure import check_supported, difference, shape_of, space_from_json, space_to_json
+from gearstick.spaces.warn_once import WarnOnce
 
 _MOST_LISTED = 8
+_ILLEGAL = "The environment restricts its actions, so this one may be illegal."
 
 
+@dataclass(frozen=True, eq=False)
 class Codec:
-    """`observations.leaves` and `actions.leaves` say where each leaf of the spaces goes.
+    """Made by `of`. `observations.leaves` and `actions.leaves` say where each leaf of the spaces goes.
 
-    `readings` has "image" or "vector" for each observation that could be either.
-
-    `masked` and `bounded` turn true with the first mask and the first bounds, whenever those come. `spec.bounded`
-    makes the bounds inputs of the network as well, so it is set before training or never, by `expect_bounds`.
+    A mask or bounds may first come at any step. Whoever reads the steps then keeps the codec from `having_seen`.
     """
 
-    def __init__(
-        self, observation_space: Space, action_space: Space, readings: Mapping[str, str] | None = None
-    ) -> None:
+    observation_space: Space
+    action_space: Space
+    observations: ObservationCodec
+    actions: ActionCodec
+    masked: bool = False  # the environment is known to give masks
+    bounded: bool = False  # and to give bounds
+    mask_by_method: bool = False  # its masks come from `action_masks()`
+    observes_bounds: bool = False  # the bounds are inputs of the network, which is settled before training
+
+    @classmethod
+    def of(cls, observation_space: Space, action_space: Space, readings: Mapping[str, str] | None = None) -> Self:
+        """`readings` asks for observations, by name, as "image" or "vector"."""
         check_supported(observation_space, "obs")
         check_supported(action_space, "action")
+        space_to_json(observation_space)  # A key that cannot be stored is refused now, not at the first checkpoint.
         # A copy, since some environments narrow their own in place.
         action_space = space_from_json(space_to_json(action_space))
-        self.observation_space, self.action_space = observation_space, action_space
-        self.observations = ObservationCodec(observation_space, readings or {})
-        self.actions = ActionCodec(action_space)
-        self.readings = {leaf.name: leaf.reading for leaf in self.observations.leaves if can_be_image(leaf.space)}
-        self._masks = MaskReader(self.actions)
-        self._bounds = BoundsReader(self.actions, self._masks)
-        layout = self.actions.layout
-        self.spec = BehaviorSpec(tuple(leaf.spec for leaf in self.observations.leaves), layout.spec, layout)
-        self._mask_space = subspaces(observation_space).get(MASK_KEY) if layout.branches else None
-        self.masked = self.observes_mask = self._mask_space is not None
-        self.bounded = False
-        self.mask_by_method = False  # set by an adapter that has to call `action_masks()`
-        self._warned = False
-        self.to_json()  # A key that cannot be stored is refused now, not at the first checkpoint.
+        observations, actions = ObservationCodec(observation_space, readings or {}), ActionCodec(action_space)
+        masked = observed_mask_space(observation_space, actions.layout) is not None
+        return cls(observation_space, action_space, observations, actions, masked)
 
-    def expect_bounds(self) -> None:
-        self.spec, self.bounded = replace(self.spec, bounded=True), True
+    @cached_property
+    def spec(self) -> BehaviorSpec:
+        layout, observations = self.actions.layout, tuple(leaf.spec for leaf in self.observations.leaves)
+        return BehaviorSpec(observations, layout.spec, layout, self.observes_bounds)
 
-    def encode(self, obs: Any, info: Mapping[str, Any] | None = None) -> Steps:
+    @property
+    def readings(self) -> dict[str, str]:
+        """How each observation is read that could be an image or a vector."""
+        return {leaf.name: leaf.reading for leaf in self.observations.leaves if can_be_image(leaf.space)}
+
+    @cached_property
+    def mask_space(self) -> Space | None:
+        """The part of the observation that is the mask, if there is one."""
+        return observed_mask_space(self.observation_space, self.actions.layout)
+
+    @cached_property
+    def _masks(self) -> MaskReader:
+        return MaskReader(self.actions)
+
+    @cached_property
+    def _bounds(self) -> BoundsReader:
+        return BoundsReader(self.actions)
+
+    def having_seen(self, steps: Steps) -> Self:
+        masked, bounded = self.masked or steps.mask is not None, self.bounded or steps.low is not None
+        if masked == self.masked and bounded == self.bounded:
+            return self
+        return replace(self, masked=masked, bounded=bounded)
+
+    def merged(self, other: "Codec") -> Self:
+        """This codec, having also seen what `other` has."""
+        return replace(self, masked=self.masked or other.masked, bounded=self.bounded or other.bounded)
+
+    def encode(self, obs: Any, info: Mapping[str, Any] | None = None, warn: WarnOnce | None = None) -> Steps:
         """One observation, with the mask and bounds that it and `info` hold."""
+        warn = warn or WarnOnce()
         masks, bounds = _entry(info, MASK_KEY), _entry(info, BOUNDS_KEY)
         if masks is None and self.mask_by_method:
-            self._warn('Pass its mask: agent.act(obs, {**info, "action_mask": env.action_masks()}).')
-        elif info is None and (self.bounded or (self.masked and not self.observes_mask)):
-            self._warn("Pass its info: agent.act(obs, info).")
-        return self.encode_batch(np.zeros(1, np.int64), [snapshot(obs)], np.zeros(1, np.float32), masks, bounds)[0]
-
-    def _warn(self, fix: str) -> None:
-        if not self._warned:
-            self._warned = True
-            logger.warning("The environment restricts its actions, so this one may be illegal. %s", fix)
+            warn(_ILLEGAL, _ILLEGAL + ' Pass its mask: agent.act(obs, {**info, "action_mask": env.action_masks()}).')
+        elif info is None and (self.bounded or (self.masked and self.mask_space is None)):
+            warn(_ILLEGAL, _ILLEGAL + " Pass its info: agent.act(obs, info).")
+        agent_id, reward = np.zeros(1, np.int64), np.zeros(1, np.float32)
+        return self.encode_batch(agent_id, [snapshot(obs)], reward, masks, bounds, warn)[0]
 
     def encode_batch(
         self,
@@ -85,33 +102,31 @@ class Codec:
         reward: np.ndarray,
         masks: Any,
         bounds: Any,
+        warn: WarnOnce,
         *,
         final: bool = False,
     ) -> tuple[Steps, Bounds | None]:
         """`obs`, `masks` and `bounds` are batches, the last two None if no agent has any.
 
-        Also returns the bounds in full precision, for `actions.decode`. Raises `RowError`.
+        A `final` step needs no legal action. Also returns the bounds in full precision, for `actions.decode`.
+        Raises `RowError`.
         """
         count, exact = len(agent_id), None
-        steps = Steps(agent_id, self.observations.encode(obs, count), reward)
-        if self.observes_mask:
+        steps = Steps(agent_id, self.observations.encode(obs, count, warn), reward)
+        if self.mask_space is not None and has_gaps(masks):
             masks = self._with_observed(masks, obs, count)
         if masks is not None:
             mask = self._masks.read(masks, count, final=final)
-            if mask.size:
-                steps.mask, self.masked = mask, True
-        if bounds is not None and self.spec.action_spec.continuous_size:
+            steps.mask = mask if mask.size else None
+        if bounds is not None and self.actions.layout.dimensions:
             exact = self._bounds.read(bounds, count, steps.mask, final=final)
             steps.low, steps.high = self._bounds.for_policy(exact)
-            self.bounded = True
         return steps, exact
 
     def _with_observed(self, masks: Any, obs: Any, count: int) -> Any:
         """`masks`, with its gaps filled from the observations."""
-        if masks is not None and not (is_rows(masks) and any(mask is None for mask in masks)):
-            return masks
-        assert self._mask_space is not None
-        observed, shape = part_of(obs, MASK_KEY, "obs"), shape_of(self._mask_space)
+        assert self.mask_space is not None
+        observed, shape = part_of(obs, MASK_KEY, "obs"), shape_of(self.mask_space)
         if len(shape) == 2 and shape[1] == self.spec.layout.choice_count:  # Stacked frames: the newest counts.
             observed = leaf_array(observed, count, shape, f"obs.{MASK_KEY}")[:, -1]
         if masks is None:
@@ -124,7 +139,7 @@ class Codec:
         With the `info` that `encode` was given, its bounds hold even where float32 cannot express them.
         """
         bounds, exact = _entry(info, BOUNDS_KEY), None
-        if bounds is not None and self.spec.action_spec.continuous_size:
+        if bounds is not None and self.actions.layout.dimensions:
             exact = self._bounds.read(bounds, 1, None, final=True)
         return self.actions.decode(actions, exact)
 
@@ -145,20 +160,18 @@ class Codec:
             )
 
     def _observation_difference(self, other: "Codec") -> str | None:
-        # The bounds of an observation often come from the data, and the model never reads them.
-        ours, theirs = (
-            [(leaf.spec, leaf.axes, leaf.space.shape, np.asarray(leaf.start).tolist()) for leaf in leaves]
-            for leaves in (self.observations.leaves, other.observations.leaves)
-        )
-        if ours == theirs:
-            return None
-        if [spec.name for spec, *_ in ours] != [spec.name for spec, *_ in theirs]:
-            return f"it observes {[spec.name for spec, *_ in theirs]}, not {[spec.name for spec, *_ in ours]}"
-        at = next(i for i, leaf in enumerate(ours) if leaf != theirs[i])
-        leaf, given = self.observations.leaves[at], other.observations.leaves[at]
-        if leaf.space.shape == given.space.shape and leaf.reading != given.reading:
-            return f"{leaf.name} is read as {given.reading!r}, not {leaf.reading!r} (see the setting `observations`)"
-        return f"{leaf.name} is {given.space}, not {leaf.space}"
+        ours, theirs = self.observations.leaves, other.observations.leaves
+        our_names, their_names = [leaf.name for leaf in ours], [leaf.name for leaf in theirs]
+        if our_names != their_names:
+            return f"it observes {their_names}, not {our_names}"
+        for leaf, given in zip(ours, theirs, strict=True):
+            name, same_shape = leaf.name, leaf.space.shape == given.space.shape
+            if same_shape and leaf.reading != given.reading:
+                return f"{name} is read as {given.reading!r}, not {leaf.reading!r} (see the setting `observations`)"
+            # A Box's bounds are not compared. They often come from the data, and the model never reads them.
+            if not (same_shape and leaf.spec == given.spec and np.all(leaf.start == given.start)):
+                return f"{name} is {given.space}, not {leaf.space}"
+        return None
 
     def reread(self, obs: Sequence[np.ndarray], spec: BehaviorSpec) -> tuple[Self, tuple[np.ndarray, ...]]:
         """This codec and the observations that it encoded, with images and vectors where `spec` has them."""
@@ -167,7 +180,7 @@ class Codec:
         columns = list(obs)
         for i, (old, new) in enumerate(zip(self.observations.leaves, other.observations.leaves, strict=True)):
             if old.reading != new.reading:
-                columns[i] = other.observations.encode_leaf(new, old.original(obs[i]), len(obs[i]))
+                columns[i] = other.observations.encode_leaf(new, old.original(obs[i]), len(obs[i]), WarnOnce())
         return other, tuple(columns)
 
     def to_json(self) -> dict[str, Any]:
@@ -178,7 +191,7 @@ class Codec:
             "masked": self.masked,
             "mask_by_method": self.mask_by_method,
             "bounded": self.bounded,
-            "observes_bounds": self.spec.bounded,
+            "observes_bounds": self.observes_bounds,
         }
 
     @classmethod
@@ -187,12 +200,13 @@ class Codec:
         if readings is None:
             leaves = ObservationCodec(observation_space, {}).leaves
             readings = {leaf.name: former_reading(leaf.space) for leaf in leaves}
-        codec = cls(observation_space, space_from_json(data["action_space"]), dict(readings))
-        codec.masked, codec.bounded = data["masked"], data["bounded"]
-        codec.mask_by_method = data.get("mask_by_method", False)
-        if data["observes_bounds"]:
-            codec.expect_bounds()
-        return codec
+        return replace(
+            cls.of(observation_space, space_from_json(data["action_space"]), dict(readings)),
+            masked=data["masked"],
+            bounded=data["bounded"] or data["observes_bounds"],
+            mask_by_method=data.get("mask_by_method", False),
+            observes_bounds=data["observes_bounds"],
+        )
 
 
 def check_readings(wanted: Mapping[str, str], codecs: Iterable[Codec]) -> None:

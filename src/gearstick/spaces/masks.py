@@ -1,27 +1,25 @@
 """Masks in any of the forms that environments use, as one flat bool array."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import MultiBinary, MultiDiscrete
+from gymnasium.spaces import MultiBinary, MultiDiscrete, Space
 
-from gearstick.core import NO_OWNER
+from gearstick.core import ActionLayout
 from gearstick.spaces.actions import ActionCodec, ActionPart
 from gearstick.spaces.batches import RowError
-from gearstick.spaces.by_part import ReportReader
+from gearstick.spaces.by_part import PartReader
+from gearstick.spaces.structure import subspaces
 
 MASK_KEY = "action_mask"
 FORCE_0, FORCE_1, FREE = 0, 1, 2  # Gymnasium's mask for a MultiBinary
 
 
-class MaskReader(ReportReader):
+class MaskReader(PartReader):
     subject = "action mask"
 
     def __init__(self, actions: ActionCodec) -> None:
-        self._root, self._layout = actions.root, actions.layout
-        self._sizes = np.array(self._layout.spec.discrete_branches, np.int64)
-        self._starts = self._sizes.cumsum() - self._sizes
+        super().__init__(actions)
         self._rows = {leaf: _as_rows(leaf) for leaf in actions.leaves if isinstance(leaf.space, MultiDiscrete)}
 
     def parse(self, batch: Any, count: int) -> np.ndarray:
@@ -31,15 +29,15 @@ class MaskReader(ReportReader):
         return mask
 
     def read(self, batch: Any, count: int, *, final: bool) -> np.ndarray:
-        """As `parse`, but with a legal choice in every branch. Only one that counts needs its own."""
+        """As `parse`, but with a legal choice in every branch. A branch with none is refused if it can count."""
         mask = self.parse(batch, count)
         if not mask.size:
             return mask
-        has_choice = np.logical_or.reduceat(mask, self._starts, axis=1)
+        has_choice = np.logical_or.reduceat(mask, self._layout.starts, axis=1)
         if has_choice.all():
             return mask
         if not final:
-            stuck = ~has_choice & self.reachable(mask)[:, [branch.owner for branch in self._layout.branches]]
+            stuck = ~has_choice & self._layout.can_count(mask)[0]
             if stuck.any():
                 row, branch = np.argwhere(stuck)[0]
                 raise RowError(
@@ -47,16 +45,7 @@ class MaskReader(ReportReader):
                     "Allow at least one choice, or end the episode.",
                     row,
                 )
-        return mask | np.repeat(~has_choice, self._sizes, axis=1)
-
-    def reachable(self, mask: np.ndarray) -> np.ndarray:
-        """(N, choices + 1): whether a choice and the arms above it are legal. Index it by `owner`."""
-        reachable = np.ones((len(mask), mask.shape[1] + 1), bool)  # NO_OWNER reads the last column.
-        reachable[:, :-1] = mask
-        for branch, start in zip(self._layout.branches, self._starts, strict=True):
-            if branch.owner != NO_OWNER:
-                reachable[:, start : start + branch.size] &= reachable[:, [branch.owner]]
-        return reachable
+        return mask | ~has_choice[:, self._layout.branch_of_choice]
 
     def _width(self, part: ActionPart) -> int:
         return part.choices.stop - part.choices.start
@@ -70,9 +59,10 @@ class MaskReader(ReportReader):
             _check_values(flat, FREE, part)
             out[:, part.choices] = np.stack([flat != FORCE_1, flat != FORCE_0], -1).reshape(len(out), width)
             return True
-        if part.index and batch.ndim == 2 and size == len(part.children):
+        one_for_each_arm = part.index and batch.shape[1:2] == (len(part.children),)
+        if part.index and batch.ndim == 2 and one_for_each_arm:  # A mask of the arms themselves.
             part = part.index
-        elif size != width or (batch.ndim > 2 and batch.shape[1] == len(part.children) > 1 and part.index):
+        elif size != width or (one_for_each_arm and len(part.children) > 1):
             return False
         _check_values(flat, 1, part)
         out[:, part.choices] = flat
@@ -99,9 +89,8 @@ class MaskReader(ReportReader):
         return ", or ".join(forms)
 
 
-def first_legal(mask: np.ndarray, sizes: Sequence[int] | np.ndarray) -> np.ndarray:
-    """(..., choices) to (..., D): the first legal choice of each branch, or its first if there is none."""
-    return np.stack([legal.argmax(-1) for legal in np.split(mask, np.cumsum(sizes)[:-1], axis=-1)], -1)
+def observed_mask_space(observation_space: Space, layout: ActionLayout) -> Space | None:
+    return subspaces(observation_space).get(MASK_KEY) if layout.branches else None
 
 
 def _as_rows(leaf: ActionPart) -> ActionPart:

@@ -1,6 +1,5 @@
 """Observations of any space as one array per leaf."""
 
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,9 +19,8 @@ from gearstick.spaces.images import (
     image_axes,
     usual_reading,
 )
-from gearstick.spaces.structure import COMPOSITES, Namer, categories, shape_of, subspaces
-
-logger = logging.getLogger(__name__)
+from gearstick.spaces.structure import COMPOSITES, UniqueNames, categories, shape_of, subspaces
+from gearstick.spaces.warn_once import WarnOnce
 
 # A discrete leaf with more values than this is read as numbers: one-hot, a rollout of it would fill the memory.
 MAX_ONE_HOT = 20_000
@@ -69,15 +67,13 @@ class _Node:
 
 
 class ObservationCodec:
-    """`readings` asks for leaves, by name, as images or vectors. What cannot be had is left for the caller to see."""
+    """`readings` asks for leaves, by name, as images or vectors. One that cannot be had is ignored."""
 
     def __init__(self, space: Space, readings: Mapping[str, str]) -> None:
         self._wanted = readings
         self.leaves: list[ObservationLeaf] = []
-        self._names = Namer()
+        self._names = UniqueNames()
         self._root = self._add(space, "obs", (), ())
-        self._warned: set[str] = set()
-        self._measured: set[str] = set()
         if not self.leaves:
             raise SpaceError(f"obs is {space}, which is empty. Give it a value, even a constant one.")
 
@@ -92,9 +88,9 @@ class ObservationCodec:
             self.leaves.append(_leaf(space, name, path, under, self._wanted.get(name) or usual_reading(space)))
         return _Node(name, space, slice(first, len(self.leaves)), children)
 
-    def encode(self, batch: Any, count: int) -> tuple[np.ndarray, ...]:
+    def encode(self, batch: Any, count: int, warn: WarnOnce) -> tuple[np.ndarray, ...]:
         """(count, *spec.shape) for each leaf."""
-        return tuple(self._encode(self._root, batch, count))
+        return tuple(self._encode(self._root, batch, count, warn))
 
     def take(self, batch: Any, index: np.ndarray) -> Any:
         """The batch of the agents at `index`. Only the space tells a Tuple's columns from a OneOf's rows."""
@@ -109,26 +105,26 @@ class ObservationCodec:
         given = enumerate(batch) if isinstance(batch, tuple) else batch.items()
         return {key: self._take(node.children[key], values, index) for key, values in given if key in node.children}
 
-    def _encode(self, node: _Node, batch: Any, count: int) -> list[np.ndarray]:
+    def _encode(self, node: _Node, batch: Any, count: int, warn: WarnOnce) -> list[np.ndarray]:
         leaves = self.leaves[node.leaves]
         if not node.children:
-            return [self.encode_leaf(leaves[0], batch, count)] if leaves else []
+            return [self.encode_leaf(leaves[0], batch, count, warn)] if leaves else []
         if not isinstance(node.space, OneOf):
             parts = ((child, part_of(batch, key, node.name)) for key, child in node.children.items())
-            return [array for child, values in parts for array in self._encode(child, values, count)]
+            return [array for child, values in parts for array in self._encode(child, values, count, warn)]
         arrays = [np.zeros((count, *leaf.spec.shape), leaf.spec.dtype) for leaf in leaves]
         arrays[0][:, 0], arms = split_arms(batch, count, len(node.children), node.name)
         for arm, (rows, values) in arms.items():
             child = node.children[arm]
             try:
-                encoded = self._encode(child, values, len(rows))
+                encoded = self._encode(child, values, len(rows), warn)
             except RowError as error:
-                raise RowError(str(error), rows[error.row]) from None
+                raise error.at(rows[error.row]) from None
             for position, array in enumerate(encoded, child.leaves.start - node.leaves.start):
                 arrays[position][rows] = array
         return arrays
 
-    def encode_leaf(self, leaf: ObservationLeaf, batch: Any, count: int) -> np.ndarray:
+    def encode_leaf(self, leaf: ObservationLeaf, batch: Any, count: int, warn: WarnOnce) -> np.ndarray:
         array = leaf_array(batch, count, shape_of(leaf.space), leaf.name)
         if array.dtype.kind == "f":
             if array.dtype != np.float32 and leaf.start is None:
@@ -136,40 +132,39 @@ class ObservationCodec:
                     array = array.astype(np.float32)
             check_finite(array, leaf.name)
         if leaf.start is not None:
-            array = self._indices(leaf, array.reshape(count, -1).astype(np.int64) - leaf.start)
+            array = _clamped(leaf, array.reshape(count, -1).astype(np.int64) - leaf.start, warn)
         elif leaf.axes is not None:
-            if leaf.name not in self._measured:
-                self._measure(leaf, array)
+            if leaf.name not in self._wanted:
+                _check_first_image(leaf, array, warn)
             array = array.transpose(0, *(axis + 1 for axis in leaf.axes))
             if leaf.spec.dtype == "uint8" and array.dtype != np.uint8:
                 if array.dtype.kind == "f" and 0 < array.max() <= 1:
-                    self._warn(leaf, "holds floats up to 1, which uint8 turns black. Declare it as Box(0.0, 1.0).")
+                    fix = "Declare it as Box(0.0, 1.0)."
+                    warn(leaf, f"{leaf.name} holds floats up to 1, which uint8 turns black. {fix}")
                 array = array.clip(0, 255)
         array = np.ascontiguousarray(array, leaf.spec.dtype).reshape(count, *leaf.spec.shape)
         return array if leaf.scale == 1 else array * np.float32(leaf.scale)
 
-    def _measure(self, leaf: ObservationLeaf, first: np.ndarray) -> None:
-        """We took the bounds as a sign of an image, which they are not if nobody keeps to them."""
-        self._measured.add(leaf.name)
-        if isinstance(leaf.space, Box) and leaf.name not in self._wanted and first.size:
-            largest, bound = np.abs(first.astype(float)).max(), float(np.abs(leaf.space.high).max())
-            if largest > _FAR_BEYOND * max(bound, 1):
-                self._warn(
-                    leaf,
-                    f"is read as an image, but holds {largest:g}, far outside {leaf.space}. "
-                    f"If it is a table of numbers, give the setting observations: {{{leaf.name}: vector}}.",
-                )
 
-    def _indices(self, leaf: ObservationLeaf, indices: np.ndarray) -> np.ndarray:
-        inside = np.minimum(np.maximum(indices, 0), np.subtract(leaf.spec.categories, 1))
-        if (inside != indices).any():
-            self._warn(leaf, f"has left its space, {leaf.space}. The nearest value is used.")
-        return inside
+def _check_first_image(leaf: ObservationLeaf, array: np.ndarray, warn: WarnOnce) -> None:
+    """We took the bounds as a sign of an image, which they are not if nobody keeps to them."""
+    if (leaf, IMAGE) in warn.keys or not (isinstance(leaf.space, Box) and array.size):
+        return
+    warn.keys.add((leaf, IMAGE))  # Looking at every image would cost too much.
+    largest, bound = np.abs(array.astype(float)).max(), float(np.abs(leaf.space.high).max())
+    if largest > _FAR_BEYOND * max(bound, 1):
+        warn(
+            leaf,
+            f"{leaf.name} is read as an image, but holds {largest:g}, far outside {leaf.space}. "
+            f"If it is a table of numbers, give the setting observations: {{{leaf.name}: vector}}.",
+        )
 
-    def _warn(self, leaf: ObservationLeaf, problem: str) -> None:
-        if leaf.name not in self._warned:
-            self._warned.add(leaf.name)
-            logger.warning("%s %s", leaf.name, problem)
+
+def _clamped(leaf: ObservationLeaf, indices: np.ndarray, warn: WarnOnce) -> np.ndarray:
+    inside = np.minimum(np.maximum(indices, 0), np.subtract(leaf.spec.categories, 1))
+    if leaf not in warn.keys and (inside != indices).any():
+        warn(leaf, f"{leaf.name} has left its space, {leaf.space}. The nearest value is used.")
+    return inside
 
 
 def _leaf(space: Space, name: str, path: tuple, under: tuple, reading: str) -> ObservationLeaf:

@@ -48,7 +48,7 @@ def _instead(space: Any, name: str) -> str:
     return f"{fix}, or drop it with gymnasium.wrappers.FilterObservation." if can_drop else f"{fix}."
 
 
-class Namer:
+class UniqueNames:
     """Keeps dotted names apart: the key "a.b" and the key "b" inside "a" would read the same."""
 
     def __init__(self) -> None:

@@ -31,13 +31,13 @@ class Goal(Task):
 
     render_fps = 2  # A frame shows a whole dribble or shot.
 
-    def __init__(self, copies: int) -> None:
-        super().__init__(copies)
+    def __init__(self, num_envs: int) -> None:
+        super().__init__(num_envs)
         kick_to = spaces.Box(np.array([0, -TOUCHLINE], np.float32), np.array([40, TOUCHLINE], np.float32))
         self.action_space = spaces.OneOf([kick_to, interval(-POST, POST), interval(-POST, POST)])
         self.observation_space = spaces.Box(-np.inf, np.inf, (14,), np.float64)
-        self.position, self.velocity, self.position_before = np.zeros((3, 3, copies), np.complex128)
-        self.heading = np.zeros((2, copies))
+        self.position, self.velocity, self.position_before = np.zeros((3, 3, num_envs), np.complex128)
+        self.heading = np.zeros((2, num_envs))
 
     def reset(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         player = 1j * rng.uniform(-TOUCHLINE, TOUCHLINE, len(rows))
@@ -82,11 +82,9 @@ class Goal(Task):
                     finished |= in_reach & live_dribbling & (np.abs(velocity[BALL]) <= 0.1)
                 if np.count_nonzero(finished):
                     break
-            self.position[:, rows], self.velocity[:, rows], self.heading[:, rows] = (
-                position,
-                velocity,
-                heading,
-            )
+            self.position[:, rows] = position
+            self.velocity[:, rows] = velocity
+            self.heading[:, rows] = heading
             rows = rows[~finished]
 
     def observe(self) -> np.ndarray:
@@ -112,10 +110,10 @@ class Goal(Task):
         return picture.frame()
 
 
-def _noise(rng: np.random.Generator, copies: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _noise(rng: np.random.Generator, num_envs: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each tick, the relative errors in angle and in velocity: (2, N) each, for player and keeper."""
     while True:
-        draws = 0.1 * rng.uniform(-1, 1, (3, 32, 2, copies))
+        draws = 0.1 * rng.uniform(-1, 1, (3, 32, 2, num_envs))
         yield from zip(draws[0], draws[1] + 1j * draws[2], strict=True)
 
 

@@ -12,8 +12,8 @@ class HardMove(Task):
 
     truncate_after = 30
 
-    def __init__(self, copies: int, actuators: int) -> None:
-        super().__init__(copies)
+    def __init__(self, num_envs: int, actuators: int) -> None:
+        super().__init__(num_envs)
         self.action_space = spaces.OneOf([interval(-1, 1)] * 2**actuators)
         self.observation_space = spaces.Box(-np.inf, np.inf, (4,), np.float64)
         self.directions = np.exp(2j * np.pi * np.arange(actuators) / actuators).round(3)
@@ -21,7 +21,7 @@ class HardMove(Task):
         switched_on = (np.arange(2**actuators)[:, None] >> np.arange(actuators)[::-1]) & 1
         thrusts = (switched_on * self.directions).sum(1)
         self.thrusts = thrusts / np.abs(thrusts).max()
-        self.position, self.velocity, self.target = np.zeros((3, copies), np.complex128)
+        self.position, self.velocity, self.target = np.zeros((3, num_envs), np.complex128)
 
     def reset(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         self.position[rows] = uniform_points(rng, 1, len(rows))

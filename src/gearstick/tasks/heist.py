@@ -27,7 +27,7 @@ class Heist(ParallelEnv):
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode = render_mode
-        self.possible_agents = [f"thief_{seat}" for seat in range(CREW)]
+        self.possible_agents = [f"thief_{number}" for number in range(CREW)]
         self.agents: list[str] = []
         self._actions = spaces.Dict(deed=spaces.Discrete(3), stride=spaces.Box(-1, 1, (2,)))
         self._observations = spaces.Box(-2, 2, (10,))

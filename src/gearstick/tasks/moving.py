@@ -14,13 +14,13 @@ HORIZON = 200
 class Moving(Task):
     """The agent travels the way that it faces. Points are complex numbers."""
 
-    def __init__(self, copies: int) -> None:
-        super().__init__(copies)
+    def __init__(self, num_envs: int) -> None:
+        super().__init__(num_envs)
         # Braking takes no parameter. Gymnasium cannot flatten a OneOf that holds an empty Box.
         self.action_space = spaces.OneOf([interval(0, 1), interval(-1, 1), spaces.Discrete(1)])
         self.observation_space = spaces.Box(-np.inf, np.inf, (10,), np.float64)
-        self.position, self.target = np.zeros((2, copies), np.complex128)
-        self.speed, self.heading, self.course = np.zeros((3, copies))
+        self.position, self.target = np.zeros((2, num_envs), np.complex128)
+        self.speed, self.heading, self.course = np.zeros((3, num_envs))
 
     def reset(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         self.target[rows] = uniform_points(rng, 0.9, len(rows))

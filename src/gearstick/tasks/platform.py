@@ -1,7 +1,7 @@
 """Platform (Masson et al. 2016): run, hop and leap over two enemies and two gaps.
 
 A step lasts up to 144 ticks. The enemies never deflect the player, so whole paths are worked out as
-(copies, ticks) arrays, and each is then cut at the first tick that ends its step.
+(num_envs, ticks) arrays, and each is then cut at the first tick that ends its step.
 """
 
 import numpy as np
@@ -20,13 +20,8 @@ WIDTH, HEIGHT = 20.0, 30.0  # Of the player and the enemies.
 PATROL_FROM, PATROL_TO = LEFT[:2], RIGHT[:2] - WIDTH
 ENEMY_SPEED = 30.0
 # For each platform: its width, the next one's, the gap between them, its left edge, and a constant.
-TERRAIN = np.array([[250, 275, 225, 0, 0], [275, 50, 235, 475, 0], [50, 0, 0, 985, 0]]) / [
-    275,
-    275,
-    235,
-    1035,
-    1,
-]
+TERRAIN = np.array([[250, 275, 225, 0, 0], [275, 50, 235, 475, 0], [50, 0, 0, 985, 0]])
+TERRAIN = TERRAIN / [275, 275, 235, 1035, 1]  # As the original scales them.
 
 TICK, GRAVITY, DRAG, NOISE = 0.05, 0.49, 0.99, 0.025
 RUN_TICKS, MAX_TICKS = 20, 144
@@ -41,15 +36,15 @@ class Platform(Task):
     truncate_after = 200
     render_fps = 2  # A frame shows a whole run or jump.
 
-    def __init__(self, copies: int) -> None:
-        super().__init__(copies)
+    def __init__(self, num_envs: int) -> None:
+        super().__init__(num_envs)
         self.action_space = spaces.OneOf([interval(0, high) for high in MAX_PARAMETER])
         self.observation_space = spaces.Box(0, 1, (9,), np.float64)
-        self.x, self.y, self.speed = np.zeros((3, copies))
-        self.enemy_x, self.enemy_velocity = np.zeros((2, 2, copies))
+        self.x, self.y, self.speed = np.zeros((3, num_envs))
+        self.enemy_x, self.enemy_velocity = np.zeros((2, 2, num_envs))
         # The latest step's path, for drawing.
-        self.path_x, self.path_y = np.zeros((2, copies, MAX_TICKS))
-        self.ticks = np.zeros(copies, np.int64)
+        self.path_x, self.path_y = np.zeros((2, num_envs, MAX_TICKS))
+        self.ticks = np.zeros(num_envs, np.int64)
 
     def reset(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         self.x[rows] = self.speed[rows] = self.ticks[rows] = 0
@@ -144,14 +139,14 @@ def _fly(
     return speeds, climb[:, None] * (TICK * (TICKS + 1)) + (FLOOR - FALL_SO_FAR)
 
 
-def _run(speed: np.ndarray, room: np.ndarray, push: np.ndarray, friction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `_fly`, for a run that starts `room` before the platform's edge."""
+def _run(speed: np.ndarray, ahead: np.ndarray, push: np.ndarray, friction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `_fly`, for a run. `ahead` is the distance to the platform's end."""
     speeds = np.empty((RUN_TICKS, len(speed)))
     grounded = np.empty(speeds.shape, bool)
     for tick in range(RUN_TICKS):
-        grounded[tick] = room >= 0
+        grounded[tick] = ahead >= 0
         speeds[tick] = np.minimum(np.maximum(speed + push * grounded[tick] - friction[:, tick], 0), 70)
-        room = room - TICK * speeds[tick]
+        ahead = ahead - TICK * speeds[tick]
         speed = DRAG * speeds[tick]
     return speeds.T, np.where(grounded.T, FLOOR, FLOOR - TICK * GRAVITY)
 

@@ -23,9 +23,9 @@ class Task(ABC):
     truncate_after: float = np.inf
     render_fps = 15
 
-    def __init__(self, copies: int) -> None:
-        self.steps = np.zeros(copies, np.int64)
-        self.rows = np.arange(copies)
+    def __init__(self, num_envs: int) -> None:
+        self.steps = np.zeros(num_envs, np.int64)
+        self.rows = np.arange(num_envs)
 
     @abstractmethod
     def reset(self, rows: np.ndarray, rng: np.random.Generator) -> None:

@@ -107,9 +107,9 @@ class TaskVectorEnv(VectorEnv):
         return tuple(self.task.draw(row) for row in range(self.num_envs)) if self.render_mode else None
 
 
-def _load(task: str, copies: int, options: dict[str, Any]) -> Task:
+def _load(task: str, num_envs: int, options: dict[str, Any]) -> Task:
     task_class: Any = load_env_creator(task)
-    return task_class(copies, **options)
+    return task_class(num_envs, **options)
 
 
 def _unpack(actions: Sequence[tuple[int, Any]]) -> tuple[np.ndarray, np.ndarray]:

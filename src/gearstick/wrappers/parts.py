@@ -1,4 +1,4 @@
-"""Ways to show one part of an action space in another form. `gearstick.wrappers` puts them around an environment."""
+"""Ways to show one part of an action space in another form. The wrappers put them around an environment."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,6 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space, Tuple
 
 from gearstick.core import SpaceError
 from gearstick.spaces.actions import MAX_CHOICES, ActionCodec, ActionPart
-from gearstick.spaces.masks import first_legal
 from gearstick.spaces.structure import categories, open_bounds, shape_of, subspaces
 
 _NOT_IN_FORCE = -1
@@ -29,16 +28,15 @@ class Limits(NamedTuple):
         return np.fmin(np.fmax(continuous, self.low), self.high)
 
 
-class Change(ABC):
+class Transform(ABC):
     """Shows `part` as `space`, which keeps the continuous `dimensions`. Columns count from the start of the part."""
 
     space: Space
 
     def __init__(self, part: ActionPart) -> None:
         self.part, self._codec = part, ActionCodec(part.space)
-        self._sizes = np.array(self._codec.layout.spec.discrete_branches, np.int64)
-        self._starts = self._sizes.cumsum() - self._sizes
-        self.dimensions = np.arange(len(self._codec.layout.dimensions))
+        self._layout = self._codec.layout
+        self.dimensions = np.arange(len(self._layout.dimensions))
 
     @abstractmethod
     def mask(self, limits: Limits) -> np.ndarray:
@@ -49,15 +47,15 @@ class Change(ABC):
         """A value of `space` as one of the part."""
 
 
-class FewerChoices(Change):
+class FewerChoices(Transform):
     """Takes choices from one branch of a discrete leaf, or arms from a OneOf."""
 
     def __init__(self, part: ActionPart, branch: int, removed: Iterable[int]) -> None:
         super().__init__(part)
-        root, first = self._codec.root, self._codec.layout.branches[branch].start
-        self._branch, self._kept = branch, _kept(range(first, first + self._sizes[branch]), removed, part.name)
-        gone = np.setdiff1d(np.arange(self._sizes[branch]), self._kept)
-        self._choices = np.delete(np.arange(self._sizes.sum()), self._starts[branch] + gone)
+        root, first = self._codec.root, self._layout.branches[branch].start
+        self._branch, self._kept = branch, _kept(range(first, first + self._layout.sizes[branch]), removed, part.name)
+        gone = np.setdiff1d(np.arange(self._layout.sizes[branch]), self._kept)
+        self._choices = np.delete(np.arange(self._layout.choice_count), self._layout.starts[branch] + gone)
         if root.index:
             arms = [root.children[arm] for arm in self._kept]
             self.space = OneOf([arm.space for arm in arms])
@@ -79,7 +77,7 @@ class FewerChoices(Change):
         return self._codec.value(discrete, np.empty(0))
 
 
-class Bins(Change):
+class Bins(Transform):
     """Turns each element of a Box into a choice among evenly spaced values, ends included."""
 
     def __init__(self, part: ActionPart, bins: int) -> None:
@@ -108,20 +106,20 @@ class Bins(Change):
         return self._codec.value(np.empty(0, np.int64), limits.clip(self._values[self._first + np.ravel(value)]))
 
 
-class Flat(Change):
+class Flat(Transform):
     """All choices as one Discrete of their combinations, and all values as one Box."""
 
     def __init__(self, part: ActionPart) -> None:
         super().__init__(part)
         self._table = _combinations(self._codec.root, part.name)
-        self._choices = np.where(self._table == _NOT_IN_FORCE, _NOT_IN_FORCE, self._table + self._starts)
+        self._choices = np.where(self._table == _NOT_IN_FORCE, _NOT_IN_FORCE, self._table + self._layout.starts)
         boxes = [leaf.space for leaf in part.leaves() if isinstance(leaf.space, Box)]
-        halves: list[Space] = [Discrete(len(self._table))] if len(self._sizes) else []
+        halves: list[Space] = [Discrete(len(self._table))] if self._layout.branches else []
         halves += [_joined_box(boxes)] if len(self.dimensions) else []
         self.space = Tuple(halves) if len(halves) == 2 else halves[0]
 
     def mask(self, limits: Limits) -> np.ndarray:
-        if not len(self._sizes):
+        if not self._layout.branches:
             return limits.mask
         legal = np.append(limits.mask, True)[self._choices]  # _NOT_IN_FORCE reads the last entry.
         return np.logical_and.reduce(legal, axis=1)
@@ -132,7 +130,7 @@ class Flat(Change):
         return self._codec.value(self._table[value[0]], limits.clip(np.ravel(value[1])))
 
 
-class Arms(Change):
+class Arms(Transform):
     """Reads a choice beside the parameters of every option as a OneOf. The columns stay as they are."""
 
     def __init__(self, part: ActionPart) -> None:
@@ -154,7 +152,7 @@ class Arms(Change):
     def restore(self, value: Any, limits: Limits) -> Any:
         """The other options get the first legal choices, and the legal values nearest to zero."""
         arm, parameters = value
-        discrete = first_legal(limits.mask, self._sizes)
+        discrete = self._layout.first_legal(limits.mask)
         discrete[0] = arm
         choice, *rest = self._codec.value(discrete, limits.clip(np.zeros(len(self.dimensions))))
         options = list(rest[0] if self._nested else rest)

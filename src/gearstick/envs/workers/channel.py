@@ -3,7 +3,6 @@
 The memory has no name in any file system, so it is freed with the last process that maps it, however that ends.
 """
 
-import math
 import mmap
 import os
 import pickle
@@ -13,7 +12,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from multiprocessing import Pipe, connection
 from typing import Any, NamedTuple
 
@@ -25,21 +24,16 @@ _PAUSE_SECONDS = 0.001
 
 # Labelled batches, each of named columns with equally many rows.
 Batches = Mapping[Any, Mapping[str, np.ndarray]]
-
-
-class _Column(NamedTuple):
-    shape: tuple[int, ...]  # with as many rows as there is room for
-    dtype: str
+_Places = dict[Any, dict[str, tuple[tuple[int, ...], str, int]]]  # each column's shape, dtype and offset
 
 
 class Channel:
-    """One end. Each kind of batch has its own place in the memory, so a message need only count its rows."""
+    """One end. A message says only where in the memory its arrays lie."""
 
     def __init__(self, pipe: Any, memory: str) -> None:
         self.pipe = pipe
         self._memory = memory  # a descriptor, or on Windows the tag of a mapping
-        self._layout: dict[Hashable, dict[str, _Column]] = {}
-        self._views: dict[Hashable, dict[str, np.ndarray]] = {}
+        self._block: mmap.mmap | bytes = b""
 
     def send(self, message: Any) -> None:
         self.pipe.send_bytes(pickle.dumps(message))
@@ -47,51 +41,42 @@ class Channel:
     def receive(self) -> Any:
         return pickle.loads(self.pipe.recv_bytes())
 
-    def send_batches(self, note: Any, batches: Batches) -> None:
-        """A column must keep its dtype and the shape of its rows."""
-        counts = {(label, *columns): len(next(iter(columns.values()))) for label, columns in batches.items()}
-        grown = False
-        for (kind, rows), columns in zip(counts.items(), batches.values(), strict=True):
-            if kind not in self._layout or rows > next(iter(self._layout[kind].values())).shape[0]:
-                self._layout[kind] = {n: _Column((2 * rows, *x.shape[1:]), x.dtype.str) for n, x in columns.items()}
-                grown = True
-        if grown:
-            self._lay_out(grow=True)
-        for (kind, rows), columns in zip(counts.items(), batches.values(), strict=True):
-            for name, view in self._views[kind].items():
-                view[:rows] = columns[name]
-        self.send((note, counts, self._layout if grown else None))
+    def send_batches(self, header: Any, batches: Batches) -> None:
+        places: _Places = {label: {} for label in batches}
+        size = 0
+        for label, columns in batches.items():
+            for name, column in columns.items():
+                places[label][name] = column.shape, column.dtype.str, size
+                size += (column.nbytes // _ALIGNMENT + 1) * _ALIGNMENT
+        if size > len(self._block):
+            self._block = _map(self._memory, 2 * size, grow=True)
+        for label, views in self._views(places).items():
+            for name, view in views.items():
+                view[...] = batches[label][name]
+        self.send((header, places, len(self._block)))
 
     def receive_batches(self) -> tuple[Any, Batches]:
         """The arrays are valid until the other end sends again."""
-        note, counts, layout = self.receive()
-        if layout:
-            self._layout = layout
-            self._lay_out(grow=False)
-        views = self._views
-        return note, {kind[0]: {n: view[:rows] for n, view in views[kind].items()} for kind, rows in counts.items()}
+        header, places, size = self.receive()
+        if size != len(self._block):
+            self._block = _map(self._memory, size, grow=False)
+        return header, self._views(places)
 
     def close(self) -> None:
         if not self.pipe.closed:
             self.pipe.close()
-            self._views = {}
+            self._block = b""
             if sys.platform != "win32":
                 os.close(int(self._memory))
 
-    def _lay_out(self, *, grow: bool) -> None:
-        offsets, size = {}, 0
-        for kind, columns in self._layout.items():
-            for name, (shape, dtype) in columns.items():
-                offsets[kind, name] = size
-                size += (math.prod(shape) * np.dtype(dtype).itemsize // _ALIGNMENT + 1) * _ALIGNMENT
-        block = _map(self._memory, size, grow)
-        self._views = {
-            kind: {name: np.ndarray(*column, block, offsets[kind, name]) for name, column in columns.items()}
-            for kind, columns in self._layout.items()
+    def _views(self, places: _Places) -> Batches:
+        return {
+            label: {name: np.ndarray(shape, dtype, self._block, at) for name, (shape, dtype, at) in columns.items()}
+            for label, columns in places.items()
         }
 
 
-class FarEnd(NamedTuple):
+class ChildEnd(NamedTuple):
     """What a child needs. Close `pipe` once it has started."""
 
     pipe: Any
@@ -115,33 +100,32 @@ def wait_in_groups(pipes: Collection[Any], seconds: float) -> list[Any]:
 
 if sys.platform == "win32":
 
-    def create() -> tuple[Channel, FarEnd]:
-        (near, far), memory = Pipe(), f"gearstick-{uuid.uuid4().hex}"
-        os.set_handle_inheritable(far.fileno(), True)
-        startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [far.fileno()]})
-        return Channel(near, memory), FarEnd(far, [str(far.fileno()), memory], {"startupinfo": startup})
+    def create() -> tuple[Channel, ChildEnd]:
+        (parent, child), memory = Pipe(), f"gearstick-{uuid.uuid4().hex}"
+        os.set_handle_inheritable(child.fileno(), True)
+        startup = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [child.fileno()]})
+        return Channel(parent, memory), ChildEnd(child, [str(child.fileno()), memory], {"startupinfo": startup})
 
     def inherit(pipe: str, memory: str) -> Channel:
         os.set_handle_inheritable(int(pipe), False)
         return Channel(connection.PipeConnection(int(pipe)), memory)
 
-    def readable(pipes: Collection[Any], seconds: float) -> list[Any]:
-        return wait_in_groups(pipes, seconds)
+    readable = wait_in_groups
 
     def _map(memory: str, size: int, grow: bool) -> mmap.mmap:
         return mmap.mmap(-1, size, tagname=f"{memory}-{size}")
 
 else:
 
-    def create() -> tuple[Channel, FarEnd]:
+    def create() -> tuple[Channel, ChildEnd]:
         if hasattr(os, "memfd_create"):
             memory = os.memfd_create("gearstick")
         else:
             with tempfile.TemporaryFile() as file:
                 memory = os.dup(file.fileno())
-        near, far = Pipe()
-        descriptors = (far.fileno(), memory)
-        return Channel(near, str(memory)), FarEnd(far, list(map(str, descriptors)), {"pass_fds": descriptors})
+        parent, child = Pipe()
+        descriptors = (child.fileno(), memory)
+        return Channel(parent, str(memory)), ChildEnd(child, list(map(str, descriptors)), {"pass_fds": descriptors})
 
     def inherit(pipe: str, memory: str) -> Channel:
         for descriptor in (pipe, memory):  # or a simulator that the environment starts would keep them open

@@ -1,4 +1,4 @@
-"""What it takes to open a recipe in another process, and to make sense of what comes back."""
+"""What it takes to open an `EnvConfig` in another process, and to make sense of what comes back."""
 
 import inspect
 import io
@@ -56,18 +56,18 @@ class PickledEnv:
                     registered.append(_dumps(spec))
         return cls(packed, tuple(registered))
 
-    def open(self, recipe: EnvConfig) -> Adapter:
-        """`recipe`, with this as its source."""
-        recipe = replace(recipe, source=pickle.loads(self.source))
+    def open(self, config: EnvConfig) -> Adapter:
+        """`config`, with this as its source."""
+        config = replace(config, source=pickle.loads(self.source))
         try:
-            return recipe.open()
+            return config.open()
         except gym.error.UnregisteredEnv:
             # Only now, because unpickling them imports their modules.
             for packed in self.registered:
                 with suppress(Exception):
                     spec = pickle.loads(packed)
                     gym.registry.setdefault(spec.id, spec)
-        return recipe.open()
+        return config.open()
 
 
 def _dumps(value: Any) -> bytes:
@@ -128,35 +128,34 @@ def _importable(module: ModuleType) -> bool:
 
 
 @dataclass(frozen=True)
-class Description:
+class EnvSummary:
     """What the trainer needs to know of the copies that one host has opened."""
 
     codecs: Mapping[str, Mapping[str, Any]]
-    copies: int
+    num_envs: int
     width: int
     behavior_of: Mapping[str, str]
 
     @classmethod
     def of(cls, env: CodecEnv) -> Self:
-        return cls(
-            {name: codec.to_json() for name, codec in env.codecs.items()}, env.copies, env.width, env.behavior_of
-        )
+        codecs = {name: codec.to_json() for name, codec in env.codecs.items()}
+        return cls(codecs, env.num_envs, env.width, env.behavior_of)
 
 
 class HostedEnv(CodecEnv):
     """An environment whose copies are spread over other processes."""
 
-    def __init__(self, hosts: Sequence[Description]) -> None:
+    def __init__(self, hosts: Sequence[EnvSummary]) -> None:
         codecs = {name: Codec.from_json(data) for name, data in hosts[0].codecs.items()}
-        super().__init__(codecs, sum(host.copies for host in hosts))
+        super().__init__(codecs, sum(host.num_envs for host in hosts))
         self.width, self.behavior_of = sum(host.width for host in hosts), hosts[0].behavior_of
         for number, host in enumerate(hosts[1:], 1):
             self.admit(number, host)
-        for codec in codecs.values():
-            if codec.bounded:
-                codec.expect_bounds()
+        for name, codec in self.codecs.items():
+            observes_bounds = any(host.codecs[name]["observes_bounds"] for host in hosts)
+            self.codecs[name] = replace(codec, observes_bounds=observes_bounds)
 
-    def admit(self, number: int, host: Description) -> None:
+    def admit(self, number: int, host: EnvSummary) -> None:
         """Refuse a host whose spaces are not the first one's, and note whether it has met masks or bounds."""
         different = SpaceError(f"Worker {number} has other spaces than worker 0. Give every copy the same spaces.")
         if host.codecs.keys() != self.codecs.keys():
@@ -167,8 +166,7 @@ class HostedEnv(CodecEnv):
                 codec.check_compatible(other)
             except SpaceError as error:
                 raise different from error
-            codec.masked |= other.masked
-            codec.bounded |= other.bounded
+            self.codecs[name] = codec.merged(other)
 
 
 def on_host(tick: Tick, host: int) -> Tick:

@@ -13,11 +13,12 @@ from gearstick.spaces.codec import Codec
 _COLUMNS = [field.name for field in fields(Steps) if field.name != "obs"]
 _DECIDING = Report._fields.index("deciding")
 
-# For each stream with deciding agents, in the order of their tick: the continuous and the discrete half.
-PackedActions = list[tuple[bytes, bytes]]
+# By (behaviour, team): the continuous and the discrete half, as lists.
+PackedActions = dict[tuple[str, int], tuple[list, list]]
 
 
 def pack_tick(tick: Tick) -> Batches:
+    """Each batch is labelled (behaviour, team, half), where `half` is its place in the `Report`."""
     return {
         (*stream, half): {name: column for name in _COLUMNS if (column := getattr(steps, name)) is not None}
         | {f"obs.{i}": column for i, column in enumerate(steps.obs)}
@@ -42,26 +43,15 @@ def split_actions(actions: Mapping[Stream, ActionTuple], ticks: Iterable[Batches
     """The answer to `join_ticks(ticks)`, worker by worker."""
     taken, answers = dict.fromkeys(actions, 0), []
     for batches in ticks:
-        own = []
+        own = {}
         for label, columns in batches.items():
             if label[2] == _DECIDING:
                 stream = label[:2]
                 rows = slice(taken[stream], taken[stream] + len(columns["agent_id"]))
-                own.append((actions[stream].continuous[rows].tobytes(), actions[stream].discrete[rows].tobytes()))
+                own[stream] = actions[stream].continuous[rows].tolist(), actions[stream].discrete[rows].tolist()
                 taken[stream] = rows.stop
         answers.append(own)
     return answers
-
-
-def unpack_actions(packed: PackedActions, tick: Tick) -> dict[Stream, ActionTuple]:
-    counts = {stream: len(report.deciding) for stream, report in tick.reports.items() if report.deciding}
-    return {
-        stream: ActionTuple(
-            np.frombuffer(bytearray(continuous), np.float32).reshape(rows, -1),
-            np.frombuffer(bytearray(discrete), np.int32).reshape(rows, -1),
-        )
-        for (stream, rows), (continuous, discrete) in zip(counts.items(), packed, strict=True)
-    }
 
 
 def _joined(parts: Sequence[Mapping[str, np.ndarray]], codec: Codec) -> Steps:
@@ -70,19 +60,11 @@ def _joined(parts: Sequence[Mapping[str, np.ndarray]], codec: Codec) -> Steps:
         name: np.concatenate([part[name] if name in part else _unreported(name, like, part, codec) for part in parts])
         for name, like in examples.items()
     }
-    codec.masked |= "mask" in columns
-    codec.bounded |= "low" in columns
     obs = tuple(columns.pop(f"obs.{i}") for i in range(len(codec.spec.observation_specs)))
     return Steps(obs=obs, **columns)
 
 
 def _unreported(name: str, like: np.ndarray, part: Mapping[str, np.ndarray], codec: Codec) -> np.ndarray:
     """What stands in for a column that only other workers have given."""
-    dimensions = codec.spec.layout.dimensions
-    fillers = {
-        "mask": True,
-        "success": np.nan,
-        "low": [d.low for d in dimensions],
-        "high": [d.high for d in dimensions],
-    }
+    fillers = {"mask": True, "success": np.nan, "low": codec.spec.layout.low, "high": codec.spec.layout.high}
     return np.full((len(part["agent_id"]), *like.shape[1:]), fillers.get(name, 0), like.dtype)

@@ -15,7 +15,7 @@ from gearstick.core import ActionTuple, EnvError, GearstickError, Stream, Tick
 from gearstick.core.processes import ProcessGroup
 from gearstick.envs.config import EnvConfig
 from gearstick.envs.workers.channel import Batches, create, readable
-from gearstick.envs.workers.hosting import Description, HostedEnv, PickledEnv
+from gearstick.envs.workers.hosting import EnvSummary, HostedEnv, PickledEnv
 from gearstick.envs.workers.packing import join_ticks, split_actions
 
 logger = logging.getLogger(__name__)
@@ -35,21 +35,22 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", 
 
 
 class _Worker:
-    """One life of one worker: a fresh interpreter on every system, so that it inherits no threads and no torch."""
+    """One worker's process: a fresh interpreter on every system, so that it inherits no threads and no torch."""
 
-    def __init__(self, number: int, life: int, strikes: int) -> None:
-        self.number, self.life, self.strikes = number, life, strikes
-        self.ordered_at = monotonic()
+    def __init__(self, number: int, restarts: int, failures: int) -> None:
+        self.number, self.restarts = number, restarts
+        self.failures = failures  # the restarts since it last worked steadily
+        self.asked_at = monotonic()
         self.ready_at: float | None = None
-        self.stale = False  # its answer will be to an order from before a reset
-        self.channel, far = create()
+        self.stale = False  # its answer will be to a request from before a reset
+        self.channel, child = create()
         limits = {} if any(name in os.environ for name in _THREAD_LIMITS) else dict.fromkeys(_THREAD_LIMITS, "1")
-        command = [sys.executable, "-c", _PROGRAM, *far.arguments, *map(str, sys.path)]
-        with far.pipe:
-            self.group = ProcessGroup(command, env=os.environ | limits, **far.options)
+        command = [sys.executable, "-c", _PROGRAM, *child.arguments, *map(str, sys.path)]
+        with child.pipe:
+            self.group = ProcessGroup(command, env=os.environ | limits, **child.options)
 
-    def order(self, message: Any) -> None:
-        self.ordered_at = monotonic()
+    def request(self, message: Any) -> None:
+        self.asked_at = monotonic()
         with suppress(OSError):  # Its death shows when the answer is read.
             self.channel.send(message)
 
@@ -68,14 +69,14 @@ class _Worker:
 class Workers(HostedEnv):
     """A worker that dies, or takes more than `timeout` seconds over a step, is replaced."""
 
-    def __init__(self, recipe: EnvConfig, count: int, timeout: float = TIMEOUT) -> None:
-        self._recipe, self._count, self._timeout = replace(recipe, source=None), count, timeout
-        self._recipe.share(0, count)  # Too few copies are refused before anything starts.
-        self._parcel = PickledEnv.of(recipe.source)
+    def __init__(self, config: EnvConfig, count: int, timeout: float = TIMEOUT) -> None:
+        self._config, self._count, self._timeout = replace(config, source=None), count, timeout
+        self._config.share(0, count)  # Too few copies are refused before anything starts.
+        self._pickled = PickledEnv.of(config.source)
         self._workers: list[_Worker] = []
         self._busy: dict[Any, _Worker] = {}  # by their pipes
         self._answered: dict[_Worker, Batches] = {}
-        self._descriptions: dict[int, Description] = {}
+        self._summaries: dict[int, EnvSummary] = {}
         self._lost: list[int] = []
         self._checked_at = monotonic()
         self._running = False
@@ -86,7 +87,7 @@ class Workers(HostedEnv):
                 self._assign(worker)
             while self._busy:
                 self._listen()
-            super().__init__([self._descriptions[number] for number in range(count)])
+            super().__init__([self._summaries[number] for number in range(count)])
         except BaseException:
             self.close()
             raise
@@ -96,18 +97,22 @@ class Workers(HostedEnv):
         if not self._answered:
             self._listen()
         lost, self._lost = self._lost, []
-        return Tick(join_ticks(self._answered.values(), self.codecs), lost)
+        reports = join_ticks(self._answered.values(), self.codecs)
+        for stream, report in reports.items():
+            for steps in filter(None, report):
+                self.codecs[stream.behavior] = self.codecs[stream.behavior].having_seen(steps)
+        return Tick(reports, lost)
 
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
         for worker, own in zip(self._answered, split_actions(actions, self._answered.values()), strict=True):
-            self._order(worker, own)
+            self._request(worker, own)
         self._answered.clear()
 
     def reset(self) -> None:
         for worker in self._busy.values():
             worker.stale = True
         for worker in self._answered:
-            self._order(worker, None)
+            self._request(worker, None)
         self._answered.clear()
 
     def close(self) -> None:
@@ -117,18 +122,19 @@ class Workers(HostedEnv):
         while self._workers:
             self._workers.pop().stop(max(deadline - monotonic(), 0))
 
-    def _launch(self, number: int, life: int, strikes: int) -> _Worker:
+    def _launch(self, number: int, restarts: int, failures: int) -> _Worker:
         try:
-            return _Worker(number, life, strikes)
+            return _Worker(number, restarts, failures)
         except OSError as error:
             raise EnvError(f"Cannot start worker {number}: {error.strerror or error}. Ask for fewer.") from error
 
     def _assign(self, worker: _Worker) -> None:
-        self._order(worker, (worker.number, self._parcel, self._recipe.share(worker.number, self._count, worker.life)))
+        config = self._config.share(worker.number, self._count, worker.restarts)
+        self._request(worker, (worker.number, self._pickled, config))
 
-    def _order(self, worker: _Worker, message: Any) -> None:
+    def _request(self, worker: _Worker, message: Any) -> None:
         self._busy[worker.channel.pipe] = worker
-        worker.order(message)
+        worker.request(message)
 
     def _listen(self) -> None:
         """Read the answers that are there, or else the next to come."""
@@ -143,38 +149,38 @@ class Workers(HostedEnv):
             # A process that the environment has forked can hold a dead worker's pipe open.
             if worker.group.process.poll() is not None and not readable([pipe], 0):
                 self._replace(self._busy.pop(pipe), worker.stop(0))
-            elif began - worker.ordered_at > limit:
+            elif began - worker.asked_at > limit:
                 worker.stop(0)
                 self._replace(self._busy.pop(pipe), f"gave no answer for {limit:g} seconds (see `worker_timeout=`)")
 
     def _read(self, worker: _Worker) -> None:
         try:
-            note, batches = worker.channel.receive_batches()
+            header, batches = worker.channel.receive_batches()
         except (EOFError, OSError):
             self._replace(worker, worker.stop(1))
             return
-        if isinstance(note, GearstickError):
-            raise note
-        if note:
-            worker.ready_at, self._descriptions[worker.number] = monotonic(), note
+        if isinstance(header, GearstickError):
+            raise header
+        if isinstance(header, EnvSummary):  # which comes with its first tick
+            worker.ready_at, self._summaries[worker.number] = monotonic(), header
             if self._running:
-                self.admit(worker.number, note)
+                self.admit(worker.number, header)
         if worker.stale:
             worker.stale = False
-            self._order(worker, None)
+            self._request(worker, None)
         else:
             self._answered[worker] = batches
 
-    def _replace(self, worker: _Worker, fate: str) -> None:
+    def _replace(self, worker: _Worker, cause: str) -> None:
         advice = "Run it with no workers to find the cause."
-        if worker.life and not self._running:
-            raise EnvError(f"Worker {worker.number} {fate} while it opened the environment. {advice}")
-        steady = worker.ready_at is not None and worker.ordered_at - worker.ready_at >= _STEADY_SECONDS
-        strikes = 1 if steady else worker.strikes + 1
-        if strikes > MOST_RESTARTS:
-            raise EnvError(f"Worker {worker.number} {fate}, after {MOST_RESTARTS} restarts in a row. {advice}")
-        logger.warning("Worker %d %s. A new one takes its place.", worker.number, fate)
+        if worker.restarts and not self._running:
+            raise EnvError(f"Worker {worker.number} {cause} while it opened the environment. {advice}")
+        steady = worker.ready_at is not None and worker.asked_at - worker.ready_at >= _STEADY_SECONDS
+        failures = 1 if steady else worker.failures + 1
+        if failures > MOST_RESTARTS:
+            raise EnvError(f"Worker {worker.number} {cause}, after {MOST_RESTARTS} restarts in a row. {advice}")
+        logger.warning("Worker %d %s. A new one takes its place.", worker.number, cause)
         self._lost.append(worker.number)
         self._workers.remove(worker)
-        self._workers.append(self._launch(worker.number, worker.life + 1, strikes))
+        self._workers.append(self._launch(worker.number, worker.restarts + 1, failures))
         self._assign(self._workers[-1])

@@ -1,13 +1,14 @@
-"""The program of a worker process. It answers each order with a tick, until the trainer closes the pipe."""
+"""The program of a worker process. It answers each request with a tick, until the trainer closes the pipe."""
 
 import sys
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
+from gearstick.core import ActionTuple, Stream
 from gearstick.envs.workers.channel import Channel, inherit
-from gearstick.envs.workers.hosting import Description, on_host, portable_error
-from gearstick.envs.workers.packing import pack_tick, unpack_actions
+from gearstick.envs.workers.hosting import EnvSummary, on_host, portable_error
+from gearstick.envs.workers.packing import pack_tick
 
 
 class _TrainerGone(BaseException):
@@ -21,19 +22,19 @@ def main(pipe: str, memory: str) -> None:
 
 
 def _serve(channel: Channel) -> None:
-    """The first order is (number, parcel, recipe). Each later one is the actions, or None for a reset."""
-    number, parcel, recipe = _talk(channel.receive)
+    """The first request is (number, PickledEnv, EnvConfig). Each later one is `PackedActions`, or None for a reset."""
+    number, pickled, config = _talk(channel.receive)
     try:
-        with closing(parcel.open(recipe)) as env:
-            description: Description | None = Description.of(env)
+        with closing(pickled.open(config)) as env:
+            summary: EnvSummary | None = EnvSummary.of(env)
             while True:
                 tick = on_host(env.receive(), number)
-                _talk(channel.send_batches, description, pack_tick(tick))
-                description = None
+                _talk(channel.send_batches, summary, pack_tick(tick))
+                summary = None
                 if (actions := _talk(channel.receive)) is None:
                     env.reset()
                 else:
-                    env.send(unpack_actions(actions, tick))
+                    env.send({Stream(*stream): ActionTuple(*halves) for stream, halves in actions.items()})
     except Exception as error:
         _talk(channel.send_batches, portable_error(error, number), {})
 

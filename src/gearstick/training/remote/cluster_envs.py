@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gearstick.core import ConfigError, Env
 from gearstick.envs import CodecEnv, EnvConfig
 from gearstick.envs.names import resolve
-from gearstick.envs.workers.hosting import Description, HostedEnv, PickledEnv
+from gearstick.envs.workers.hosting import EnvSummary, HostedEnv, PickledEnv
 from gearstick.training.remote.cluster import Cluster
 from gearstick.training.remote.remote_env import RemoteEnv
 from gearstick.unity.options import PlayerOptions
@@ -27,8 +27,8 @@ class _Share:
     def open(self, life: int) -> Env:
         return self.pickled.open(self.config.share(self.host, self.hosts, life))
 
-    def describe(self, env: CodecEnv) -> Description:
-        return Description.of(env)
+    def describe(self, env: CodecEnv) -> EnvSummary:
+        return EnvSummary.of(env)
 
 
 class ClusterCopies(RemoteEnv, HostedEnv):
@@ -38,9 +38,9 @@ class ClusterCopies(RemoteEnv, HostedEnv):
         # Resolved here, so that a user's file travels as code and need not exist on the other machines.
         pickled, config = PickledEnv.of(resolve(config.source)), replace(config, source=None)
         config.share(0, hosts or 1)  # Too few copies are refused before anything starts.
-        cluster, descriptions = Cluster(address), dict[int, Description]()
+        cluster, descriptions = Cluster(address), dict[int, EnvSummary]()
         try:
-            hosts = hosts or max(min(cluster.cores, config.copies or config.default_copies), 1)
+            hosts = hosts or max(min(cluster.cores, config.num_envs or config.default_num_envs), 1)
             cluster.start([_Share(pickled, config, host, hosts) for host in range(hosts)], timeout)
             RemoteEnv.__init__(self, cluster, config.seed, descriptions.__setitem__)
             self.wait_for_all()
