@@ -98,7 +98,7 @@ def keys_of_several(title: str, noun: str, kinds: dict[str, type[Block]]) -> str
     """One row for each key, or more where its default or meaning depends on the kind."""
     rows: dict[str, dict[tuple[str, str], list[str]]] = {}
     for name, kind in kinds.items():
-        for key, field in kind.model_fields.items():
+        for key, field in kind.offered_fields().items():
             rows.setdefault(key, {}).setdefault((default(field), meaning(field)), []).append(name)
     lines = (
         [f"`{key}`", "all" if len(names) == len(kinds) else ", ".join(names), *form]

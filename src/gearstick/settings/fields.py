@@ -9,9 +9,9 @@ import os
 import re
 import reprlib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
@@ -112,6 +112,8 @@ Real = Annotated[float, BeforeValidator(parse_real)]
 Text = Annotated[str, BeforeValidator(_parse_text)]
 PathText = Annotated[Text, AfterValidator(_expand_path)]
 ANY_CASE = BeforeValidator(_fold)
+# Dotted keys that change nothing, each with the reason.
+Idle = Iterator[tuple[str, str]]
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
@@ -163,6 +165,13 @@ class Block(BaseModel):
 
     # Deferred, so that importing the package builds no validators.
     model_config = ConfigDict(defer_build=True)
+    refused: ClassVar[dict[str, str]] = {}
+    """Inherited switches that must stay off, each with the reason. They remain keys, as stored runs spell them out."""
+
+    @classmethod
+    def offered_fields(cls) -> dict[str, FieldInfo]:
+        """The keys that hints and the manual name."""
+        return {key: field for key, field in cls.model_fields.items() if key not in cls.refused}
 
     @model_validator(mode="before")
     @classmethod
@@ -171,5 +180,12 @@ class Block(BaseModel):
             return values
         fields = cls.model_fields
         if unknown := [key for key in values if key not in fields]:
-            raise UnknownKeys(unknown, list(fields))
+            raise UnknownKeys(unknown, list(cls.offered_fields()))
         return {k: v for k, v in values.items() if v is not None or not null_means_default(fields[k])}
+
+    @model_validator(mode="after")
+    def _check_refused(self) -> Self:
+        for key, reason in self.refused.items():
+            if getattr(self, key):
+                raise Conflict(f"{reason}. Remove this key", key)
+        return self

@@ -68,7 +68,7 @@ def advise(
     homes = _homes(root, algorithm)
     if key in homes:
         return f"It belongs {homes[key]}"
-    if owners := [name for name, kind in TRAINERS.items() if key in kind.model_fields]:
+    if owners := [name for name, kind in TRAINERS.items() if key in kind.offered_fields()]:
         return f"It is a setting of {' and '.join(owners)} only. Remove it or change the algorithm"
     if key in STABLE_BASELINES:
         return _translate(key, _homes(root, algorithm or "ppo"), algorithm or "ppo")
@@ -99,7 +99,7 @@ def _homes(root: type[Block], algorithm: str | None) -> dict[str, str]:
     queue: list[tuple[str, type[Block]]] = [("", root)]
     top = "at the top of a behaviour's settings" if root is BehaviorSettings else "at the top of the file"
     for path, kind in queue:
-        for key, field in kind.model_fields.items():
+        for key, field in kind.offered_fields().items():
             if key in TRAIN_ONLY and kind is BehaviorSettings and root is not BehaviorSettings:
                 continue
             homes.setdefault(key, f"under {path[1:]}" if path else top)

@@ -1,11 +1,14 @@
 """The `hyperparameters` block of each algorithm."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from gearstick.settings.fields import ANY_CASE, Block, Conflict, Integer, Real, derived, setting
+from gearstick.settings.fields import ANY_CASE, Block, Conflict, Idle, Integer, Real, derived, setting
 from gearstick.settings.networks import ContinuousHead
+
+if TYPE_CHECKING:
+    from gearstick.settings.behavior import BehaviorSettings
 
 Schedule = Annotated[Literal["linear", "constant"], ANY_CASE]
 
@@ -14,6 +17,7 @@ class Hyperparameters(Block):
     """What every algorithm has."""
 
     default_head: ClassVar[ContinuousHead] = "gaussian"
+    has_groups: ClassVar[bool] = False
 
     batch_size: Integer = setting(1024, "Transitions in one gradient step; at most buffer_size.", ge=1)
     buffer_size: Integer = setting(10240, "Transitions gathered for each update.", ge=1)
@@ -31,6 +35,10 @@ class Hyperparameters(Block):
             )
         return self
 
+    def idle_keys(self, settings: "BehaviorSettings") -> Idle:
+        """The keys of `settings` for which this algorithm has no use. A user who writes one gets a warning."""
+        yield from ()
+
 
 class PPOHyperparameters(Hyperparameters):
     beta: Real = setting(0.005, "Weight of the entropy bonus.", ge=0)
@@ -41,7 +49,7 @@ class PPOHyperparameters(Hyperparameters):
     epsilon_schedule: Schedule = derived(
         "linear", "learning_rate_schedule", "linear takes epsilon to 0.1 at max_steps."
     )
-    shared_critic: bool = setting(False, "Put the value heads on the actor's body (ppo only).")
+    shared_critic: bool = setting(False, "Put the value heads on the actor's body.")
     ratio: Annotated[Literal["per_component", "joint"], ANY_CASE] = setting(
         "per_component", "Clip one ratio for each branch and dimension, or one for the whole action."
     )
@@ -57,16 +65,16 @@ class PPOHyperparameters(Hyperparameters):
             setattr(self, key, self.learning_rate_schedule)
         return self
 
+    def idle_keys(self, settings: "BehaviorSettings") -> Idle:
+        if self.beta_schedule == "constant":
+            yield "hyperparameters.beta_fraction", "beta_schedule is constant"
+
 
 class POCAHyperparameters(PPOHyperparameters):
-    @model_validator(mode="after")
-    def _refuse_shared_critic(self) -> Self:
-        if self.shared_critic:
-            raise Conflict(
-                "poca's critic sees the whole group, so it cannot share the actor's body. Remove this key",
-                "shared_critic",
-            )
-        return self
+    has_groups: ClassVar[bool] = True
+    refused: ClassVar[dict[str, str]] = {
+        "shared_critic": "poca's critic sees the whole group, so it cannot share the actor's body"
+    }
 
 
 class OffPolicyHyperparameters(Hyperparameters):
@@ -94,6 +102,25 @@ class OffPolicyHyperparameters(Hyperparameters):
             self.reward_signal_steps_per_update = self.steps_per_update
         return self
 
+    def idle_keys(self, settings: "BehaviorSettings") -> Idle:
+        yield "time_horizon", f"{settings.trainer_type} learns from replay, and bootstraps after n_step"
+        for signal in ("curiosity", "rnd"):
+            yield f"reward_signals.{signal}.remembered_steps", "replay already holds old steps"
+        if not settings.network_settings.memory:
+            yield "hyperparameters.burn_in", "the network has no memory"
+        has_models = settings.reward_signals.active().keys() != {"extrinsic"}
+        if not has_models and self.reward_signal_steps_per_update != self.steps_per_update:
+            yield "hyperparameters.reward_signal_steps_per_update", "there is no curiosity, rnd or gail"
+        if settings.network_settings.deterministic:
+            for key in ("exploration_noise", "noise_correlation", "final_epsilon", "exploration_fraction"):
+                yield f"hyperparameters.{key}", "a deterministic policy does not explore"
+
+
+def idle_with_action_noise(settings: "BehaviorSettings") -> Idle:
+    """For an actor that gives one action, to which exploration_noise is added."""
+    yield "network_settings.action_range", f"{settings.trainer_type}'s actor gives values between -1 and 1"
+    yield "network_settings.initial_std", f"{settings.trainer_type} explores by exploration_noise"
+
 
 _CORRELATION = "How much of one step's exploration noise carries over to the next."
 _DELAY = "The critics' gradient steps for each of the actor's."
@@ -119,6 +146,13 @@ class TD3Hyperparameters(OffPolicyHyperparameters):
     target_noise: Real = setting(0.2, "Standard deviation of the noise on a target's action.", ge=0)
     target_noise_clip: Real = setting(0.5, "That noise is clipped to ± this.", ge=0)
 
+    def idle_keys(self, settings: "BehaviorSettings") -> Idle:
+        yield from super().idle_keys(settings)
+        yield from idle_with_action_noise(settings)
+        yield "network_settings.condition_on_choice", f"{settings.trainer_type} makes no discrete choices"
+        if not self.target_noise:
+            yield "hyperparameters.target_noise_clip", "target_noise is 0"
+
 
 class DDPGHyperparameters(TD3Hyperparameters):
     critics: Integer = setting(1, "Critics, of whose estimates a target takes the lowest.", ge=1)
@@ -132,11 +166,21 @@ class PDQNHyperparameters(OffPolicyHyperparameters):
     final_epsilon: Real = setting(0.02, "The chance of a random action falls from 1 to this.", ge=0, le=1)
     exploration_fraction: Real = setting(0.3, "The share of max_steps over which it falls.", gt=0, le=1)
 
+    def idle_keys(self, settings: "BehaviorSettings") -> Idle:
+        yield from super().idle_keys(settings)
+        yield from idle_with_action_noise(settings)
+
 
 class MADDPGHyperparameters(OffPolicyHyperparameters):
+    has_groups: ClassVar[bool] = True
+
     exploration_noise: Real = setting(0.1, _NOISE, gt=0)
     gumbel_temperature: Real = setting(1.0, "Temperature of the relaxed choices that carry the gradient.", gt=0)
     beta: Real = setting(0.1, "Weight of the entropy bonus on choices; it falls to a tenth at max_steps.", ge=0)
+
+    def idle_keys(self, settings: "BehaviorSettings") -> Idle:
+        yield from super().idle_keys(settings)
+        yield from idle_with_action_noise(settings)
 
 
 TRAINERS: dict[str, type[Hyperparameters]] = {
