@@ -5,17 +5,16 @@ bounds, images, checkpoints and export all come from the shared pieces.
 """
 
 import numpy as np
-import torch
-from torch import nn
 
 import gearstick as gs
-from gearstick.algorithms import ALGORITHMS, on_policy
+from gearstick.algorithms import ALGORITHMS, Algorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
-from gearstick.experience import NO_ROW, Table, rollout_minibatches
-from gearstick.maths import Action, discounted_sums, scheduled
+from gearstick.experience import Rollout, Table, typed_step
+from gearstick.experience.batches import mean_outputs
+from gearstick.experience.rollout import standardised
+from gearstick.maths import Action, discounted_sums
 from gearstick.networks import Adam, Policy
-from gearstick.rewards import Signals
-from gearstick.settings import TRAINERS, Hyperparameters
+from gearstick.settings import Hyperparameters
 from gearstick.settings.fields import Real, setting
 
 
@@ -23,7 +22,9 @@ class RWRHyperparameters(Hyperparameters):
     temperature: Real = setting(1.0, "Lower copies only the best actions.", gt=0)
 
 
-class RWR(nn.Module):
+class RWR(Algorithm):
+    Hyperparameters = RWRHyperparameters
+
     @staticmethod
     def default_copies(steps):
         return 16
@@ -40,43 +41,33 @@ class RWR(nn.Module):
         return Policy(spec, settings.network_settings)
 
     def __init__(self, spec, settings, context):
-        super().__init__()
-        self.settings, self.rng, self.memory_size = settings, context.rng, 0
-        self.table = Table(settings.hyperparameters.buffer_size)
-        self.policy = self.make_policy(spec, settings)
-        self.signals = Signals(self.policy, settings, context)
+        super().__init__(spec, settings, context)  # This makes the policy, its actor and the reward signals.
+        self.experience = Rollout(Table(self.hyperparameters.buffer_size), settings, context.rng, epochs=2)
         self.to(context.device)
         self.optimiser = Adam([self.policy])
-        noise = context.generator()
-        self.act = context.step(lambda batch: self.policy.act(batch, noise), "act", batched=True)
-        self.learn = context.step(self.gradient_step, "learn")
+        self.learn = typed_step(context, self.gradient_step, "learn")
 
     def update(self, steps):
-        table, h = self.table, self.settings.hyperparameters
-        if table.transitions < h.buffer_size:
+        rollout, table = self.experience, self.table
+        if not rollout.due(steps):
             return None
-        rows, complete = np.arange(table.end), table["next"] != NO_ROW
-        rewards = self.signals.rewards(table, rows) * complete[:, None]
-        returns = discounted_sums(rewards, self.signals.discounts(table, rows), table["next"]).mean(1)
-        weights = np.exp(np.minimum(on_policy.standardised(returns, complete) / h.temperature, 5))
-        rate = scheduled(h.learning_rate_schedule, h.learning_rate, 0, steps / self.settings.max_steps)
-        self.policy.inputs.observe(table.gather(self.policy.columns, rows))
-        for chosen in rollout_minibatches(table, h.batch_size, None, 2, self.rng):
-            batch = table.gather([*self.policy.columns, "discrete", "continuous"], chosen)
-            metrics = self.learn(batch | {"weight": weights[chosen], "rate": np.array(rate, np.float32)})
-        return {name: float(value) for name, value in metrics.items()}
+        rewards = self.signals.rewards(table, rollout.rows) * table.complete[:, None]
+        returns = discounted_sums(rewards, self.signals.discounts(table, rollout.rows), table["next"]).mean(1)
+        weights = np.exp(np.minimum(standardised(returns, table.complete) / self.hyperparameters.temperature, 5))
+        rate = self.learning_rate(steps / self.settings.max_steps)
+        self.policy.inputs.observe(table.gather(self.policy.columns, rollout.rows))
+        columns = [*self.policy.columns, *table.bounds, "discrete", "continuous"]
+        return mean_outputs(self.learn(table.gather(columns, rows), weights[rows], rate) for rows in rollout.batches())
 
-    @torch.enable_grad()
-    def gradient_step(self, batch):
+    def gradient_step(self, batch, weight, learning_rate):
         """Tensors in and out, with no branch on their values, so that it compiles."""
         distribution, _ = self.policy(batch)
         log_prob = distribution.score(Action(batch["discrete"], batch["continuous"])).log_prob.total()
-        loss = -(batch["weight"] * log_prob).mean()
-        self.optimiser.minimise(loss, batch["rate"])
+        loss = -(weight * log_prob).mean()
+        self.optimiser.minimise(loss, learning_rate)
         return {"policy_loss": loss}
 
 
-TRAINERS["rwr"] = RWRHyperparameters
 ALGORITHMS["rwr"] = f"{__name__}:RWR"
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import gearstick as gs
+from gearstick.acting.actor import Actor
 from gearstick.acting.collector import Collector
 from gearstick.algorithms import ALGORITHMS
 from gearstick.training.loop import Loop
@@ -129,8 +130,7 @@ def score_in_a_crowd(algorithm, seed):
     Loop(env, lambda *_: learner, [], lambda: False).run()
 
     policy, env, returns = learner.algorithm.policy, tasks.Crowd(hybrid), []
-    greedy = learner.context.step(lambda batch: policy.act(batch, None), "act", batched=True)
-    collector = Collector(spec, greedy, policy.memory_size)
+    collector = Collector(Actor(policy, learner.context, deterministic=True))
     while len(returns) < 30:
         ((stream, report),) = env.receive().reports.items()
         actions, episodes, _ = collector.step(report)

@@ -8,9 +8,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from gearstick.acting.actor import Memory
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.sac import entropy_and_room
+from gearstick.algorithms.sac import entropy_and_unit
 from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, Branch, Dimension, ObservationSpec
+from gearstick.experience import Transitions
 from gearstick.maths import Action, ActionStructure, Gaussian, HybridDistribution, expectations
 from gearstick.networks.critics import critic_inputs
 from tests.algorithms.known_answers import Masked
@@ -38,10 +40,13 @@ def distribution_of(layout, logits, mask=None):
     return HybridDistribution(structure, logits, mask, Gaussian(), parameters, structure.bounds())
 
 
-def transitions(layout, **columns):
+def states(layout, **columns):
     state = {"obs.0": torch.randn(4, 2, generator=torch.Generator().manual_seed(0)), "memory": torch.zeros(4, 0)}
-    state |= {"mask": torch.ones(4, layout.choice_count, dtype=torch.bool)} | columns
-    return state | {f"next.{name}": x for name, x in state.items()}
+    return state | {"mask": torch.ones(4, layout.choice_count, dtype=torch.bool)} | columns
+
+
+def transitions(layout):
+    return Transitions(None, None, states(layout), states(layout), None, None, None, None)
 
 
 @pytest.mark.parametrize(("sizes", "limit", "error"), [((4,), 24, 1e-5), ((2, 3, 2), 24, 0.02), ((2, 3, 2), 0, 0.02)])
@@ -49,16 +54,14 @@ def test_weighted_choices_give_the_expectation_over_all_combinations_and_its_gra
     monkeypatch.setattr(expectations, "MOST_SUMMED_CHOICES", limit)
     generator = torch.Generator().manual_seed(0)
     logits = torch.randn(sum(sizes), generator=generator).requires_grad_()
-    worth = torch.randn(sizes, generator=generator)
+    q = torch.randn(sizes, generator=generator)
     each = [part.softmax(0) for part in logits.split(sizes)]
     combinations = product(*map(range, sizes))
-    exact = sum(
-        worth[choices] * math.prod(p[k] for p, k in zip(each, choices, strict=True)) for choices in combinations
-    )
+    exact = sum(q[choices] * math.prod(p[k] for p, k in zip(each, choices, strict=True)) for choices in combinations)
 
     distribution = distribution_of(plain(0, *sizes), logits.expand(20_000, -1))
     discrete, weights = expectations.expectation_over_choices(distribution, generator)
-    estimate = (weights * worth[discrete.unbind(-1)]).sum(0).mean()
+    estimate = (weights * q[discrete.unbind(-1)]).sum(0).mean()
     assert len(weights) <= max(sum(sizes), 8)
     assert_close(estimate, exact, atol=error, rtol=0)
     assert_close(*(torch.autograd.grad(x, logits) for x in (estimate, exact)), atol=error / 2, rtol=0)
@@ -67,9 +70,9 @@ def test_weighted_choices_give_the_expectation_over_all_combinations_and_its_gra
 def test_entropy_targets_follow_the_legal_choices_and_the_arm_s_parameters():
     mask = torch.tensor([[True, True, True], [False, True, True], [False, False, True]])
     action = Action(torch.tensor([[0], [1], [2]]), torch.zeros(3, 3))
-    entropy, room = entropy_and_room(distribution_of(ARMS, torch.zeros(3, 3), mask), action)
-    assert_close(room, torch.tensor([[math.log(3), 1], [math.log(2), 2], [0, 0]]))
-    assert_close(entropy, room * torch.tensor([1, 0.5 * math.log(2 * math.pi)]))
+    entropy, unit = entropy_and_unit(distribution_of(ARMS, torch.zeros(3, 3), mask), action)
+    assert_close(unit, torch.tensor([[math.log(3), 1], [math.log(2), 2], [0, 0]]))
+    assert_close(entropy, unit * torch.tensor([1, 0.5 * math.log(2 * math.pi)]))
 
 
 def test_a_critic_sees_only_the_chosen_arm_s_parameters():
@@ -84,7 +87,7 @@ def test_a_critic_sees_only_the_chosen_arm_s_parameters():
 def test_sac_s_value_is_the_sum_over_legal_choices_of_the_lower_critic_plus_surplus_entropy(layout):
     sac = make_learner(spec_of(layout), "sac", settings={"network_settings": {"initial_std": 1e-7}}).algorithm
     sac.temperatures.logarithms.data.copy_(torch.tensor([0.5, 1e-9]).log())
-    batch = transitions(layout, mask=torch.tensor([True, True, False]).expand(4, 3))
+    batch = states(layout, mask=torch.tensor([True, True, False]).expand(4, 3))
     state, hidden = batch["obs.0"], sac.policy.encode([batch["obs.0"]], batch["memory"])[0]
     distribution, expected = sac.policy.distribution(hidden, batch), -0.5 * 0.2 * math.log(2)
     for choice, probability in enumerate(distribution.logits[:, :2].softmax(-1).T):
@@ -121,17 +124,17 @@ def test_p_dqn_without_parameters_is_double_dqn():
         critic.output.weight.data.zero_()
         critic.output.bias.data.copy_(torch.tensor(values))
     batch = transitions(plain(0, 3))
-    batch["next.mask"] = torch.tensor([[1, 1, 1], [0, 1, 1], [0, 0, 1], [0, 1, 0]]).bool()
+    batch.next["mask"] = torch.tensor([[1, 1, 1], [0, 1, 1], [0, 0, 1], [0, 1, 0]]).bool()
     assert pdqn._next_value(batch)[:, 0].tolist() == [7, 3, 5, 3]
 
 
 @pytest.mark.parametrize("multi_pass", [True, False])
-def test_only_in_a_single_pass_does_one_arm_s_worth_depend_on_another_s_parameters(multi_pass):
+def test_only_in_a_single_pass_does_one_arm_s_q_depend_on_another_s_parameters(multi_pass):
     settings = {"hyperparameters": {"multi_pass": multi_pass}}
-    policy, batch = make_learner(spec_of(ARMS), "pdqn", settings=settings).algorithm.policy, transitions(ARMS)
+    policy, batch = make_learner(spec_of(ARMS), "pdqn", settings=settings).algorithm.policy, states(ARMS)
     values = torch.zeros(len(policy.combinations), 4, 3, requires_grad=True)
-    (slope,) = torch.autograd.grad(policy.worth(batch["obs.0"], batch, values)[0].sum(), values)
-    assert slope[..., 0].any() and slope[..., 1:].any() != multi_pass
+    (gradient,) = torch.autograd.grad(policy.q_values(batch["obs.0"], batch, values)[0].sum(), values)
+    assert gradient[..., 0].any() and gradient[..., 1:].any() != multi_pass
 
 
 @pytest.mark.parametrize(("algorithm", "expected"), [("td3", 2), ("ddpg", 5)])
@@ -143,15 +146,17 @@ def test_td3_bootstraps_from_the_lower_of_two_critics_and_ddpg_from_its_only_one
     assert td3._next_value(transitions(plain(1))).tolist() == [[expected]] * 4
 
 
-def test_a_slope_fades_towards_its_bound_and_turns_round_beyond_it():
+def test_a_gradient_fades_towards_its_bound_and_turns_round_beyond_it():
     mean = torch.tensor([[0.0, 0.5, 0.5, 2.0]], requires_grad=True)
-    distribution, slope = distribution_of(plain(4), torch.zeros(1, 0)), torch.tensor([[1.0, 1, -1, 1]])
-    off_policy.bounded_ascent_loss(distribution, mean, slope, torch.ones(1)).backward()
+    distribution, gradient = distribution_of(plain(4), torch.zeros(1, 0)), torch.tensor([[1.0, 1, -1, 1]])
+    off_policy.bounded_ascent_loss(distribution, mean, gradient, torch.ones(1)).backward()
     assert (-mean.grad).tolist() == [[0.5, 0.25, -0.75, -0.5]]
 
 
 def test_correlated_noise_is_standard_from_an_episode_s_first_step():
-    generator = torch.Generator().manual_seed(0)
-    first, kept = off_policy.exploration_noise(torch.zeros(20_000, 3), 1, 0.8, generator)
-    second, _ = off_policy.exploration_noise(torch.cat([torch.ones(20_000, 2), kept], 1), 1, 0.8, generator)
+    actor = make_learner(
+        spec_of(plain(1)), "sac", settings={"hyperparameters": {"noise_correlation": 0.8}}
+    ).algorithm.actor
+    memory = Memory(None, None, torch.zeros(20_000, 1))
+    first, second = (actor.noise(memory.noise, memory) for _ in range(2))
     assert_close(torch.cat([first, second], 1).T.cov(), torch.tensor([[1, 0.8], [0.8, 1]]), atol=0.03, rtol=0)

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
-from gearstick.algorithms.replaying import ReturnScale, encode_next, encode_now
 from gearstick.core import ActionSpec, BehaviorSpec, ObservationSpec, Report, Steps, StorageError
 from gearstick.experience import NO_ROW, Table
 from gearstick.experience.replay import look_ahead, n_step_sums, row_bytes, sample_transitions
 from gearstick.experience.reservoir import Reservoir
+from gearstick.experience.return_scale import ReturnScale
 from gearstick.experience.storage import load_table, save_table
 from tests.algorithms.suite import make_learner
 
@@ -34,11 +35,8 @@ def play(learner, lengths, ticks, terminated=False):
 
 
 def batches(learner, count):
-    seen = []
-    replay = learner.algorithm.replay
-    for steps in (1000, 1000 + count * 4):
-        replay.learn(steps, [lambda batch: seen.append(batch) or {}])
-    return seen
+    algorithm = learner.algorithm
+    return list(algorithm.replay.batches(count, algorithm.signals, algorithm.policy.inputs.columns))
 
 
 def chain(capacity, rows):
@@ -73,15 +71,15 @@ def test_a_batch_has_three_step_returns_and_the_mask_and_bounds_of_the_step_it_b
     learner = make_learner(SPEC, "sac", settings=settings)
     play(learner, [4, 4], 81, terminated)
     batch = batches(learner, 8)[0]
-    age = batch["obs.0"][:, 1].astype(int)
+    age = batch.now["obs.0"][:, 1].astype(int)
     assert set(age) == {0, 1, 2, 3}
-    assert (batch["reward"][:, 0] == np.array([1 + 2 / 2 + 3 / 4, 2 + 3 / 2 + 4 / 4, 3 + 4 / 2, 4])[age]).all()
+    assert (batch.reward[:, 0] == np.array([1 + 2 / 2 + 3 / 4, 2 + 3 / 2 + 4 / 4, 3 + 4 / 2, 4])[age]).all()
     discounts = [1 / 8, 0, 0, 0] if terminated else [1 / 8, 1 / 8, 1 / 4, 1 / 2]
-    assert (batch["discount"][:, 0] == np.array(discounts)[age]).all()
+    assert (batch.discount[:, 0] == np.array(discounts)[age]).all()
     end = np.minimum(age + 3, 4)
-    assert (batch["next.obs.0"] == np.stack([batch["obs.0"][:, 0], end], 1)).all()
-    assert (batch["next.mask"].argmin(1) == end % 3).all()
-    assert batch["next.low"][:, 0] == pytest.approx(end / 100)
+    assert (batch.next["obs.0"] == np.stack([batch.now["obs.0"][:, 0], end], 1)).all()
+    assert (batch.next["mask"].argmin(1) == end % 3).all()
+    assert batch.next["low"][:, 0] == pytest.approx(end / 100)
 
 
 def test_windows_recompute_the_collected_states_and_teach_every_step_equally_often():
@@ -97,17 +95,21 @@ def test_windows_recompute_the_collected_states_and_teach_every_step_equally_oft
     # An LSTM's output is the first half of its next memory: the policy's, and then the critic's.
     stored = dict(zip(map(tuple, table["obs.0"]), table["memory"], strict=True))
     for arrays in batches(learner, 200):
-        batch, valid = {name: torch.from_numpy(x) for name, x in arrays.items()}, arrays["valid"] > 0
-        observed = arrays["window.obs.0"].reshape(-1, 2)
-        now, later = observed[: len(valid)][valid], observed[arrays["next.index"]][valid]
+        batch, valid = tree_map_only(np.ndarray, torch.from_numpy, arrays), arrays.valid > 0
+        observed = arrays.window.observations["obs.0"].reshape(-1, 2)
+        now, later = observed[: len(valid)][valid], observed[arrays.window.next_index][valid]
         lengths = np.array([3, 7, 20])[now[:, 0].astype(int)]
         assert (now[:, 1] < lengths).all() and (later[:, 0] == now[:, 0]).all()
         taught += map(tuple, now)
         if len(taught) < 200:
             assert np.mean(later[:, 1] == np.minimum(now[:, 1] + 2, lengths)) > 0.9  # all but beside open rows
-            for encode, part in ((policy.encode, slice(0, 2)), (algorithm.encoder, slice(4, 6))):
-                for read, states in ((encode_now, now), (encode_next, later)):
-                    for hidden, (agent, age) in zip(read(policy, encode, batch)[valid].tolist(), states, strict=True):
+            memory = algorithm.actor.memory(batch.now)
+            for encode, own, part in (
+                (policy.encode, memory.policy, slice(0, 2)),
+                (algorithm.encoder, memory.critic, slice(4, 6)),
+            ):
+                for read, states in ((algorithm._encode_now, now), (algorithm._encode_next, later)):
+                    for hidden, (agent, age) in zip(read(encode, own, batch)[valid].tolist(), states, strict=True):
                         if (agent, age + 1) in stored:
                             assert hidden == pytest.approx(stored[agent, age + 1][part], abs=1e-5)
     counts = np.array([taught.count((2, age)) for age in range(20)])
@@ -152,9 +154,9 @@ def test_bounds_that_first_come_in_mid_run_reach_the_batches(algorithm):
     learner.step(0, Report(None, unbounded))
     play(learner, [4, 4], 81)
     batch = batches(learner, 8)[0]
-    assert batch["next.low"][:, 0] == pytest.approx(batch["next.obs.0"][:, 1] / 100)
+    assert batch.next["low"][:, 0] == pytest.approx(batch.next["obs.0"][:, 1] / 100)
     table, rows = learner.algorithm.table, np.array([0, 4])
-    assert learner.algorithm.signals.curiosity.batch(table, rows)["high"][:, 0] == pytest.approx([1, 0.51])
+    assert learner.algorithm.signals.curiosity.batch(table, rows).now["high"][:, 0] == pytest.approx([1, 0.51])
 
 
 def test_one_wild_reward_is_clipped_before_it_sets_the_scale_of_returns(caplog):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from gearstick.algorithms.replaying import Draw
 from gearstick.core import StorageError
 from gearstick.experience import NO_ROW, Table
 from gearstick.experience.storage import load_table, save_table
@@ -85,8 +84,8 @@ def test_a_mate_is_seen_only_if_its_row_came_back(peer_keeps_replay, tmp_path):
     play(peer, [1000], 100)
     rows = np.array([40, 41])
     own.algorithm.table.link("mates.peer", rows, np.array([[35], [36]]))  # 36 was the oldest to be saved
-    batch = own.algorithm._gather_mates(Draw(rows, rows, None))
-    assert batch["now1/real"][:, 0].tolist() == [0, peer_keeps_replay]
+    _, real = own.algorithm._mates_at(rows)[1]
+    assert real[:, 0].tolist() == [0, peer_keeps_replay]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def trajectories(env, moves):
         rows = len(batch["memory"])
         return {"next_memory": batch["memory"], "scaled": np.zeros((rows, 0)), "discrete": np.full((rows, 1), move)}
 
-    collector = Collector(env.behaviors["agent"], actor, 0, table)
+    actor.spec, actor.memory_size = env.behaviors["agent"], 0
+    collector = Collector(actor, table)
     for move in [*moves, 0]:  # noqa: B007
         env.send({stream: collector.step(report)[0] for stream, report in env.receive().reports.items()})
     episodes = []

@@ -176,7 +176,7 @@ def test_ml_agents_keys_set_the_number_and_size_of_the_steps(aim_demo, monkeypat
     settings = {"hyperparameters": {"batch_size": 64}, "behavioral_cloning": {"demo_path": aim_demo} | keys}
     algorithm, rates = make_learner(AIM, settings).algorithm, []
     monkeypatch.setattr(algorithm.signals.cloning, "learn", lambda rows, rate: rates.append(rate) or 0.0)
-    algorithm.signals.learn(algorithm.table, 1000)
+    algorithm.signals.learn(algorithm.experience, 1000)
     assert rates == pytest.approx([rate] * steps)
 
 

@@ -7,8 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gearstick as gs
 from gearstick.envs import Codec
-from gearstick.experience import NO_ROW, Table
+from gearstick.experience import NO_ROW, Replay, Table
+from gearstick.experience.replay import experience_around
 from gearstick.rewards.gail import Bottleneck
+from gearstick.rewards.model import RowPairs
 from gearstick.storage.agents import find_checkpoint
 from tests.algorithms.seeds import assert_median_above
 from tests.imitation.games import Aim, Workshop, make_learner, train, work
@@ -37,6 +39,11 @@ def signals_of(signals, algorithm="ppo", *, compile=False, seed=0, **hyperparame
     sizes = {"batch_size": 64, "buffer_size": 64} | hyperparameters
     settings = {"reward_signals": signals, "hyperparameters": sizes}
     return make_learner(AIM, settings, algorithm, compile=compile, seed=seed).algorithm.signals
+
+
+def learn(signals, table):
+    settings = signals._settings
+    return signals.learn(experience_around(table, settings, signals._rng, settings.hyperparameters.num_epoch), 64)
 
 
 def every_signal(demo_path, **more):
@@ -71,7 +78,7 @@ def test_rewards_by_hand(aim_demo):
     )
     table = steps_between(0.1, 0.2)
     assert not signals.rewards(table, ROWS)[:, 1].any()  # Curiosity waits for its first update.
-    signals.learn(table, 64)
+    learn(signals, table)
     flat = [signals.curiosity.encoder.body.layers[-2], signals.rnd.target.body.layers[0]]
     constants = [(flat[0], 0), (signals.curiosity.forward_model[-1], 2), (flat[1], 1), (signals.gail.output, log(3))]
     for layer, value in [*constants, (signals.rnd.predictor[-1], 4)]:
@@ -88,10 +95,10 @@ def test_a_bonus_fades_for_stored_steps_but_not_for_new_ones(name):
 
     def fading(seed):
         signals = signals_of({name: SMALL | {"learning_rate": 0.01}}, num_epoch=20, seed=seed)
-        signals.learn(familiar, 64)
+        learn(signals, familiar)
         early = signals.rewards(familiar, ROWS)[0, 1]
         for _ in range(4):
-            signals.learn(familiar, 64)
+            learn(signals, familiar)
         return min(early, signals.rewards(strange, ROWS)[0, 1]) / signals.rewards(familiar, ROWS)[0, 1]
 
     assert_median_above(10, fading)
@@ -103,7 +110,7 @@ def test_remembered_steps_keep_an_old_place_familiar():
         signals = signals_of({"rnd": rnd}, num_epoch=50, seed=seed)
         old, new = steps_between(0.5, 0.6), steps_between(-0.9, -0.8)
         for table in (old, new, new, new):
-            signals.learn(table, 64)
+            learn(signals, table)
         return signals.rewards(old, ROWS)[0, 1]
 
     assert_median_above(10, lambda seed: bonus_after_moving_on(0, seed) / bonus_after_moving_on(1000, seed))
@@ -113,7 +120,7 @@ def test_remembered_steps_keep_an_old_place_familiar():
 def test_a_normalised_bonus_averages_its_strength(name):
     signals = signals_of({name: SMALL | {"learning_rate": 0, "normalize_bonus": True, "strength": 0.25}})
     table = steps_between(np.linspace(-1, 1, 64), np.linspace(1, -1, 64))
-    signals.learn(table, 64)
+    learn(signals, table)
     assert signals.rewards(table, ROWS)[:, 1].mean() == pytest.approx(0.25, rel=0.1)
 
 
@@ -125,7 +132,7 @@ def test_gail_tells_a_demonstrated_choice_from_another_only_if_it_sees_actions(a
 
     def ratio(seed):
         signals = signals_of({"gail": SMALL | gail | {"learning_rate": 0.01}}, num_epoch=150, compile=True, seed=seed)
-        metrics = signals.learn(unlike, 64)
+        metrics = learn(signals, unlike)
         assert metrics["gail_expert_estimate"] > metrics["gail_policy_estimate"]
         assert ("gail_kl_loss" in metrics) == use_vail
         return signals.rewards(like, ROWS)[:, 1].mean() / signals.rewards(unlike, ROWS)[:, 1].mean()
@@ -143,7 +150,7 @@ def test_gails_loss_and_penalty_by_hand(aim_demo):
     torch.nn.utils.vector_to_parameters(torch.tensor([1.0, 1.0]), gail.encoder.parameters())
     torch.nn.utils.vector_to_parameters(torch.tensor([2.0, -2.0]), gail.output.parameters())
     padded = torch.tensor([[0.0], [9.0]])
-    loss, metrics = gail.loss({"obs.0": padded, "expert.obs.0": padded, "valid": torch.tensor([1.0, 0.0])})
+    loss, metrics = gail.loss([RowPairs({"obs.0": padded}, {})] * 2, torch.tensor([1.0, 0.0]))
     assert metrics["gail_gradient_loss"].item() == pytest.approx(10 * (0.5 - 1) ** 2, rel=1e-5)
     assert loss.item() == pytest.approx(2 * log(2) + 2.5, rel=1e-5)
 
@@ -167,7 +174,7 @@ def test_compiled_and_plain_models_learn_alike_with_vail_and_the_gradient_penalt
     table, found = steps_between(np.linspace(-1, 1, 64), 0.3, choice=ROWS % 2), []
     for compile in (False, True):
         signals = signals_of(every_signal(aim_demo), compile=compile)
-        found.append((signals.learn(table, 64), signals.rewards(table, ROWS)))
+        found.append((learn(signals, table), signals.rewards(table, ROWS)))
     assert "uncompiled" not in caplog.text
     assert found[0][0]["gail_kl_loss"] > 0 and found[0][0]["gail_gradient_loss"] > 0
     assert found[0][0] == pytest.approx(found[1][0], rel=1e-3)
@@ -176,10 +183,10 @@ def test_compiled_and_plain_models_learn_alike_with_vail_and_the_gradient_penalt
 
 def test_with_replay_the_models_keep_their_own_pace_and_owe_nothing_for_the_past(monkeypatch):
     signals = signals_of({"rnd": SMALL}, "sac", reward_signal_steps_per_update=10)
-    table, calls = steps_between(0, 1, ring=True), []
-    monkeypatch.setattr(signals.rnd, "learn", lambda table, rows: calls.append(len(rows)) or {})
+    replay, calls = Replay(steps_between(0, 1, ring=True), signals._settings, signals._rng), []
+    monkeypatch.setattr(signals.rnd, "learn", lambda experience, rows: calls.append(len(rows)) or {})
     for steps in range(1_000_000, 1_000_101, 4):
-        signals.learn(table, steps)
+        signals.learn(replay, steps)
     assert calls == [64] * 11
 
 

@@ -1,5 +1,6 @@
 """A program written against a release keeps working."""
 
+import importlib
 import json
 from pathlib import Path
 from unittest.mock import patch
@@ -59,8 +60,8 @@ def test_every_setting_keeps_its_default(released):
 
 
 def test_the_released_example_algorithm_learns_resumes_and_exports(tmp_path):
-    with patch.dict(ALGORITHMS), patch.dict(TRAINERS):
-        import tests.released.new_algorithm  # noqa: F401 (it registers itself)
+    with patch.dict(ALGORITHMS), patch.dict(TRAINERS.data):
+        importlib.reload(importlib.import_module("tests.released.new_algorithm"))  # It registers itself.
 
         options = {"algorithm": "rwr", "out": tmp_path, "progress": False}
         gs.train(Masked, steps=3000, settings={"hyperparameters": {"temperature": 0.9}}, **options)

@@ -110,7 +110,7 @@ def test_opponents_keep_a_snapshot_while_the_policy_moves_on(algorithm):
     def seated():
         opponent = play.opponent(1 - play.learning_team)
         if opponent.snapshot is not play.latest:
-            assert_close(opponent.policy.state_dict(), opponent.snapshot.weights)
+            assert_close(opponent.actor.policy.state_dict(), opponent.snapshot.weights)
         return opponent.snapshot
 
     watch = EachTick(seated)

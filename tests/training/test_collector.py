@@ -1,6 +1,7 @@
 """The collector and its table, against a slow reference that follows one agent at a time."""
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,9 @@ def actor(batch):
     tag = batch["obs.0"]
     discrete = tag.astype(np.int64) % 2
     return {"discrete": discrete, "continuous": tag, "scaled": -tag, "next_memory": batch["memory"] + tag}
+
+
+actor.spec, actor.memory_size = SPEC, 1
 
 
 def steps_of(ids, tags=None, reward=0.0, **columns):
@@ -128,7 +132,7 @@ def test_random_schedules_match_the_reference(storage, grouped, mates):
     for seed in range(6):
         rng = np.random.default_rng(seed)
         table = Table(40, ring=storage == "ring", mates=mates)
-        collector, reference, learned = Collector(SPEC, actor, 1, table), Reference(), []
+        collector, reference, learned = Collector(actor, table), Reference(), []
         for report in random_reports(rng, 60, grouped=grouped):
             if rng.random() < 0.03:
                 collector.abandon([1])
@@ -156,7 +160,7 @@ def test_random_schedules_match_the_reference(storage, grouped, mates):
 
 def test_only_live_agents_act_and_only_the_truncated_one_bootstraps():
     table = Table(64)
-    collector = Collector(SPEC, actor, 1, table)
+    collector = Collector(actor, table)
     lives = {1: (0, 3), 2: (5, 8), 3: (0, 10)}
     for tick in range(11):
         ending = [agent for agent, (_, last) in lives.items() if tick == last]
@@ -172,7 +176,7 @@ def test_only_live_agents_act_and_only_the_truncated_one_bootstraps():
 
 def test_a_handed_over_step_is_stored_nowhere_and_the_episode_goes_on():
     table = Table(8)
-    collector = Collector(SPEC, actor, 1, table)
+    collector = Collector(actor, table)
     for tag, destination in enumerate([table, None, table]):
         collector.hand_over(actor, destination)
         collector.step(Report(None, steps_of([7], [tag], reward=1)))
@@ -184,7 +188,7 @@ def test_a_handed_over_step_is_stored_nowhere_and_the_episode_goes_on():
 
 def test_a_decision_made_elsewhere_is_stored_only_if_usable():
     table = Table(8, mates=True)
-    collector = Collector(SPEC, None, 1, table)
+    collector = Collector(SimpleNamespace(spec=SPEC, memory_size=1), table)
     for tag, usable in enumerate([True, False, True, True]):
         outputs = actor({"obs.0": np.full((1, 1), 10.0 * tag), "memory": np.zeros((1, 1))})
         collector.step(Report(None, steps_of([7], [tag])), Decision(outputs, usable))
@@ -195,7 +199,7 @@ def test_a_decision_made_elsewhere_is_stored_only_if_usable():
 @pytest.mark.parametrize("mates", [False, True])
 def test_memory_levels_off_under_100_000_fresh_ids_of_which_some_vanish(mates):
     table = Table(512, mates=mates)
-    collector, sizes, previous = Collector(SPEC, actor, 1, table), [], np.empty(0, np.int64)
+    collector, sizes, previous = Collector(actor, table), [], np.empty(0, np.int64)
     for tick in range(10_000):
         fresh = np.arange(10 * tick, 10 * tick + 10)
         ending = previous[tick % 8 == 0 :]

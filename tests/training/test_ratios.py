@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from gearstick.algorithms import Context, find_algorithm, on_policy
+from gearstick.algorithms import Context, find_algorithm, ppo
 from gearstick.core import ActionSpec, BehaviorSpec, Decision, ObservationSpec, Report, Steps
 from gearstick.maths import Action
 from gearstick.settings import read_overrides, resolve_behavior
@@ -53,12 +53,13 @@ def watch(learner):
     """A list that gets each batch of learning, with the log ratios that the policy gives it just then."""
     algorithm, learn, seen = learner.algorithm, learner.algorithm._learn, []
 
-    def watched(batch):
-        tensors = {name: torch.tensor(x) for name, x in batch.items()}
+    def watched(batch, scalars):
+        tensors = {name: torch.tensor(x) for name, x in batch.steps.items()}
         score = algorithm.policy(tensors)[0].score(Action(tensors["discrete"], tensors["continuous"]))
-        log_ratio = on_policy.ratio_terms(score, algorithm.hyperparameters) - tensors["log_prob"]
-        seen.append(batch | {"log_ratio": log_ratio.detach().numpy()[batch["valid"] > 0]})
-        return learn(batch)
+        log_ratio = algorithm.actor.log_prob(score).detach().numpy() - batch.old_log_prob
+        found = {"log_prob": batch.old_log_prob, "advantage": batch.advantage, "log_ratio": log_ratio[batch.valid > 0]}
+        seen.append(batch.steps | found)
+        return learn(batch, scalars)
 
     algorithm._learn = watched
     return seen
@@ -99,8 +100,7 @@ def test_bounds_that_first_come_in_mid_run_are_stored_and_a_fixed_value_adds_not
     assert (seen[1]["low"][~fixed] == -1).all() and (seen[1]["high"][~fixed] == 1).all()
     assert max(abs(batch["log_ratio"]).max() for batch in seen) < 1e-4
     # The policy has not moved, so what was stored while acting is what learning finds.
-    columns = on_policy.columns_of(table, table.columns)
-    now = on_policy.current_log_probs(learner.algorithm._score, table, columns, learner.settings)
+    now = learner.algorithm._current_log_probs()
     np.testing.assert_allclose(now, table["log_prob"], atol=1e-4)
     assert table["low"][:, 0].reshape(4, AGENTS).max(1).tolist()[2] == -1  # Tick 10 reported none.
 
@@ -116,7 +116,7 @@ def test_steps_of_a_lagging_copy_start_at_ratio_1_and_count_by_how_likely_they_a
 
     seen, stale = batches()
     assert max(abs(batch["log_ratio"]).max() for batch in seen) < 1e-4
-    monkeypatch.setattr(on_policy, "importance_weights", lambda now, acted: np.ones(len(now), np.float32))
+    monkeypatch.setattr(ppo, "importance_weights", lambda now, acted: np.ones(len(now), np.float32))
     weighted, plain = seen[0], batches()[0][0]
     tensors = {name: torch.tensor(x) for name, x in weighted.items()}
     acted = stale(tensors)[0].score(Action(tensors["discrete"], tensors["continuous"])).log_prob.total().detach()
@@ -140,7 +140,7 @@ def test_explained_variance_is_that_of_the_values_from_before_the_update(algorit
     # With gamma 0 a return is a reward. The critic has the first half of the rewards' variation, and not the second.
     known, unknown = np.tile([1.0, 1, -1, -1], 2), np.tile([2.0, -2], 4)
     values = np.float32(np.tile(known, 5))[:, None]
-    learner.algorithm._evaluate = lambda batch: {"value": values, "baseline": values}
+    learner.algorithm._evaluate = lambda steps, group: {"value": values, "baseline": values}
     for _ in range(5):
         obs = np.zeros((AGENTS, 2), np.float32)
         learner.step(0, Report(None, Steps(np.arange(AGENTS), (obs,), np.float32(known + unknown))))

@@ -130,7 +130,8 @@ def test_memory_levels_off_over_100_000_ids_of_which_some_vanish(editor, monkeyp
         fresh = range(200 * step, 200 * step + 200)
         unity.report(*[record(agent - 200, done=True) for agent in fresh[::2]], *map(record, fresh))
         ((stream, report),) = next_tick(env).reports.items()
-        collector = collector or Collector(env.behaviors["Walker"], actor, 4)
+        actor.spec, actor.memory_size = env.behaviors["Walker"], 4
+        collector = collector or Collector(actor)
         env.send({stream: collector.step(report)[0]})
         if step in (320, 499):
             gc.collect()

@@ -1,16 +1,15 @@
 """The one collector: it turns a stream's reports into actions, table rows and finished episodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from gearstick.acting.actor import Actor
 from gearstick.acting.groups import Groups, Members
 from gearstick.acting.roster import NO_GROUP, Roster
-from gearstick.core import WORKER_SHIFT, ActionTuple, BehaviorSpec, Decision, Report, Steps
+from gearstick.core import WORKER_SHIFT, ActionTuple, Decision, Report, Steps
 from gearstick.experience import NO_ROW, Table
-
-Actor = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 
 
 class Episodes(NamedTuple):
@@ -26,19 +25,16 @@ class Episodes(NamedTuple):
 class Collector:
     """Agents may appear, vanish and decide on any tick; a lock-step vector environment is one case of that.
 
-    Without a `table` nothing is stored. The `actor` may be replaced between ticks.
+    Without a `table` nothing is stored.
     """
 
-    def __init__(self, spec: BehaviorSpec, actor: Actor, memory_size: int, table: Table | None = None) -> None:
-        self.spec, self.actor, self.table = spec, actor, table
-        self.agents = Roster(memory_size)
+    def __init__(self, actor: Actor, table: Table | None = None) -> None:
+        self.spec, self.actor, self.table = actor.spec, actor, table
+        self.agents = Roster(actor.memory_size)
         self.groups = Groups(self.agents)
         self.outputs: dict[str, np.ndarray] = {}  # of the latest decision
-        self._obs_columns = [f"obs.{i}" for i in range(len(spec.observation_specs))]
-        self._widest = {
-            "low": np.array([[part.low for part in spec.layout.dimensions]], np.float32),
-            "high": np.array([[part.high for part in spec.layout.dimensions]], np.float32),
-        }
+        self._obs_columns = [f"obs.{i}" for i in range(len(self.spec.observation_specs))]
+        self._widest = {"low": self.spec.layout.low[None], "high": self.spec.layout.high[None]}
 
     def step(self, report: Report, decision: Decision | None = None) -> tuple[ActionTuple | None, Episodes | None, int]:
         """The deciding agents' actions, the episodes that ended, and how many steps were completed.
@@ -54,7 +50,7 @@ class Collector:
         actions, steps = self._decide(report.deciding, decision) if report.deciding else (None, 0)
         if linked is not None:
             self.groups.link(linked, "mates", [self.groups])
-            if not linked.ring:
+            if linked.overlaps:
                 self.groups.note_overlaps(linked)
         return actions, episodes, steps + (len(episodes.returns) if episodes else 0)
 
@@ -62,6 +58,8 @@ class Collector:
         """The episodes go on under another actor. Steps that are under way are stored in neither table."""
         self.actor, self.table = actor, table
         self.agents.row[:] = NO_ROW
+        if (missing := actor.memory_size - self.agents.memory.shape[1]) > 0:
+            self.agents.memory = np.pad(self.agents.memory, ((0, 0), (0, missing)))
 
     def abandon(self, workers: Sequence[int] | None = None) -> None:
         """Forget the episodes of these workers, or of all. Their open rows are only ever bootstrapped from."""
@@ -99,7 +97,7 @@ class Collector:
         state = self._state(steps, slots)
         self.outputs = decision.outputs if decision else self.actor(state)
         outputs = dict(self.outputs)
-        memory = outputs.pop("next_memory")  # An opponent's lacks the critic's share.
+        memory = outputs.pop("next_memory")  # An opponent keeps only the policy's, which comes first.
         agents.memory[slots, : memory.shape[1]] = memory
         agents.age[slots] = age + 1
         if steps.group_id is not None:

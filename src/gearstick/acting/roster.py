@@ -28,9 +28,7 @@ class Roster:
         self.group = np.empty(0, np.int64)  # NO_GROUP between episodes
         self.mates_reward = np.empty(0, np.float32)  # earned by its groupmates since its last report
         self.missed = np.empty(0, np.int64)  # ticks in which they have reported since
-        self.group_total = np.empty(
-            0, np.float64
-        )  # its group's reward up to its last report, from before it joined too
+        self.group_total = np.empty(0, np.float64)  # its group's reward up to its last report, even before it joined
         self._tick = 0
         self._last_ids, self._last_slots = b"", np.empty(0, np.int64)
 
@@ -42,7 +40,7 @@ class Roster:
         return slots, self.ids[slots] == ids
 
     def enrol(self, ids: np.ndarray) -> np.ndarray:
-        """The slots of this tick's deciding agents, making room for those who are new."""
+        """The slots of this tick's deciding agents, adding those who are new."""
         # In lock-step environments the same agents report on every tick.
         if (key := ids.tobytes()) != self._last_ids:
             slots, known = self.find(ids)

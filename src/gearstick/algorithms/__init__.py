@@ -1,26 +1,35 @@
-"""One file for each algorithm. They share functions, and none imports another."""
+"""One file for each algorithm, with its settings, defaults, networks, losses and update. `base` has their contract."""
 
 from pkgutil import resolve_name
 
-from gearstick.algorithms.protocol import Algorithm
+from gearstick.acting.actor import Actor
+from gearstick.algorithms.base import Algorithm, Target
+from gearstick.algorithms.plain import adapted
+from gearstick.compiler import Isolation
 from gearstick.compiler.context import Context, Metrics
-from gearstick.core import ConfigError
-
-ALGORITHMS = {
-    "ppo": "gearstick.algorithms.ppo:PPO",
-    "sac": "gearstick.algorithms.sac:SAC",
-    "td3": "gearstick.algorithms.td3:TD3",
-    "ddpg": "gearstick.algorithms.td3:TD3",
-    "pdqn": "gearstick.algorithms.pdqn:PDQN",
-    "poca": "gearstick.algorithms.poca:POCA",
-    "maddpg": "gearstick.algorithms.maddpg:MADDPG",
-}
+from gearstick.core import BehaviorSpec, ConfigError
+from gearstick.settings import BehaviorSettings
+from gearstick.settings.hyperparameters import ALGORITHMS
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
     if str(name).lower() not in ALGORITHMS:
         raise ConfigError(f"Unknown algorithm {name!r}. Choose one of {', '.join(ALGORITHMS)}.")
-    return resolve_name(ALGORITHMS[str(name).lower()])
+    kind = resolve_name(ALGORITHMS[str(name).lower()])
+    return kind if issubclass(kind, Algorithm) else adapted(kind)
 
 
-__all__ = ["ALGORITHMS", "Algorithm", "Context", "Metrics", "find_algorithm"]
+def make_actor(spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> Actor:
+    """An actor that explores as the algorithm's own does, once it has loaded that one's weights."""
+    with Isolation():
+        return find_algorithm(settings.trainer_type).actor_alone(spec, settings, context)
+
+
+def policy_actor(spec: BehaviorSpec, settings: BehaviorSettings, context: Context, *, deterministic: bool) -> Actor:
+    """The policy alone, with weights that are yet to be loaded."""
+    with Isolation():
+        policy = find_algorithm(settings.trainer_type).make_policy(spec, settings)
+        return Actor(policy, context, deterministic=deterministic)
+
+
+__all__ = ["ALGORITHMS", "Algorithm", "Context", "Metrics", "Target", "find_algorithm", "make_actor", "policy_actor"]

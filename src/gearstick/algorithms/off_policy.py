@@ -1,33 +1,60 @@
-"""The pieces of an update from replay that SAC, TD3, P-DQN and MADDPG share."""
+"""What SAC, TD3, P-DQN and MADDPG share: the update from replay, and the pieces of their losses.
 
-import copy
+M counts the transitions of a batch, and S the reward signals.
+"""
+
+import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
+from gearstick.acting.actor import ExploringActor, Memory
+from gearstick.algorithms.base import Algorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
-from gearstick.compiler import CompiledStep
-from gearstick.compiler.context import Batch, Context
+from gearstick.compiler.context import Context, Metrics
 from gearstick.core import NO_OWNER, BehaviorSpec, ConfigError
-from gearstick.experience.replay import row_bytes
+from gearstick.experience import Replay, Transitions, typed_step
+from gearstick.experience.batches import Outputs, TypedStep, mean_outputs
+from gearstick.experience.replay import replay_table, row_bytes
+from gearstick.experience.rollout import CHUNK
 from gearstick.maths import Action, HybridDistribution, masked_mean, squared_error
-from gearstick.maths.families import gumbel_noise
-from gearstick.networks import Policy, flat_parameters
+from gearstick.networks import Policy
+from gearstick.networks.critics import StateEncoder
 from gearstick.settings import BehaviorSettings, NetworkSettings
+from gearstick.settings.fields import Idle, Real, setting
+from gearstick.settings.hyperparameters import OffPolicyHyperparameters
 
-Network = TypeVar("Network", bound=nn.Module)
+logger = logging.getLogger(__name__)
+
+# From features and memory to an encoding and the next memory.
+Encode = Callable[[Sequence[Tensor], Tensor], tuple[Tensor, Tensor]]
+
+ABOUT_CORRELATION = "How much of one step's exploration noise carries over to the next."
+ABOUT_DELAY = "The critics' gradient steps for each of the actor's."
 
 _DEFAULT_REPLAY_BYTES = 2**31
 # A raw value of ±7 on a dimension with no bounds is about ±600,000.
-_OPEN_REACH = 7.0
+_OPEN_LIMIT = 7.0
 
 
-def default_copies(steps: int) -> int:
-    return min(max(steps // 5000, 1), 16)
+class ActionNoiseHyperparameters(OffPolicyHyperparameters):
+    """For a policy that gives one action, to which noise is added."""
+
+    learns_std: ClassVar[bool] = False
+
+    exploration_noise: Real = setting(
+        0.1, "Standard deviation of the exploration noise, where an action's bounds are -1 and 1.", gt=0
+    )
+
+    def idle_keys(self, settings: BehaviorSettings) -> Idle:
+        yield from super().idle_keys(settings)
+        yield "network_settings.action_range", f"{settings.trainer_type}'s actor gives values between -1 and 1"
+        yield "network_settings.initial_std", f"{settings.trainer_type} explores by exploration_noise"
 
 
 def replay_defaults(spec: BehaviorSpec, steps: int, **hyperparameters: Any) -> dict[str, Any]:
@@ -59,16 +86,115 @@ def check_head(settings: BehaviorSettings) -> None:
         )
 
 
-def deterministic_actor(settings: BehaviorSettings, noise: float) -> NetworkSettings:
-    """For a `Policy` whose mean is the action, with its bounds at ±1, and whose samples add `noise` to it."""
+def action_noise_network(settings: BehaviorSettings) -> NetworkSettings:
+    """For a `Policy` whose mean is the action, with its bounds at ±1, and whose samples add exploration_noise to it."""
+    assert isinstance(settings.hyperparameters, ActionNoiseHyperparameters)
     check_head(settings)
-    return settings.network_settings.model_copy(update={"action_range": 1.0, "initial_std": noise})
+    changes = {"action_range": 1.0, "initial_std": settings.hyperparameters.exploration_noise}
+    return settings.network_settings.model_copy(update=changes)
 
 
-def delayed_cycle(gradient_step: Callable[..., dict[str, Tensor]], delay: int, context: Context) -> list[CompiledStep]:
-    """`delay` steps, of which only the last calls `gradient_step(batch, with_actor=True)`."""
-    critics_only = context.step(partial(gradient_step, with_actor=False), "critic")
-    return [critics_only] * (delay - 1) + [context.step(partial(gradient_step, with_actor=True), "learn")]
+class ReplayActor(ExploringActor):
+    """Has the critics' `encoder`, and noise of which the share `correlation` carries over to the next step."""
+
+    def __init__(self, policy: Policy, context: Context, correlation: float = 0.0) -> None:
+        self.encoder, self._correlation = StateEncoder(policy), correlation
+        size = policy.spec.action_spec.continuous_size if correlation else 0
+        super().__init__(policy, context, critic=self.encoder, noise_size=size)
+
+    def noise(self, like: Tensor, memory: Memory) -> Tensor:
+        """Standard normal, or 0 if the actor is deterministic."""
+        noise = torch.zeros_like(like) if self.generator is None else normal_like(like, self.generator)
+        if rho := self._correlation:
+            is_first_step = memory.noise == 0
+            noise = memory.noise = torch.where(is_first_step, noise, rho * memory.noise + (1 - rho**2) ** 0.5 * noise)
+        return noise
+
+
+class WarmingUpActor(ReplayActor):
+    """Explores by `warm_up` until the first gradient step."""
+
+    def __init__(self, policy: Policy, context: Context, correlation: float = 0.0) -> None:
+        super().__init__(policy, context, correlation)
+        self.gradient_steps = torch.zeros((), dtype=torch.int64)  # An algorithm puts its replay's count here.
+        self._warm_up = context.step(partial(self.decide, self.warm_up), "warm-up", batched=True)
+
+    def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return self._act(batch) if self.gradient_steps else self._warm_up(batch)
+
+    def warm_up(self, distribution: HybridDistribution, memory: Memory) -> Action:
+        return distribution.greedy() if self.generator is None else random_action(distribution, self.generator)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return super().tensors() | {"gradient_steps": self.gradient_steps}
+
+
+class OffPolicy(Algorithm):
+    """Takes the gradient steps that replay says are due. Their output "value" (S,) is reported for each signal."""
+
+    hyperparameters: OffPolicyHyperparameters
+    _cycle: list[TypedStep]  # the steps to take in turn, each on `Transitions` and the `_schedules`
+
+    @staticmethod
+    def default_copies(steps: int) -> int:
+        return min(max(steps // 5000, 1), 16)
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
+        super().__init__(spec, settings, context)
+        h = self.hyperparameters
+        self.replay = Replay(replay_table(spec, h.buffer_size, self.actor.memory_size), settings, context.rng)
+        if context.learning and h.buffer_init_steps >= settings.max_steps:
+            logger.warning(
+                "hyperparameters.buffer_init_steps (%s) is not below the run's %s steps, so nothing will be learned. "
+                "Lower it, or train for longer.",
+                f"{h.buffer_init_steps:,}",
+                f"{settings.max_steps:,}",
+            )
+
+    @property
+    def experience(self) -> Replay:  # type: ignore[override]  # Checkpoints know it as "replay".
+        return self.replay
+
+    def update(self, steps: int) -> Metrics | None:
+        replay = self.replay
+        if not (due := replay.due(steps)):
+            return None
+        inputs, new_rows = self.policy.inputs, replay.rows_for_policy()
+        for rows in np.array_split(new_rows, len(new_rows) // CHUNK + 1):
+            inputs.observe(replay.table.gather(inputs.columns, rows))
+
+        scalars = self._schedules(steps / self.settings.max_steps)
+        batches = enumerate(replay.batches(due, self.signals, inputs.columns), start=int(replay.gradient_steps))
+        metrics = mean_outputs(self._learn(number, batch, scalars) for number, batch in batches)
+        values = replay.returns.offset + replay.returns.scale * np.array(metrics.pop("value"))
+        return metrics | self.signals.by_name("value", values) | {"learning_rate": scalars["learning_rate"]}
+
+    def _schedules(self, progress: float) -> dict[str, Any]:
+        return {"learning_rate": self.learning_rate(progress)}
+
+    def _learn(self, number: int, batch: Transitions, scalars: dict[str, Any]) -> Outputs:
+        return self._cycle[number % len(self._cycle)](batch, scalars)
+
+    def _encode_now(self, encode: Encode, memory: Tensor, batch: Transitions) -> Tensor:
+        """What `encode` makes of the state (M, size) that each transition leaves."""
+        if batch.window is None:
+            return encode(self.policy.inputs(batch.now), memory)[0]
+        return encode(self.policy.inputs(batch.window.observations), memory)[0].flatten(0, 1)[: len(batch.valid)]
+
+    @torch.no_grad()
+    def _encode_next(self, encode: Encode, memory: Tensor, batch: Transitions) -> Tensor:
+        """What `encode` makes of the state (M, size) that each transition bootstraps from."""
+        if batch.window is None:
+            return encode(self.policy.inputs(batch.next), memory)[0]
+        # A compiled step encodes the window once, however often it is asked to.
+        window = encode(self.policy.inputs(batch.window.observations), memory)[0].flatten(0, 1)
+        return window.index_select(0, batch.window.next_index)
+
+
+def delayed_cycle(gradient_step: Callable[..., dict[str, Tensor]], delay: int, context: Context) -> list[TypedStep]:
+    """`delay` steps, of which only the last calls `gradient_step` with `with_actor=True`."""
+    critics_only = typed_step(context, partial(gradient_step, with_actor=False), "critic")
+    return [critics_only] * (delay - 1) + [typed_step(context, partial(gradient_step, with_actor=True), "learn")]
 
 
 def one_pass_serves(policy: Policy, *, all_values: bool = False) -> bool:
@@ -78,30 +204,17 @@ def one_pass_serves(policy: Policy, *, all_values: bool = False) -> bool:
     return len(layout.branches) == 1 and shared and not (layout.dimensions and policy.continuous.output_by_choice)
 
 
-def target_copy(network: Network) -> Network:
-    return copy.deepcopy(network).requires_grad_(False)
-
-
-@torch.no_grad()
-def move_towards(target: nn.Module, network: nn.Module, tau: float) -> None:
-    """Polyak averaging. Call it once before any step is traced, with a `tau` of 1."""
-    flat_parameters(target).lerp_(flat_parameters(network), tau)
-
-
-def with_parameters(*networks: nn.Module) -> list[nn.Module]:
-    """Those that an optimiser has something to do for. Plain vectors need no encoder."""
-    return [network for network in networks if any(parameter.numel() for parameter in network.parameters())]
-
-
 def lowest(estimates: Sequence[Tensor]) -> Tensor:
     return reduce(torch.minimum, estimates)
 
 
-def critic_loss(estimates: Sequence[Tensor], next_value: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+def critic_loss(
+    estimates: Sequence[Tensor], next_value: Tensor, batch: Transitions
+) -> tuple[Tensor, dict[str, Tensor]]:
     """The critics' summed errors against the n-step target, and their metrics. All values are (M, S)."""
-    target = batch["reward"] + batch["discount"] * next_value.detach()
-    losses = [squared_error(estimate, target, batch["valid"]) for estimate in estimates]
-    valid = batch["valid"][:, None]
+    target = batch.reward + batch.discount * next_value.detach()
+    losses = [squared_error(estimate, target, batch.valid) for estimate in estimates]
+    valid = batch.valid[:, None]
     value = (target * valid).sum(0) / valid.sum().clamp(min=1)
     total = reduce(torch.add, losses)
     each = {f"q{number}_loss": loss for number, loss in enumerate(losses, 1)}
@@ -110,45 +223,32 @@ def critic_loss(estimates: Sequence[Tensor], next_value: Tensor, batch: Batch) -
 
 def within_bounds(distribution: HybridDistribution, mean: Tensor) -> Tensor:
     """A deterministic actor's `mean` (..., C), clipped, as a leaf by which a critic's value can be differentiated."""
-    reach = _reach(distribution)
-    return torch.maximum(torch.minimum(mean, reach), -reach).detach().requires_grad_()
+    limit = _limit(distribution)
+    return torch.maximum(torch.minimum(mean, limit), -limit).detach().requires_grad_()
 
 
-def bounded_ascent_loss(distribution: HybridDistribution, mean: Tensor, slope: Tensor, valid: Tensor) -> Tensor:
-    """A loss that moves `mean` (..., M, C) up a critic's `slope` without leaving its bounds.
+def bounded_ascent_loss(distribution: HybridDistribution, mean: Tensor, grad: Tensor, valid: Tensor) -> Tensor:
+    """A loss that moves `mean` (..., M, C) up a critic's gradient `grad` without leaving its bounds.
 
-    The slope fades towards the bound that it points at, and turns round beyond it (Hausknecht and Stone 2016).
+    The gradient fades towards the bound that it points at, and turns round beyond it (Hausknecht and Stone 2016).
     """
-    position = mean.detach() / _reach(distribution)
-    room = 0.5 * (1 - torch.where(slope > 0, position, -position))
-    return -masked_mean((slope * room * mean).sum(-1), valid)
+    position = mean.detach() / _limit(distribution)
+    fade = 0.5 * (1 - torch.where(grad > 0, position, -position))
+    return -masked_mean((grad * fade * mean).sum(-1), valid)
+
+
+def normal_like(like: Tensor, generator: Generator) -> Tensor:
+    return torch.randn(like.shape, generator=generator, device=like.device)
 
 
 def random_action(distribution: HybridDistribution, generator: Generator) -> Action:
     """Uniform over the legal choices, and over a deterministic actor's values."""
-    structure, logits = distribution.structure, distribution.logits
-    noise = gumbel_noise(logits.shape, generator)
-    discrete = structure.argmax(noise if distribution.mask is None else torch.where(distribution.mask, noise, -1e30))
-    shape = (*logits.shape[:-1], len(structure.layout.dimensions))
-    return Action(discrete, 2 * torch.rand(shape, generator=generator, device=logits.device) - 1)
+    discrete = distribution.uniform_choices(generator)
+    shape = (len(discrete), len(distribution.structure.layout.dimensions))
+    return Action(discrete, 2 * torch.rand(shape, generator=generator, device=discrete.device) - 1)
 
 
-def exploration_noise(
-    memory: Tensor, size: int, correlation: float, generator: Generator | None
-) -> tuple[Tensor, Tensor]:
-    """Standard normal noise (B, size), or 0 without a generator, and what to keep at the end of each `memory`."""
-    shape = (len(memory), size)
-    fresh = (
-        memory.new_zeros(shape) if generator is None else torch.randn(shape, generator=generator, device=memory.device)
-    )
-    if not correlation:
-        return fresh, fresh[:, :0]
-    last = memory[:, memory.shape[1] - size :]
-    # Memory is zero at the start of an episode.
-    noise = torch.where(last == 0, fresh, correlation * last + (1 - correlation**2) ** 0.5 * fresh)
-    return noise, noise
-
-
-def _reach(distribution: HybridDistribution) -> Tensor:
+def _limit(distribution: HybridDistribution) -> Tensor:
+    """The largest raw value of each dimension."""
     open_ended = distribution.bounds.open_ended
-    return distribution.logits.new_ones(()) if open_ended is None else torch.where(open_ended, _OPEN_REACH, 1.0)
+    return distribution.logits.new_ones(()) if open_ended is None else torch.where(open_ended, _OPEN_LIMIT, 1.0)

@@ -8,27 +8,45 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from gearstick.acting.actor import ExploringActor, Memory
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.replaying import Replay, encode_next, encode_now, following
+from gearstick.algorithms.off_policy import ActionNoiseHyperparameters, OffPolicy
 from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec, ConfigError
+from gearstick.experience import Transitions, typed_step
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.maths.distribution import MASKED_LOGIT
-from gearstick.networks import Adam, Policy, decision
+from gearstick.networks import Adam, Policy
 from gearstick.networks.critics import QNetwork, StateEncoder, critic_inputs, taken
-from gearstick.rewards import Signals
 from gearstick.settings import BehaviorSettings
-from gearstick.settings.hyperparameters import PDQNHyperparameters
+from gearstick.settings.fields import Real, setting
 
 MOST_COMBINATIONS = 1024
 # Logits are values times this, so that a sampled choice is all but greedy.
 _SHARPNESS = 100.0
+
+
+class PDQNHyperparameters(ActionNoiseHyperparameters):
+    cannot_clone: ClassVar[str] = (
+        "Cloning trains an actor's choices, but pdqn chooses by its critic. "
+        "Use 'sac' or 'ppo', or learn from the demonstrations through the gail reward signal."
+    )
+
+    multi_pass: bool = setting(True, "Value each choice with only its own parameters; false shows the critic all.")
+    final_epsilon: Real = setting(0.02, "The chance of a random action falls from 1 to this.", ge=0, le=1)
+    exploration_fraction: Real = setting(0.3, "The share of max_steps over which it falls.", gt=0, le=1)
+
+
+def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
+    defaults = off_policy.replay_defaults(spec, steps, exploration_noise=0.2)
+    # The actor's early steps can shut off every ReLU for some states, whose values then never change again.
+    defaults["network_settings"]["activation"] = "swish"
+    return defaults
 
 
 class GreedyPolicy(Policy):
@@ -40,7 +58,7 @@ class GreedyPolicy(Policy):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         h = settings.hyperparameters
         assert isinstance(h, PDQNHyperparameters)
-        super().__init__(spec, off_policy.deterministic_actor(settings, h.exploration_noise))
+        super().__init__(spec, off_policy.action_noise_network(settings))
         self.multi_pass, self.one_pass = h.multi_pass, off_policy.one_pass_serves(self, all_values=not h.multi_pass)
         self.encoder = StateEncoder(self)
         signals = len(settings.reward_signals.active())
@@ -53,18 +71,22 @@ class GreedyPolicy(Policy):
 
     def encode(self, features: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
         """The actor's encoding and memory, each followed by the critic's."""
-        hidden, actor_memory = self.body(features, memory[..., : self.body.memory_size])
-        state, critic_memory = self.encoder(features, memory)
+        actor_memory, critic_memory = self.split_memory(memory)
+        hidden, actor_memory = self.body(features, actor_memory)
+        state, critic_memory = self.encoder(features, critic_memory)
         return torch.cat([hidden, state], -1), torch.cat([actor_memory, critic_memory], -1)
+
+    def split_memory(self, memory: Tensor) -> Sequence[Tensor]:
+        return memory.split([self.body.memory_size] * 2, -1)
 
     def distribution(self, hidden: Tensor, batch: Batch) -> HybridDistribution:
         actor, state = self.parts(hidden, batch)
-        worth = self.worth(state, batch, off_policy.within_bounds(actor, self.proposals(actor)))
+        q = self.q_values(state, batch, off_policy.within_bounds(actor, self.proposals(actor)))
         if self.one_pass:
-            return replace(actor, logits=_SHARPNESS * worth.T)
+            return replace(actor, logits=_SHARPNESS * q.T)
         # A choice is as good as the best legal combination that holds it.
         usable = (self.legal(batch)[..., None] * self.members[:, None]) > 0
-        return replace(actor, logits=torch.where(usable, _SHARPNESS * worth[..., None], MASKED_LOGIT).amax(0))
+        return replace(actor, logits=torch.where(usable, _SHARPNESS * q[..., None], MASKED_LOGIT).amax(0))
 
     def parts(self, hidden: Tensor, batch: Batch) -> tuple[HybridDistribution, Tensor]:
         """The actor's distribution, whose logits mean nothing, and the critic's state."""
@@ -75,14 +97,14 @@ class GreedyPolicy(Policy):
         """The actor's values (K, M, C)."""
         return actor.family.greedy(actor.parameters(self.combinations.expand(-1, len(actor.logits), -1)))
 
-    def worth(self, state: Tensor, batch: Batch, proposals: Tensor) -> Tensor:
+    def q_values(self, state: Tensor, batch: Batch, proposals: Tensor) -> Tensor:
         """(K, M), or with one pass (N, M), as a mean over signals."""
         chosen, values = self.critic_inputs(batch, Action(self.combinations.expand(-1, len(state), -1), proposals))
         each = self.critic.of_each_choice(state, values[0]) if self.one_pass else self.critic(state, chosen, values)
         return each.mean(-1)
 
     def legal(self, batch: Batch) -> Tensor:
-        """1 or 0, shaped like `worth`."""
+        """1 or 0, shaped like `q_values`."""
         if "mask" not in batch:
             return self.members.new_ones(1, 1)
         mask = batch["mask"].float().T
@@ -92,16 +114,36 @@ class GreedyPolicy(Policy):
         return critic_inputs(self, batch, action, all_values=not self.multi_pass)
 
 
-class PDQN(nn.Module):
-    epsilon: Tensor
-    default_copies = staticmethod(off_policy.default_copies)
+class EpsilonGreedyActor(ExploringActor):
+    """Acts at random with the chance `epsilon`, and otherwise adds noise to the best choice's values."""
 
-    @staticmethod
-    def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
-        defaults = off_policy.replay_defaults(spec, steps, exploration_noise=0.2)
-        # The actor's early steps can shut off every ReLU for some states, whose values then never change again.
-        defaults["network_settings"]["activation"] = "swish"
-        return defaults
+    def __init__(self, policy: Policy, h: PDQNHyperparameters, context: Context) -> None:
+        super().__init__(policy, context)
+        self.epsilon, self._std = torch.ones((), device=context.device), h.exploration_noise
+
+    def explore(self, distribution: HybridDistribution, memory: Memory) -> Action:
+        best = distribution.greedy()
+        if self.generator is None:
+            return best
+        values = off_policy.within_bounds(distribution, best.continuous_action)
+        values = values + self._std * off_policy.normal_like(values, self.generator)
+        random = off_policy.random_action(distribution, self.generator)
+        explores = torch.rand((len(values), 1), generator=self.generator, device=values.device) < self.epsilon
+        return Action(
+            torch.where(explores, random.discrete_action, best.discrete_action),
+            torch.where(explores, random.continuous_action, values),
+        )
+
+    def tensors(self) -> dict[str, Tensor]:
+        return super().tensors() | {"epsilon": self.epsilon}
+
+
+class PDQN(OffPolicy):
+    Hyperparameters = PDQNHyperparameters
+    tuned_defaults = staticmethod(tuned_defaults)
+    hyperparameters: PDQNHyperparameters
+    actor: EpsilonGreedyActor
+    policy: GreedyPolicy
 
     @staticmethod
     def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> GreedyPolicy:
@@ -115,73 +157,48 @@ class PDQN(nn.Module):
             )
         return GreedyPolicy(spec, settings)
 
+    @classmethod
+    def make_actor(cls, policy: Policy, h: PDQNHyperparameters, context: Context) -> EpsilonGreedyActor:
+        return EpsilonGreedyActor(policy, h, context)
+
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
-        super().__init__()
-        assert isinstance(settings.hyperparameters, PDQNHyperparameters)
-        self.settings, self.hyperparameters = settings, settings.hyperparameters
-        self.policy = self.make_policy(spec, settings)
-        self.signals = Signals(self.policy, settings, context)
-        self.target_policy = off_policy.target_copy(self.policy)
-        self.memory_size = self.policy.memory_size
-        self.replay = Replay(self.policy, self.signals, self.memory_size, settings, context)
-        self.table = self.replay.table
-        self.register_buffer("epsilon", torch.ones(()))
+        super().__init__(spec, settings, context)
         self.to(context.device)
+        self.register_buffer("epsilon", self.actor.epsilon)
+        self.target_policy = self.add_target(self.policy)
         self.optimiser = Adam([self.policy], max_grad_norm=self.hyperparameters.max_grad_norm)
-        off_policy.move_towards(self.target_policy, self.policy, 1.0)
-
-        self._noise = None if settings.network_settings.deterministic else context.generator()
-        self._act = context.step(self._decide, "act", batched=True)
-        self._learn = context.step(self._gradient_step, "learn")
-
-    def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return self._act(batch)
+        self._cycle = [typed_step(context, self._gradient_step, "learn")]
 
     def update(self, steps: int) -> Metrics | None:
         h = self.hyperparameters
         epsilon = scheduled("linear", 1.0, h.final_epsilon, steps / (h.exploration_fraction * self.settings.max_steps))
-        self.epsilon.fill_(epsilon)
-        metrics = self.replay.learn(steps, [self._learn])
-        return metrics and metrics | {"epsilon": epsilon}
+        self.actor.epsilon.fill_(epsilon)
+        metrics = super().update(steps)
+        return None if metrics is None else metrics | {"epsilon": epsilon}
 
-    @torch.no_grad()
-    def _decide(self, batch: Batch) -> dict[str, Tensor]:
-        distribution, memory = self.policy(batch)
-        action = distribution.greedy()
-        if self._noise is not None:
-            value = off_policy.within_bounds(distribution, action.continuous_action)
-            noise = torch.randn(value.shape, generator=self._noise, device=value.device)
-            random = off_policy.random_action(distribution, self._noise)
-            explores = torch.rand((len(value), 1), generator=self._noise, device=value.device) < self.epsilon
-            action = Action(
-                torch.where(explores, random.discrete_action, action.discrete_action),
-                torch.where(explores, random.continuous_action, value + self.hyperparameters.exploration_noise * noise),
-            )
-        return decision(distribution, action, memory)
-
-    @torch.enable_grad()
-    def _gradient_step(self, batch: Batch) -> dict[str, Tensor]:
-        policy = self.policy
-        actor, state = policy.parts(encode_now(policy, policy.encode, batch), batch)
-        estimate = policy.critic(state, *policy.critic_inputs(batch, taken(batch)))
+    def _gradient_step(self, batch: Transitions, scalars: Batch) -> dict[str, Tensor]:
+        policy, now = self.policy, batch.now
+        actor, state = policy.parts(self._encode_now(policy.encode, now["memory"], batch), now)
+        estimate = policy.critic(state, *policy.critic_inputs(now, taken(now)))
         loss, metrics = off_policy.critic_loss([estimate], self._next_value(batch), batch)
         if policy.spec.action_spec.continuous_size:
             means = policy.proposals(actor)
             values = off_policy.within_bounds(actor, means)
-            worth = (policy.worth(state.detach(), batch, values) * policy.legal(batch)).sum(0)
-            # The slope is a constant in the actor's loss, so that loss leaves the critic alone.
-            (slope,) = torch.autograd.grad(worth.sum(), values)
-            loss = loss + off_policy.bounded_ascent_loss(actor, means, slope, batch["valid"])
-            metrics["policy_loss"] = -masked_mean(worth, batch["valid"])
-        self.optimiser.minimise(loss, batch["learning_rate"])
-        off_policy.move_towards(self.target_policy, policy, self.hyperparameters.tau)
+            q = (policy.q_values(state.detach(), now, values) * policy.legal(now)).sum(0)
+            # The gradient is a constant in the actor's loss, so that loss leaves the critic alone.
+            (grad,) = torch.autograd.grad(q.sum(), values)
+            loss = loss + off_policy.bounded_ascent_loss(actor, means, grad, batch.valid)
+            metrics["policy_loss"] = -masked_mean(q, batch.valid)
+        self.optimiser.minimise(loss, scalars["learning_rate"])
+        self.move_targets(self.hyperparameters.tau)
         return metrics
 
     @torch.no_grad()
-    def _next_value(self, batch: Batch) -> Tensor:
-        policy, later = self.policy, following(batch)
-        distribution = policy.distribution(encode_next(policy, policy.encode, batch), later)
+    def _next_value(self, batch: Transitions) -> Tensor:
+        policy, memory = self.policy, batch.now["memory"]
+        distribution = policy.distribution(self._encode_next(policy.encode, memory, batch), batch.next)
         best = distribution.greedy()
         action = Action(best.discrete_action, off_policy.within_bounds(distribution, best.continuous_action))
-        state = encode_next(policy, self.target_policy.encoder, batch)
-        return self.target_policy.critic(state, *policy.critic_inputs(later, action))
+        _, critic_memory = policy.split_memory(memory)
+        state = self._encode_next(self.target_policy.encoder, critic_memory, batch)
+        return self.target_policy.critic(state, *policy.critic_inputs(batch.next, action))

@@ -1,113 +1,286 @@
-"""Proximal policy optimisation (Schulman et al. 2017), for any action space."""
+"""Proximal policy optimisation (Schulman et al. 2017), for any action space.
 
-from functools import partial
+S counts the reward signals, and R the probability ratios of one action: one, or one for each of its parts.
+"""
+
+import math
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
-from gearstick.algorithms import on_policy
-from gearstick.algorithms.defaults import on_policy_copies, on_policy_defaults
-from gearstick.algorithms.reward_outliers import RewardOutliers
+from gearstick.acting.actor import ExploringActor
+from gearstick.algorithms.base import Algorithm
+from gearstick.algorithms.defaults import network_defaults, run_defaults
 from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
-from gearstick.experience import NO_ROW, Table
-from gearstick.maths import explained_variance, generalised_advantages, squared_error
+from gearstick.experience import NO_ROW, Rollout, Table, typed_step
+from gearstick.experience.batches import Array, Columns, Outputs, mean_outputs
+from gearstick.experience.rollout import gather_batch, in_chunks, standardised
+from gearstick.experience.table import ACTION
+from gearstick.maths import (
+    Action,
+    HybridDistribution,
+    Score,
+    approximate_kl,
+    clip_fraction,
+    clipped_policy_loss,
+    explained_variance,
+    generalised_advantages,
+    masked_mean,
+    scheduled,
+    squared_error,
+)
 from gearstick.networks import Adam, Body, Policy, ValueHead
-from gearstick.rewards import Signals
-from gearstick.settings import BehaviorSettings, PPOHyperparameters
+from gearstick.networks.critics import taken
+from gearstick.settings import BehaviorSettings
+from gearstick.settings.fields import ANY_CASE, Idle, Integer, Real, derived, setting
+from gearstick.settings.hyperparameters import Hyperparameters, Schedule
+
+# Beyond this many outputs an epoch is dear, and more than three add little.
+_WIDE_ACTION = 512
+# The most that a step can count for being likelier now than when it was taken.
+_LARGEST_WEIGHT = 2.0
 
 
-class PPO(nn.Module):
-    default_copies = staticmethod(on_policy_copies)
-    tuned_defaults = staticmethod(on_policy_defaults)
+class PPOHyperparameters(Hyperparameters):
+    beta: Real = setting(0.005, "Weight of the entropy bonus.", ge=0)
+    epsilon: Real = setting(0.2, "How far the probability ratio may leave 1 before it is clipped.", gt=0)
+    lambd: Real = setting(0.95, "Lambda of the advantage estimate; lower trusts the critic more.", ge=0, le=1)
+    num_epoch: Integer = setting(3, "Passes over the buffer in each update.", ge=1)
+    beta_schedule: Schedule = derived("linear", "learning_rate_schedule", "linear takes beta to 1e-5 at max_steps.")
+    epsilon_schedule: Schedule = derived(
+        "linear", "learning_rate_schedule", "linear takes epsilon to 0.1 at max_steps."
+    )
+    shared_critic: bool = setting(False, "Put the value heads on the actor's body.")
+    ratio: Annotated[Literal["per_component", "joint"], ANY_CASE] = setting(
+        "per_component", "Clip one ratio for each branch and dimension, or one for the whole action."
+    )
+    max_grad_norm: Real | None = setting(None, "Scale the gradient down to at most this norm.", gt=0)
+    normalize_returns: bool = setting(False, "The critic learns standardised returns.")
+    beta_fraction: Real = setting(1.0, "The share of max_steps over which a linear beta falls.", gt=0, le=1)
+    beta_continuous_scale: Real = setting(1.0, "Weight of the continuous entropy relative to the discrete.", ge=0)
+    kl_penalty: Real = setting(0.0, "Weight of a penalty on the KL divergence from the policy before the update.", ge=0)
 
-    @staticmethod
-    def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
-        return Policy(spec, settings.network_settings)
+    @model_validator(mode="after")
+    def _follow_learning_rate_schedule(self) -> Self:
+        for key in {"beta_schedule", "epsilon_schedule"} - self.model_fields_set:
+            setattr(self, key, self.learning_rate_schedule)
+        return self
+
+    def idle_keys(self, settings: BehaviorSettings) -> Idle:
+        if self.beta_schedule == "constant":
+            yield "hyperparameters.beta_fraction", "beta_schedule is constant"
+
+
+def default_copies(steps: int) -> int:
+    return _power_of_two(math.sqrt(steps) / 16, 4, 128)
+
+
+def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
+    """A longer run gets both larger rollouts and more of them."""
+    buffer_size = _power_of_two(2.5 * math.sqrt(steps), 64, 8192)
+    return run_defaults(steps) | {
+        "hyperparameters": {
+            "buffer_size": buffer_size,
+            "batch_size": buffer_size // 4,
+            "num_epoch": 3 if spec.layout.choice_count + len(spec.layout.dimensions) > _WIDE_ACTION else 6,
+            "learning_rate": 3e-3,
+            "beta": 0.1,
+            # The second half sharpens the policy, so that its likeliest action is as good as its samples.
+            "beta_fraction": 0.5,
+            "beta_continuous_scale": 0.2,
+            "beta_schedule": "linear",
+            "epsilon_schedule": "constant",
+            "kl_penalty": 1.0,
+            "lambd": 0.9,
+            "ratio": "joint",
+            "max_grad_norm": 0.5,
+            "normalize_returns": True,
+        },
+        "network_settings": network_defaults(spec) | {"hidden_units": 64, "activation": "tanh", "action_range": 2},
+    }
+
+
+def _power_of_two(near: float, least: int, most: int) -> int:
+    return min(max(2 ** round(math.log2(near)), least), most)
+
+
+class PPOActor(ExploringActor):
+    """Stores each action's "log_prob"."""
+
+    def __init__(self, policy: Policy, h: PPOHyperparameters, context: Context, *, own_critic: bool) -> None:
+        self.critic = Body(policy.inputs.specs, policy.settings) if own_critic else None
+        super().__init__(policy, context, critic=self.critic)
+        self._joint = h.ratio == "joint"
+
+    def log_prob(self, score: Score) -> Tensor:
+        """The log-probabilities (..., R) between which ratios are taken."""
+        return score.log_prob.total()[..., None] if self._joint else score.log_prob.joined()
+
+    def further_outputs(self, distribution: HybridDistribution, action: Action) -> dict[str, Tensor]:
+        return {"log_prob": self.log_prob(distribution.score(action))}
+
+
+class Minibatch(NamedTuple):
+    """The leading axes are (B,), or (T, B) with memory."""
+
+    steps: Columns  # the states, and the actions taken in them
+    group: Any  # what else the critic sees
+    old_log_prob: Array  # (..., R)
+    advantage: Array
+    target: Array  # (..., S), for the critic
+    valid: Array  # 0 on padding
+
+
+class PPO(Algorithm):
+    Hyperparameters = PPOHyperparameters
+    default_copies = staticmethod(default_copies)
+    tuned_defaults = staticmethod(tuned_defaults)
+
+    hyperparameters: PPOHyperparameters
+    actor: PPOActor
+    experience: Rollout
+
+    @classmethod
+    def make_actor(cls, policy: Policy, h: PPOHyperparameters, context: Context) -> PPOActor:
+        return PPOActor(policy, h, context, own_critic=not h.shared_critic)
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
-        super().__init__()
-        assert isinstance(settings.hyperparameters, PPOHyperparameters)
-        self.settings, self.hyperparameters = settings, settings.hyperparameters
-        self.table = Table(self.hyperparameters.buffer_size)
-        self.policy = self.make_policy(spec, settings)
-        self.signals = Signals(self.policy, settings, context)
-        shared = self.hyperparameters.shared_critic
-        self.critic = None if shared else Body(self.policy.inputs.specs, settings.network_settings)
-        self.value = ValueHead(
-            self.policy.body.size, len(self.signals.names), normalize=self.hyperparameters.normalize_returns
-        )
-        self.memory_size = self.policy.memory_size * (1 if shared else 2)
+        super().__init__(spec, settings, context)
+        h = self.hyperparameters
+        table = Table(h.buffer_size, mates=h.has_groups, overlaps=h.has_groups)
+        self.experience = Rollout(table, settings, context.rng, epochs=h.num_epoch)
+        self.critic, size = self._make_critic()
+        self.value = ValueHead(size, len(self.signals.names), normalize=h.normalize_returns)
         self.to(context.device)
         critic = nn.ModuleList([self.value] if self.critic is None else [self.critic, self.value])
-        self.optimiser = Adam([self.policy, critic], max_grad_norm=self.hyperparameters.max_grad_norm)
-
-        self._rng, self._reward_outliers = context.rng, RewardOutliers()
-        self._noise = None if settings.network_settings.deterministic else context.generator()
-        self._act = context.step(self._decide, "act", batched=True)
-        self._evaluate = context.step(self._values, "evaluate", batched=True)
-        self._score = context.step(partial(on_policy.score_actions, self.policy, self.hyperparameters), "score")
-        self._learn = context.step(self._gradient_step, "learn")
-
-    def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return self._act(batch)
+        self.optimiser = Adam([self.policy, critic], max_grad_norm=h.max_grad_norm)
+        self._evaluate = typed_step(context, self._estimates, "evaluate", batched=True)
+        self._score = typed_step(context, self._log_prob, "score")
+        self._learn = typed_step(context, self._gradient_step, "learn")
 
     def update(self, steps: int) -> Metrics | None:
-        table, hyperparameters = self.table, self.hyperparameters
-        if table.transitions < hyperparameters.buffer_size:
+        rollout, table = self.experience, self.table
+        if not rollout.due(steps):
             return None
         if "extrinsic" in self.signals.names:
-            self._reward_outliers.clip(table)
-        rows, closed = np.arange(table.end), table["next"] != NO_ROW
-        states = on_policy.columns_of(table, [*self.policy.columns, *table.bounds])
+            rollout.clip_outlying_rewards()
+        complete = table.complete
+
         # Values come before the normaliser moves, from the inputs that the critic was trained on.
-        values = on_policy.over_all_rows(self._evaluate, states)["value"]
-        self.policy.inputs.observe(states)
-        advantages = generalised_advantages(
-            self.signals.rewards(table, rows),
-            values,
-            self.signals.discounts(table, rows),
-            on_policy.traces(table, hyperparameters.lambd, self.settings.time_horizon),
-            table["next"],
-        )
-        returns = advantages + values
-        self.value.observe(returns[closed])
-        columns = states | on_policy.columns_of(table, ("discrete", "continuous"))
-        log_prob = on_policy.current_log_probs(self._score, table, columns, self.settings)
-        weights = on_policy.importance_weights(log_prob, table["log_prob"])
-        columns |= {"log_prob": log_prob, "advantage": weights * on_policy.standardised(advantages.mean(1), closed)}
-        columns |= {"target": self.value.targets(returns)}
-        scalars = on_policy.schedules(hyperparameters, steps / self.settings.max_steps)
-        losses = on_policy.run_epochs(self._learn, table, columns, scalars, self.settings, self._rng)
-        estimates = zip(self.signals.names, values[closed].mean(0), strict=True)
-        fit = {"explained_variance": explained_variance(values[closed].sum(1), returns[closed].sum(1))}
-        return losses | scalars | fit | {f"value/{name}": float(value) for name, value in estimates}
+        estimates = in_chunks(lambda rows: self._evaluate(self._steps_at(rows), self._groups_at(rows)), rollout.rows)
+        self.policy.inputs.observe({name: table[name] for name in self.policy.inputs.columns})
+        returns, advantages = self._returns_and_advantages(estimates)
+        self.value.observe(returns[complete])
+        target = self.value.targets(returns)
+        old_log_prob = self._current_log_probs()
+        advantage = importance_weights(old_log_prob, table["log_prob"]) * standardised(advantages.mean(1), complete)
+
+        scalars, losses = self._schedules(steps / self.settings.max_steps), []
+        for rows in rollout.batches():
+            valid = (rows != NO_ROW).astype(np.float32)
+            batch = Minibatch(
+                self._steps_at(rows), self._groups_at(rows), old_log_prob[rows], advantage[rows], target[rows], valid
+            )
+            losses.append(self._learn(batch, scalars))
+
+        metrics = mean_outputs(losses) | scalars
+        values = estimates["value"]
+        metrics["explained_variance"] = explained_variance(values[complete].sum(1), returns[complete].sum(1))
+        for kind, estimate in estimates.items():
+            metrics |= self.signals.by_name(kind, estimate[complete].mean(0))
+        return metrics
+
+    def _returns_and_advantages(self, estimates: Outputs) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, S) each."""
+        table, rows, values = self.table, self.experience.rows, estimates["value"]
+        rewards, discounts = self.signals.rewards(table, rows), self.signals.discounts(table, rows)
+        traces = self.experience.traces(self.hyperparameters.lambd)
+        advantages = generalised_advantages(rewards, values, discounts, traces, table["next"])
+        return advantages + values, advantages
+
+    def _gradient_step(self, batch: Minibatch, scalars: Columns) -> dict[str, Tensor]:
+        h, policy, valid = self.hyperparameters, self.policy, batch.valid
+        features = policy.inputs(batch.steps)
+        hidden, _ = policy.encode(features, self.actor.memory(batch.steps).policy)
+        score = policy.distribution(hidden, batch.steps).score(taken(batch.steps))
+
+        log_ratio = self.actor.log_prob(score) - batch.old_log_prob
+        counted = valid[..., None] if h.ratio == "joint" else valid[..., None] * score.in_force.joined()
+        policy_loss = clipped_policy_loss(log_ratio, batch.advantage, counted, clip=scalars["epsilon"])
+        # Summed over branches but averaged over dimensions, so that one beta suits a hand and a humanoid.
+        continuous = score.entropy.continuous.sum(-1) / score.in_force.continuous.sum(-1).clamp(min=1)
+        entropy = masked_mean(score.entropy.discrete.sum(-1) + h.beta_continuous_scale * continuous, valid)
+        kl = approximate_kl(log_ratio, counted)
+        loss = policy_loss - scalars["beta"] * entropy
+        if h.kl_penalty:
+            # Clipping only stops pushing a ratio, and momentum or other steps can carry it on. This pulls it back.
+            loss = loss + h.kl_penalty * kl
+        critic_loss, metrics = self._critic_loss(batch, features, hidden)
+        self.optimiser.minimise(loss + 0.5 * critic_loss, scalars["learning_rate"])
+
+        clipped = clip_fraction(log_ratio.detach(), counted, clip=scalars["epsilon"])
+        return {"policy_loss": policy_loss, "entropy": entropy, "approx_kl": kl, "clip_fraction": clipped, **metrics}
+
+    def _critic_loss(self, batch: Minibatch, features: list[Tensor], hidden: Tensor) -> tuple[Tensor, Batch]:
+        """`hidden` is the policy's, which a shared critic reads."""
+        value = self.value(hidden if self.critic is None else self._encode(features, batch.steps))
+        loss = squared_error(value, batch.target, batch.valid)
+        return loss, {"value_loss": loss}
+
+    def _schedules(self, progress: float) -> Metrics:
+        h = self.hyperparameters
+        return {
+            "learning_rate": self.learning_rate(progress),
+            "epsilon": scheduled(h.epsilon_schedule, h.epsilon, 0.1, progress),
+            "beta": scheduled(h.beta_schedule, h.beta, 1e-5, progress / h.beta_fraction),
+        }
+
+    def _current_log_probs(self) -> np.ndarray:
+        """(rows, R). Ratios that start from these are 1 at the first gradient step.
+
+        The stored ones will not do. Since they were taken the normaliser has moved, and so have the weights if the
+        step began before the last update or was played by a copy of the policy.
+        """
+        log_prob = self.table["log_prob"].copy()
+        for rows in self.experience.batches_in_order():
+            real = rows != NO_ROW
+            log_prob[rows[real]] = self._score(self._steps_at(rows))["log_prob"][real]
+        return log_prob
 
     @torch.no_grad()
-    def _decide(self, batch: Batch) -> dict[str, Tensor]:
-        features = self.policy.inputs(batch)
-        hidden, memory = self.policy.encode(features, batch["memory"])
-        if self.critic is not None and self.memory_size:
-            # The critic's memory moves along now, so that later any window can start from a stored state.
-            memory = torch.cat([memory, self._critic(features, batch)[1]], -1)
-        return on_policy.decide(self.policy.distribution(hidden, batch), memory, self._noise, self.hyperparameters)
+    def _log_prob(self, steps: Columns) -> dict[str, Tensor]:
+        distribution, _ = self.policy(steps)
+        return {"log_prob": self.actor.log_prob(distribution.score(taken(steps)))}
 
-    def _critic(self, features: list[Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
+    def _steps_at(self, rows: np.ndarray) -> Columns:
+        return gather_batch(self.table, [*self.policy.columns, *self.table.bounds, *ACTION], rows)
+
+    def _groups_at(self, rows: np.ndarray) -> Any:
+        """This critic sees only the agent."""
+        return None
+
+    def _make_critic(self) -> tuple[nn.Module | None, int]:
+        """The network beneath the value head, or None for the policy's own; and the size of its output."""
+        return self.actor.critic, self.policy.body.size
+
+    def _encode(self, features: list[Tensor], steps: Columns) -> Tensor:
+        memory = self.actor.memory(steps)
         if self.critic is None:
-            return self.policy.encode(features, batch["memory"])
-        return self.critic(features, batch["memory"][..., self.policy.memory_size :])
+            return self.policy.encode(features, memory.policy)[0]
+        return self.critic(features, memory.critic)[0]
 
     @torch.no_grad()
-    def _values(self, batch: Batch) -> dict[str, Tensor]:
-        return {"value": self.value.in_reward_units(self._critic(self.policy.inputs(batch), batch)[0])}
+    def _estimates(self, steps: Columns, group: Any) -> dict[str, Tensor]:
+        return {"value": self.value.in_reward_units(self._encode(self.policy.inputs(steps), steps))}
 
-    @torch.enable_grad()
-    def _gradient_step(self, batch: Batch) -> dict[str, Tensor]:
-        features = self.policy.inputs(batch)
-        hidden, _ = self.policy.encode(features, batch["memory"])
-        loss, metrics = on_policy.policy_loss(self.policy.distribution(hidden, batch), batch, self.hyperparameters)
-        value = self.value(hidden if self.critic is None else self._critic(features, batch)[0])
-        value_loss = squared_error(value, batch["target"], batch["valid"])
-        self.optimiser.minimise(loss + 0.5 * value_loss, batch["learning_rate"])
-        return metrics | {"value_loss": value_loss}
+
+def importance_weights(log_prob: np.ndarray, acted_log_prob: np.ndarray) -> np.ndarray:
+    """(rows,): how much likelier each action is now than when it was taken. Both arguments are (rows, R).
+
+    Weighted by this, the clipped surrogate stays right for steps of an older policy (Hilton et al. 2022).
+    """
+    return np.exp(np.minimum((log_prob - acted_log_prob).sum(1), np.float32(np.log(_LARGEST_WEIGHT))))

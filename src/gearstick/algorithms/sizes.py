@@ -16,8 +16,6 @@ from gearstick.settings.rewards import RewardModelSettings
 
 MOST_WEIGHTS = 250_000_000
 MOST_LAYERS = 1000
-# Each of these is a number of things that are built one by one.
-MOST_OF = {"critics": 100, "policy_delay": 10_000, "burn_in": 10_000}
 
 # While it trains, a float32 weight also has a gradient, two moments, and a working copy.
 _BYTES_PER_WEIGHT = 5 * 4
@@ -32,17 +30,16 @@ _IMAGE_OUTPUTS = {"simple": (32, 8), "nature_cnn": (64, 8), "resnet": (32, 8), "
 def check_sizes(spec: BehaviorSpec, settings: BehaviorSettings) -> None:
     """Refuse settings whose networks, buffers or batches are beyond the limits or the machine's memory."""
     h, network = settings.hyperparameters, settings.network_settings
-    for key, most in MOST_OF.items():
-        if (count := getattr(h, key, 0)) > most:
-            raise ConfigError(f"hyperparameters.{key} is {count:,}, but the limit is {most:,}. Lower it.")
+    for key, count in h:
+        if key in h.limits and count > h.limits[key]:
+            raise ConfigError(f"hyperparameters.{key} is {count:,}, but the limit is {h.limits[key]:,}. Lower it.")
     replays = isinstance(h, OffPolicyHyperparameters)
-    critics = getattr(h, "critics", 2 if replays else 1)
-    _check_network(spec, network, "network_settings", copies=1 + critics)
+    _check_network(spec, network, "network_settings", copies=1 + h.critic_count)
 
     row = row_bytes(spec, network.memory.memory_size if network.memory else 0)
     if not replays:  # A rollout's table is copied when it grows. Replay checks its own, whose rows it knows exactly.
         check_fits("A rollout", h.buffer_size, 2 * row, "hyperparameters.buffer_size")
-    units = (1 + critics) * network.hidden_units * max(network.num_layers, 1) + _outputs(spec, network)
+    units = (1 + h.critic_count) * network.hidden_units * max(network.num_layers, 1) + _outputs(spec, network)
     check_fits("A batch", h.batch_size, 2 * row + _BYTES_PER_UNIT * units, "hyperparameters.batch_size")
 
     for name, signal in settings.reward_signals.active().items():

@@ -3,119 +3,128 @@
 DDPG (Lillicrap et al. 2016) is the same with one critic, no delay and no noise on the target's action.
 """
 
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from gearstick.acting.actor import Memory
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.replaying import Replay, encode_next, encode_now, following
-from gearstick.compiler.context import Batch, Context, Metrics
+from gearstick.algorithms.off_policy import ABOUT_CORRELATION, ABOUT_DELAY, ActionNoiseHyperparameters, OffPolicy
+from gearstick.compiler.context import Batch, Context
 from gearstick.core import BehaviorSpec, ConfigError
-from gearstick.maths import Action, masked_mean
-from gearstick.networks import Adam, Policy, decision
-from gearstick.networks.critics import Critics, StateEncoder, critic_inputs, taken
-from gearstick.rewards import Signals
+from gearstick.experience import Transitions
+from gearstick.maths import Action, HybridDistribution, masked_mean
+from gearstick.networks import Adam, Policy
+from gearstick.networks.critics import Critics, critic_inputs, taken
 from gearstick.settings import BehaviorSettings
-from gearstick.settings.hyperparameters import TD3Hyperparameters
+from gearstick.settings.fields import Idle, Integer, Real, setting
 
 
-class TD3(nn.Module):
-    default_copies = staticmethod(off_policy.default_copies)
+class TD3Hyperparameters(ActionNoiseHyperparameters):
+    critics: Integer = setting(2, "Critics, of whose estimates a target takes the lowest.", ge=1)
+    policy_delay: Integer = setting(2, ABOUT_DELAY, ge=1)
+    noise_correlation: Real = setting(0.0, ABOUT_CORRELATION, ge=0, lt=1)
+    target_noise: Real = setting(0.2, "Standard deviation of the noise on a target's action.", ge=0)
+    target_noise_clip: Real = setting(0.5, "That noise is clipped to ± this.", ge=0)
 
-    @staticmethod
-    def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
-        return off_policy.replay_defaults(spec, steps, exploration_noise=0.2)
+    @property
+    def critic_count(self) -> int:
+        return self.critics
+
+    def idle_keys(self, settings: BehaviorSettings) -> Idle:
+        yield from super().idle_keys(settings)
+        yield "network_settings.condition_on_choice", f"{settings.trainer_type} makes no discrete choices"
+        if not self.target_noise:
+            yield "hyperparameters.target_noise_clip", "target_noise is 0"
+
+
+class DDPGHyperparameters(TD3Hyperparameters):
+    critics: Integer = setting(1, "Critics, of whose estimates a target takes the lowest.", ge=1)
+    policy_delay: Integer = setting(1, ABOUT_DELAY, ge=1)
+    target_noise: Real = setting(0.0, "Standard deviation of the noise on a target's action.", ge=0)
+
+
+def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
+    return off_policy.replay_defaults(spec, steps, exploration_noise=0.2)
+
+
+class TD3Actor(off_policy.WarmingUpActor):
+    def __init__(self, policy: Policy, h: TD3Hyperparameters, context: Context) -> None:
+        super().__init__(policy, context, h.noise_correlation)
+        self._std = h.exploration_noise
+
+    def explore(self, distribution: HybridDistribution, memory: Memory, std: float | None = None) -> Action:
+        mean = off_policy.within_bounds(distribution, distribution.greedy().continuous_action)
+        return Action(None, mean + (std or self._std) * self.noise(mean, memory))
+
+    def warm_up(self, distribution: HybridDistribution, memory: Memory) -> Action:
+        return self.explore(distribution, memory, std=1.0)
+
+
+class TD3(OffPolicy):
+    Hyperparameters = TD3Hyperparameters
+    tuned_defaults = staticmethod(tuned_defaults)
+    hyperparameters: TD3Hyperparameters
+    actor: TD3Actor
 
     @staticmethod
     def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
-        assert isinstance(settings.hyperparameters, TD3Hyperparameters)
         if choices := [branch.name for branch in spec.layout.branches]:
             raise ConfigError(
                 f"The action has discrete parts ({', '.join(choices[:4])}{', ...' * (len(choices) > 4)}), but "
                 f"{settings.trainer_type} learns only continuous actions. Use 'sac' or 'ppo'."
             )
-        return Policy(spec, off_policy.deterministic_actor(settings, settings.hyperparameters.exploration_noise))
+        return Policy(spec, off_policy.action_noise_network(settings))
+
+    @classmethod
+    def make_actor(cls, policy: Policy, h: TD3Hyperparameters, context: Context) -> TD3Actor:
+        return TD3Actor(policy, h, context)
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
-        super().__init__()
-        assert isinstance(settings.hyperparameters, TD3Hyperparameters)
-        self.hyperparameters = h = settings.hyperparameters
-        self.policy = self.make_policy(spec, settings)
-        self.signals = Signals(self.policy, settings, context)
-        self.encoder = StateEncoder(self.policy)
-        signals = len(self.signals.names)
+        super().__init__(spec, settings, context)
+        h, signals = self.hyperparameters, len(self.signals.names)
+        self.encoder = self.actor.encoder
         self.critics = Critics(h.critics, self.encoder.size, self.policy, signals, layer_norm=h.critic_layer_norm)
-        self.target_policy = off_policy.target_copy(self.policy)
-        self.target_critics = off_policy.target_copy(self.critics)
-        self.memory_size = 2 * self.policy.memory_size + spec.action_spec.continuous_size * bool(h.noise_correlation)
-        self.replay = Replay(self.policy, self.signals, self.memory_size, settings, context)
-        self.table = self.replay.table
         self.to(context.device)
+        self.target_policy = self.add_target(self.policy)
+        self.target_critics = self.add_target(self.critics)
         self.actor_optimiser = Adam([self.policy], max_grad_norm=h.max_grad_norm)
-        critic = off_policy.with_parameters(self.encoder, self.critics)
-        self.critic_optimiser = Adam(critic, max_grad_norm=h.max_grad_norm)
-        self._move_targets(1.0)
-
-        self._noise = None if settings.network_settings.deterministic else context.generator()
-        self._target_noise = context.generator()
-        self._act = context.step(partial(self._decide, warming_up=False), "act", batched=True)
-        self._warm_up = context.step(partial(self._decide, warming_up=True), "warm-up", batched=True)
+        self.critic_optimiser = Adam([self.encoder, self.critics], max_grad_norm=h.max_grad_norm)
+        self.actor.gradient_steps = self.replay.gradient_steps
+        self._noise = context.generator()
         self._cycle = off_policy.delayed_cycle(self._gradient_step, h.policy_delay, context)
 
-    def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return self._act(batch) if self.replay.gradient_steps else self._warm_up(batch)
-
-    def update(self, steps: int) -> Metrics | None:
-        return self.replay.learn(steps, self._cycle)
-
-    @torch.no_grad()
-    def _decide(self, batch: Batch, *, warming_up: bool) -> dict[str, Tensor]:
-        h, features = self.hyperparameters, self.policy.inputs(batch)
-        hidden, policy_memory = self.policy.encode(features, batch["memory"])
-        distribution = self.policy.distribution(hidden, batch)
-        value = distribution.greedy().continuous_action
-        noise, kept = off_policy.exploration_noise(batch["memory"], value.shape[-1], h.noise_correlation, self._noise)
-        value = off_policy.within_bounds(distribution, value) + (1.0 if warming_up else h.exploration_noise) * noise
-        memory = torch.cat([policy_memory, self.encoder.remember(features, batch["memory"]), kept], -1)
-        return decision(distribution, Action(None, value), memory)
-
-    @torch.enable_grad()
-    def _gradient_step(self, batch: Batch, *, with_actor: bool) -> dict[str, Tensor]:
-        state = encode_now(self.policy, self.encoder, batch)
-        estimates = self.critics(state, *critic_inputs(self.policy, batch, taken(batch)))
+    def _gradient_step(self, batch: Transitions, scalars: Batch, *, with_actor: bool) -> dict[str, Tensor]:
+        policy, memory = self.policy, self.actor.memory(batch.now)
+        state = self._encode_now(self.encoder, memory.critic, batch)
+        estimates = self.critics(state, *critic_inputs(policy, batch.now, taken(batch.now)))
         loss, metrics = off_policy.critic_loss(estimates, self._next_value(batch), batch)
         if with_actor:
-            metrics |= self._improve_actor(state.detach(), batch)
-        self.critic_optimiser.minimise(loss, batch["learning_rate"])
+            distribution = policy.distribution(self._encode_now(policy.encode, memory.policy, batch), batch.now)
+            mean = distribution.greedy().continuous_action
+            action = Action(None, off_policy.within_bounds(distribution, mean))
+            q = self.critics.networks[0](state.detach(), *critic_inputs(policy, batch.now, action)).mean(-1)
+            (grad,) = torch.autograd.grad(q.sum(), action.continuous_action)
+            actor_loss = off_policy.bounded_ascent_loss(distribution, mean, grad, batch.valid)
+            self.actor_optimiser.minimise(actor_loss, scalars["learning_rate"])
+            metrics["policy_loss"] = -masked_mean(q, batch.valid)
+        self.critic_optimiser.minimise(loss, scalars["learning_rate"])
         if with_actor:
-            self._move_targets(self.hyperparameters.tau)
+            self.move_targets(self.hyperparameters.tau)
         return metrics
 
     @torch.no_grad()
-    def _next_value(self, batch: Batch) -> Tensor:
-        h, policy, later = self.hyperparameters, self.policy, following(batch)
-        distribution = self.target_policy.distribution(encode_next(policy, self.target_policy.encode, batch), later)
-        value = off_policy.within_bounds(distribution, distribution.greedy().continuous_action)
+    def _next_value(self, batch: Transitions) -> Tensor:
+        h, target, memory = self.hyperparameters, self.target_policy, self.actor.memory(batch.now)
+        distribution = target.distribution(self._encode_next(target.encode, memory.policy, batch), batch.next)
+        action = off_policy.within_bounds(distribution, distribution.greedy().continuous_action)
         if h.target_noise:
-            noise = torch.randn(value.shape, generator=self._target_noise, device=value.device)
-            value = value + (h.target_noise * noise).clamp(-h.target_noise_clip, h.target_noise_clip)
-        action = critic_inputs(policy, later, Action(None, value))
-        return off_policy.lowest(self.target_critics(encode_next(policy, self.encoder, batch), *action))
+            noise = h.target_noise * off_policy.normal_like(action, self._noise)
+            action = action + noise.clamp(-h.target_noise_clip, h.target_noise_clip)
+        inputs = critic_inputs(self.policy, batch.next, Action(None, action))
+        return off_policy.lowest(self.target_critics(self._encode_next(self.encoder, memory.critic, batch), *inputs))
 
-    def _improve_actor(self, state: Tensor, batch: Batch) -> dict[str, Tensor]:
-        policy = self.policy
-        distribution = policy.distribution(encode_now(policy, policy.encode, batch), batch)
-        mean = distribution.greedy().continuous_action
-        value = off_policy.within_bounds(distribution, mean)
-        worth = self.critics.networks[0](state, *critic_inputs(policy, batch, Action(None, value))).mean(-1)
-        (slope,) = torch.autograd.grad(worth.sum(), value)
-        loss = off_policy.bounded_ascent_loss(distribution, mean, slope, batch["valid"])
-        self.actor_optimiser.minimise(loss, batch["learning_rate"])
-        return {"policy_loss": -masked_mean(worth, batch["valid"])}
 
-    def _move_targets(self, tau: float) -> None:
-        off_policy.move_towards(self.target_policy, self.policy, tau)
-        off_policy.move_towards(self.target_critics, self.critics, tau)
+class DDPG(TD3):
+    Hyperparameters = DDPGHyperparameters

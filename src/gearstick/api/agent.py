@@ -3,14 +3,14 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from functools import partial
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from gearstick.acting.collector import Actor, Collector
+from gearstick.acting.actor import Actor
+from gearstick.acting.collector import Collector
 from gearstick.acting.drive import Collectors
 from gearstick.acting.evaluation import Evaluation, evaluate
 from gearstick.acting.video import record_video
@@ -19,7 +19,7 @@ from gearstick.algorithms.sizes import check_saved_size
 from gearstick.api.arguments import count
 from gearstick.api.trust import NEEDS_TRUST, came_with, check_named_env
 from gearstick.compiler import Isolation
-from gearstick.core import ConfigError, Report, StorageError, Stream
+from gearstick.core import ConfigError, Report, StorageError
 from gearstick.core.files import as_path
 from gearstick.core.signatures import check_replaceable
 from gearstick.envs import Adapter, Codec, EnvConfig, RoleRules
@@ -57,12 +57,12 @@ class Agent:
         `name` is the PettingZoo agent. It selects the policy, and each name has a memory of its own.
         """
         behavior, deterministic = self._behavior(name), bool(deterministic)
-        codec, policy = self._codec(behavior), self._policies[behavior]
+        codec = self._codec(behavior)
         if deterministic not in self._actors:
             self._actors[deterministic] = self._make_actors(self._seed, deterministic)
         actor = self._actors[deterministic][behavior]
         if behavior not in self._players:
-            self._players[behavior] = Collector(policy.spec, actor, policy.memory_size)
+            self._players[behavior] = Collector(actor)
         self._players[behavior].actor = actor
         if self._casting.trained:
             obs, info = split_mask(codec.observation_space, obs, info)
@@ -192,21 +192,11 @@ class Agent:
 
     def _make_actors(self, seed: int | None, deterministic: bool) -> dict[str, Actor]:
         context = Context(np.random.SeedSequence(seed), torch.device("cpu"), compile=True)
-        return {
-            name: context.step(
-                partial(policy.act, generator=None if deterministic else context.generator()), "act", batched=True
-            )
-            for name, policy in self._policies.items()
-        }
+        return {name: Actor(policy, context, deterministic=deterministic) for name, policy in self._policies.items()}
 
     def _collectors(self, seed: int, deterministic: bool) -> Collectors:
         actors = self._make_actors(seed, deterministic)
-
-        def collector(stream: Stream) -> Collector:
-            policy = self._policies[stream.behavior]
-            return Collector(policy.spec, actors[stream.behavior], policy.memory_size)
-
-        return Collectors(collector)
+        return Collectors(lambda stream: Collector(actors[stream.behavior]))
 
 
 def _casting(checkpoint: Checkpoint) -> RoleRules:

@@ -1,13 +1,185 @@
-"""Replay is the experience table as a ring. These functions size it and draw from it."""
+"""Replay: the experience table as a ring, from which gradient steps draw at a set pace."""
 
+import logging
 import math
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
-from gearstick.core import BehaviorSpec
+from gearstick.core import BehaviorSpec, ConfigError
+from gearstick.experience.batches import Transitions, Window
 from gearstick.experience.limits import check_fits
-from gearstick.experience.sampling import follow
-from gearstick.experience.table import NO_ROW, Table
+from gearstick.experience.return_scale import ReturnScale
+from gearstick.experience.reward_outliers import RewardOutliers
+from gearstick.experience.rollout import Rollout
+from gearstick.experience.table import ACTION, NO_ROW, Table, follow
+from gearstick.settings import BehaviorSettings
+from gearstick.settings.hyperparameters import OffPolicyHyperparameters
+
+logger = logging.getLogger(__name__)
+
+# Gradient steps come in short bursts, which share the cost of sampling and bookkeeping.
+_STEPS_PER_BURST = 32
+_BATCHES_PER_DRAW = 32
+# A trained policy would collapse if it were fitted to a handful of fresh transitions.
+_BATCHES_TO_REFILL = 10
+# The shares of steps that may be overwritten before they are complete: without a warning, and at all.
+_FEW_LOST, _MOST_LOST = 0.05, 0.5
+# The reward models' statistics are brought up to date after this many new rows.
+_ROWS_FOR_MODELS = 256
+_GRADIENT_STEPS_PER_CLONING = 64
+
+
+class Rewards(Protocol):
+    """Each gives (..., S), for the steps that leave `rows`."""
+
+    def rewards(self, table: Table, rows: np.ndarray) -> np.ndarray: ...
+
+    def discounts(self, table: Table, rows: np.ndarray) -> np.ndarray: ...
+
+
+class Replay(nn.Module):
+    keeps_rows = True  # after an update
+    first_update_settings = "buffer_init_steps or batch_size"  # those that say when it comes
+    gradient_steps: Tensor
+
+    def __init__(self, table: Table, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        super().__init__()
+        # An algorithm whose hyperparameters lack those of replay gets their defaults.
+        self._hyperparameters = OffPolicyHyperparameters.model_construct(**dict(settings.hyperparameters))
+        self.table, self._settings, self._rng = table, settings, rng
+        self.saved = self._hyperparameters.save_replay_buffer
+        self.returns = ReturnScale(len(settings.reward_signals.active()))
+        self.register_buffer("gradient_steps", torch.zeros((), dtype=torch.int64))
+        self._outliers, self._longest_episode, self._warned_of_losses = RewardOutliers(), 0, False
+        # The agent step that each kind of work has caught up with. A resumed run does not make up for its past.
+        self._caught_up: dict[str, float] = {}
+        # The first row that each of these has not yet seen.
+        self._next_to_check = self._next_for_policy = self._next_for_models = 0
+
+    def due(self, steps: int) -> int:
+        """How many gradient steps to take now, to keep pace with the agent's `steps`."""
+        h = self._hyperparameters
+        self._check_losses()
+        if "learning" not in self._caught_up:
+            needed = h.batch_size * (_BATCHES_TO_REFILL if self.gradient_steps else 1)
+            if steps >= h.buffer_init_steps and self.table.transitions >= min(needed, h.buffer_size):
+                self._caught_up["learning"] = steps
+            return 0
+        if steps - self._caught_up["learning"] < _STEPS_PER_BURST and steps < self._settings.max_steps:
+            return 0
+        return self._turns("learning", steps, h.steps_per_update)
+
+    def batches(self, count: int, signals: Rewards, observations: Sequence[str]) -> Iterator[Transitions]:
+        """`count` batches with the columns `observations`. They count as gradient steps."""
+        self._check_new_rows()
+        self.gradient_steps += count
+        for first in range(0, count, _BATCHES_PER_DRAW):
+            yield from self._draw(min(count - first, _BATCHES_PER_DRAW), signals, observations)
+
+    def rows_for_policy(self) -> np.ndarray:
+        """The rows that the policy's normaliser has not seen. Ask before `batches`."""
+        if not self._next_for_policy and self.gradient_steps:
+            # The updates before a resume took the loaded rows into the statistics.
+            self._next_for_policy = self._next_for_models = self.table.loaded.stop
+        rows, self._next_for_policy = self.table.rows_from(self._next_for_policy), self.table.end
+        return rows
+
+    def rows_for_models(self) -> np.ndarray:
+        """The rows that the reward models have not seen, once there are enough."""
+        rows = self.table.rows_from(self._next_for_models)
+        if len(rows) < min(_ROWS_FOR_MODELS, self.table.capacity, self.table.end):
+            return rows[:0]
+        self._next_for_models = self.table.end
+        return rows
+
+    def batches_for_models(self, steps: int) -> Iterator[np.ndarray]:
+        h = self._hyperparameters
+        for _ in range(self._turns("models", steps, h.reward_signal_steps_per_update)):
+            yield sample_transitions(self.table, h.batch_size, self._rng)
+
+    def cloning_due(self, steps: int) -> bool:
+        return self._turns("cloning", steps, _GRADIENT_STEPS_PER_CLONING * self._hyperparameters.steps_per_update) > 0
+
+    def _turns(self, work: str, steps: int, period: float) -> int:
+        """How many turns `work` has earned since it was last asked, at one for each `period` agent steps."""
+        behind = steps - self._caught_up.setdefault(work, steps - period)
+        turns = int(behind / period + 1e-6)
+        self._caught_up[work] += turns * period
+        return turns
+
+    def _check_losses(self) -> None:
+        """A step is lost if other agents' reports overwrite its first row before its second has come."""
+        lost, kept = self.table.lost_transitions, self.table.transitions
+        if lost <= _FEW_LOST * (lost + kept):
+            return
+        if lost > _MOST_LOST * (lost + kept):
+            raise ConfigError(self._too_small("most"))
+        if not self._warned_of_losses:
+            self._warned_of_losses = True
+            logger.warning(self._too_small("some"))
+
+    def _too_small(self, share: str) -> str:
+        return (
+            f"hyperparameters.buffer_size ({self.table.capacity:,}) is too small for this many agents: {share} steps "
+            "are overwritten before they can be learned from. Raise it to hundreds of steps for each agent, "
+            "or run fewer agents or copies."
+        )
+
+    def _check_new_rows(self) -> None:
+        """Note how long episodes are, and clip outlying rewards."""
+        table = self.table
+        rows, self._next_to_check = table.rows_from(self._next_to_check), table.end
+        if len(rows):
+            self._longest_episode = max(self._longest_episode, int(table.get("age", rows).max()) + 1)
+            rewards = table.get("reward", rows)
+            self._outliers.clip([rewards], slice(None))
+            table.columns["reward"][rows % table.capacity] = rewards
+
+    def _draw(self, count: int, signals: Rewards, observations: Sequence[str]) -> Iterator[Transitions]:
+        """The rows and rewards of `count` batches are worked out together, which is much quicker."""
+        table, h = self.table, self._hyperparameters
+        recurrent = self._settings.network_settings.memory is not None
+        length, burn_in = self._window_lengths()
+        span, width = burn_in + length, max(h.batch_size // length, 1)
+        starts = sample_transitions(table, count * width, self._rng, stride=length)
+        if not len(starts):
+            raise ConfigError(self._too_small("all"))
+        # (count, T, B). Past the end of its episode a window repeats the final row.
+        windows = look_ahead(table, starts.reshape(count, width), span + h.n_step - 1)[0].swapaxes(0, 1)
+        rows = windows[:, :span].reshape(count, -1)
+        path, moved = look_ahead(table, rows, h.n_step)
+        reward, discount = n_step_sums(signals.rewards(table, path[:-1]), signals.discounts(table, path[:-1]), moved)
+        valid = moved[0]
+        if recurrent:
+            # An episode's first window needs no burn-in, so every step is learned from in exactly one window.
+            warm = (np.arange(span)[:, None] >= burn_in) | (table.get("age", windows[:, :1]) == 0)
+            valid = valid & warm.reshape(count, -1)
+        if h.normalize_returns:
+            reward = self.returns.standardise(reward, discount, valid)
+
+        states = [*table.bounds, "mask"] if "mask" in table.columns else table.bounds
+        states += [] if recurrent else observations
+        for i, next_rows in enumerate(path[-1]):
+            now = table.gather([*states, *ACTION], rows[i]) | {"memory": table.get("memory", windows[i, 0])}
+            window = None
+            if recurrent:
+                next_index = np.arange(span * width) + width * moved[:, i].sum(0)
+                window = Window(table.gather(observations, windows[i]), next_index)
+            targets = reward[i], discount[i], valid[i].astype(np.float32)
+            yield Transitions(rows[i], next_rows, now, table.gather(states, next_rows), *targets, window)
+
+    def _window_lengths(self) -> tuple[int, int]:
+        """The steps of a window that are learned from, and those before them."""
+        if (memory := self._settings.network_settings.memory) is None:
+            return 1, 0
+        if self._longest_episode > memory.sequence_length:
+            return memory.sequence_length, self._hyperparameters.burn_in
+        # Whole episodes fit, and anything longer would be padding. Powers of two keep recompiling rare.
+        return min(1 << (self._longest_episode - 1).bit_length(), memory.sequence_length), 0
 
 
 def row_bytes(spec: BehaviorSpec, memory_size: int = 0) -> int:
@@ -24,10 +196,16 @@ def replay_table(spec: BehaviorSpec, capacity: int, memory_size: int) -> Table:
     return Table(capacity, ring=True)
 
 
+def experience_around(
+    table: Table, settings: BehaviorSettings, rng: np.random.Generator, epochs: int
+) -> Rollout | Replay:
+    return Replay(table, settings, rng) if table.ring else Rollout(table, settings, rng, epochs=epochs)
+
+
 def sample_transitions(table: Table, count: int, rng: np.random.Generator, *, stride: int = 1) -> np.ndarray:
     """Rows whose step is complete, uniformly and with replacement; empty if there are none.
 
-    With a `stride`, only every so-manieth step of an episode is drawn, unless the table holds no such step.
+    With a `stride`, only steps 0, stride, 2 stride... of an episode are drawn, unless the table holds none.
     """
     # Up to half of the rows are final ones, which lead nowhere.
     rows = _complete(table, rng.integers(table.start, table.end, (2 * count + count // 4 + 32) * stride), stride)

@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 NO_ROW = -1
+ACTION = ("discrete", "continuous")  # the columns that hold it
 T = TypeVar("T")
 
 
@@ -19,17 +20,18 @@ class Table:
 
     A row holds what an agent reported: "obs.<i>", "mask", "low", "high", the "memory" going in, its "age" in
     the episode, and the "reward" and "terminated" that *led to* it; then the action taken there. "next" is the
-    agent's following row, or NO_ROW in an open row and in the final row of an episode. So a time limit, a
+    agent's next row, or NO_ROW in an open row and in the final row of an episode. So a time limit, a
     rollout's edge and a forced reset all bootstrap from `obs[next]` with no special case.
 
     A table that asks for `mates` also gets "mates" (rows, G), the rows of the agent's groupmates at that moment,
     and "mates_reward", what they earned on the way to this row. "mates.<behaviour>" points into another table.
+    One that asks for `overlaps` too gets "overlap": see `Groups.note_overlaps`.
 
     A `ring` overwrites its oldest rows, for replay. Otherwise the table grows until `keep` empties it.
     """
 
-    def __init__(self, capacity: int, *, ring: bool = False, mates: bool = False) -> None:
-        self.capacity, self.ring, self.mates = capacity, ring, mates
+    def __init__(self, capacity: int, *, ring: bool = False, mates: bool = False, overlaps: bool = False) -> None:
+        self.capacity, self.ring, self.mates, self.overlaps = capacity, ring, mates, overlaps
         self.columns: dict[str, np.ndarray] = {"next": np.full(capacity, NO_ROW, np.int64)}
         self.end = 0
         self.transitions = 0  # links made since the table was last emptied
@@ -45,6 +47,15 @@ class Table:
     def bounds(self) -> list[str]:
         """The columns "low" and "high", once they exist. They may first come in mid-run."""
         return ["low", "high"] if "low" in self.columns else []
+
+    @property
+    def complete(self) -> np.ndarray:
+        """For each row of a table that is no ring, whether the step that leaves it has reached its next row."""
+        return self["next"] != NO_ROW
+
+    def rows_from(self, first: int) -> np.ndarray:
+        """Those that are still here."""
+        return np.arange(max(first, self.start), self.end)
 
     def __getitem__(self, name: str) -> np.ndarray:
         """The filled part of a column, with row i at index i. Read a ring with `get`."""
@@ -70,11 +81,11 @@ class Table:
             if name not in self.columns:
                 self.columns[name] = np.zeros((self.capacity, *column.shape[1:]), column.dtype)
             self.columns[name][slots] = column
-        following = self.columns["next"]
-        following[slots] = NO_ROW
+        links = self.columns["next"]
+        links[slots] = NO_ROW
         linked = previous >= self.start
         targets = rows[linked]
-        following[self._slots(previous[linked])] = targets
+        links[self._slots(previous[linked])] = targets
         self.transitions += len(targets)
         if self.ring and len(targets) < count:
             self.lost_transitions += int(np.count_nonzero(previous != NO_ROW)) - len(targets)
@@ -110,3 +121,11 @@ class Table:
             self.columns[name] = np.zeros((capacity, *column.shape[1:]), column.dtype)
             self.columns[name][: self.end] = column[: self.end]
         self.capacity = capacity
+
+
+def follow(table: Table, starts: np.ndarray, length: int) -> np.ndarray:
+    """(length, ...): the rows that "next" leads through from `starts`, padded with NO_ROW."""
+    rows = [starts]
+    for _ in range(length - 1):
+        rows.append(np.where(rows[-1] == NO_ROW, NO_ROW, table.get("next", rows[-1])))
+    return np.stack(rows)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import ConfigError
 from gearstick.experience import NO_ROW, Table, rollout_minibatches
+from gearstick.experience.rollout import gather_batch
+from gearstick.experience.table import ACTION
 from gearstick.maths import Action, Gaussian, HybridDistribution, masked_mean
 from gearstick.networks import Adam, Policy
 from gearstick.networks.critics import taken
-from gearstick.rewards.model import ACTION
 from gearstick.settings import BehaviorSettings
 
 # In raw units, where a Gaussian's standard deviation starts near 1.
@@ -43,13 +44,9 @@ class Cloning(nn.Module):
         self, policy: Policy, demonstrations: Table, batch_size: int, settings: BehaviorSettings, context: Context
     ) -> None:
         super().__init__()
-        if settings.trainer_type == "pdqn":
-            raise ConfigError(
-                "Cloning trains an actor's choices, but pdqn chooses by its critic. "
-                "Use 'sac' or 'ppo', or learn from the demonstrations through the gail reward signal."
-            )
-        # A deterministic actor's spread is a setting, and not something to learn.
-        self.loss = partial(cloning_loss, fit_std=not hasattr(settings.hyperparameters, "exploration_noise"))
+        if reason := settings.hyperparameters.cannot_clone:
+            raise ConfigError(reason)
+        self.loss = partial(cloning_loss, fit_std=settings.hyperparameters.learns_std)
         self.demonstrations, self._rng = demonstrations, context.rng
         self.batch_size = min(batch_size, demonstrations.transitions)
         self.optimiser = Adam([policy.to(context.device)])
@@ -65,16 +62,13 @@ class Cloning(nn.Module):
     def learn(self, rows: np.ndarray, learning_rate: float) -> float:
         """One gradient step on rows (B,) or windows (T, B). Returns the loss."""
         table, valid = self.demonstrations, rows != NO_ROW
-        batch = table.gather(self._columns, rows) | {"valid": valid.astype(np.float32)}
-        if self._length:
-            batch["memory"] = batch["memory"][0]
+        batch = gather_batch(table, self._columns, rows) | {"valid": valid.astype(np.float32)}
         outputs = self._learn(batch | {"learning_rate": np.array(learning_rate, np.float32)})
         if self._length:
             # The window that follows will start from this memory, so that the cue of a long episode is not lost.
             table.columns["memory"][table.get("next", rows[-1][valid[-1]])] = outputs["memory"][valid[-1]]
         return float(outputs["loss"])
 
-    @torch.enable_grad()
     def _gradient_step(self, policy: Policy, batch: Batch) -> dict[str, Tensor]:
         distribution, memory = policy(batch)
         # Padding may hold a masked choice, whose loss is vast.

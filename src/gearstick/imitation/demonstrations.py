@@ -51,14 +51,14 @@ def only(table: Table, kept: np.ndarray) -> Table:
     """The same rows, with steps that leave only those `kept` (rows,)."""
     view = copy.copy(table)
     view.columns = table.columns | {"next": np.where(kept, table["next"], NO_ROW)}
-    view.transitions = int(np.count_nonzero(view["next"] != NO_ROW))
+    view.transitions = int(np.count_nonzero(view.complete))
     return view
 
 
 def episode_starts(table: Table) -> np.ndarray:
     """The rows that a step leaves and none reaches."""
-    closed = table["next"] != NO_ROW
-    return np.flatnonzero(closed & ~np.concatenate([[False], closed[:-1]]))
+    complete = table.complete
+    return np.flatnonzero(complete & ~np.concatenate([[False], complete[:-1]]))
 
 
 def _as_stored(column: np.ndarray, dtype: str) -> np.ndarray:

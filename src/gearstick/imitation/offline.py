@@ -13,11 +13,12 @@ from torch import Tensor
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import GearstickError
 from gearstick.experience import NO_ROW, Table
+from gearstick.experience.rollout import CHUNK
+from gearstick.experience.table import ACTION
 from gearstick.imitation.cloning import Cloning, cloning_loss
 from gearstick.imitation.demonstrations import episode_starts, only
-from gearstick.networks import Policy, flat_parameters
+from gearstick.networks import FlatParameters, Policy
 from gearstick.networks.critics import taken
-from gearstick.rewards.model import ACTION
 from gearstick.settings import BehaviorSettings
 
 _VALIDATION_SHARE = 0.1
@@ -26,7 +27,6 @@ _STEPS_PER_CHECK = (25, 500)
 # After this many checks with no gain the learning rate is cut, and at the last cut the fit ends.
 _PATIENCE, _CUTS, _CUT = 8, 3, 0.3
 _MOST_CHECKS = 400
-_CHUNK = 1024
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ class HeldOut:
 
 def split(table: Table, share: float, rng: np.random.Generator) -> tuple[Table, Table]:
     """The rest, and about `share` of the steps: whole episodes or, if there are too few, the end of each."""
-    starts, closed = episode_starts(table), table["next"] != NO_ROW
+    starts = episode_starts(table)
     episode = (starts.searchsorted(np.arange(table.end), "right") - 1).clip(0)
     if len(starts) >= _FEWEST_EPISODES:
         wanted = min(math.ceil(share * len(starts) - 1e-9), len(starts) - 1)
         apart = np.isin(episode, rng.permutation(len(starts))[:wanted])
     else:
-        lengths = np.bincount(episode[closed], minlength=len(starts))
+        lengths = np.bincount(episode[table.complete], minlength=len(starts))
         apart = np.arange(table.end) - starts[episode] >= np.ceil((1 - share) * lengths)[episode]
     return only(table, ~apart), only(table, apart)
 
@@ -65,27 +65,27 @@ def fit(
     training, validation = split(table, _VALIDATION_SHARE, context.rng)
     validation = validation if validation.transitions else training
     # A teacher may idle in one place for most of a recording, and the few steps elsewhere must still be told apart.
-    policy.inputs.observe(table.gather(policy.inputs.columns, np.flatnonzero(table["next"] != NO_ROW)), cover=True)
-    cloning, judge = Cloning(policy, training, batch_size, settings, context), Scorer(policy, context)
+    policy.inputs.observe(table.gather(policy.inputs.columns, np.flatnonzero(table.complete)), cover=True)
+    cloning, scorer = Cloning(policy, training, batch_size, settings, context), Scorer(policy, context)
     batches = chain.from_iterable(cloning.one_pass() for _ in count())
     period = int(np.clip(training.transitions // cloning.batch_size, *_STEPS_PER_CHECK))
-    weights = flat_parameters(policy)
-    best, lowest, waited, cuts = weights.clone(), math.inf, 0, 0
+    weights = FlatParameters(policy)
+    best, lowest, waited, cuts = weights.read(), math.inf, 0, 0
     for check in range(1, _MOST_CHECKS + 1):
         loss = float(np.mean([cloning.learn(rows, learning_rate * _CUT**cuts) for rows in islice(batches, period)]))
         if not math.isfinite(loss):
             raise GearstickError("Cloning diverged. Lower hyperparameters.learning_rate, or set normalize: true.")
-        validation_loss = float(judge.predict(validation)["loss"].mean())
+        validation_loss = float(scorer.predict(validation)["loss"].mean())
         yield check * period, loss, validation_loss
         waited = 0 if validation_loss < lowest - 1e-3 else waited + 1
         if validation_loss < lowest:
-            best, lowest = weights.clone(), validation_loss
+            best, lowest = weights.read(), validation_loss
         if waited == _PATIENCE:
-            weights.copy_(best)
+            weights.write(best)
             waited, cuts = 0, cuts + 1
             if cuts == _CUTS:
                 break
-    weights.copy_(best)
+    weights.write(best)
 
 
 class Scorer:
@@ -97,15 +97,15 @@ class Scorer:
 
     def predict(self, table: Table) -> dict[str, np.ndarray]:
         """The outputs of `_compare` for every step. Memory runs from the start of each episode."""
-        policy, following, outputs = self._policy, table["next"], []
+        policy, next_row, outputs = self._policy, table["next"], []
         names = [name for name in (*policy.columns, *ACTION) if name in table.columns]
-        firsts = episode_starts(table) if policy.memory_size else np.flatnonzero(following != NO_ROW)
-        for rows in np.split(firsts, range(_CHUNK, len(firsts), _CHUNK)):
+        firsts = episode_starts(table) if policy.memory_size else np.flatnonzero(table.complete)
+        for rows in np.split(firsts, range(CHUNK, len(firsts), CHUNK)):
             memory = np.zeros((len(rows), policy.memory_size), np.float32)
             while len(rows):
                 outputs.append(self._compare(table.gather(names, rows) | {"memory": memory}))
-                going_on = (following[following[rows]] != NO_ROW) & bool(policy.memory_size)
-                rows, memory = following[rows][going_on], outputs[-1].pop("memory")[going_on]
+                going_on = (next_row[next_row[rows]] != NO_ROW) & bool(policy.memory_size)
+                rows, memory = next_row[rows][going_on], outputs[-1].pop("memory")[going_on]
         return {name: np.concatenate([output[name] for output in outputs]) for name in outputs[0]}
 
     def score(self, table: Table) -> HeldOut:

@@ -24,7 +24,7 @@ class SettingWarnings(Observer):
         table, memory = learner.algorithm.table, learner.settings.network_settings.memory
         if learner.learning and not table.mates:
             self._ungrouped.add(learner.name)
-        if memory and not table.ring:
+        if memory and not learner.algorithm.experience.keeps_rows:
             self._recurrent[learner.name] = memory.sequence_length
 
     def on_episodes(self, loop: Loop, stream: Stream, episodes: Episodes) -> None:

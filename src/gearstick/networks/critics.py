@@ -34,7 +34,7 @@ def taken(batch: Batch) -> Action:
 
 
 class StateEncoder(nn.Module):
-    """The part of a critic that does not see the action. Its memory comes after the policy's."""
+    """The part of a critic that does not see the action."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
@@ -43,12 +43,7 @@ class StateEncoder(nn.Module):
         self.size, self.memory_size = self.encoder.size, policy.body.memory_size
 
     def forward(self, features: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
-        own = memory[..., self.memory_size : 2 * self.memory_size]
-        return self.encoder(features, own) if self.memory_size else (self.encoder(features)[0], own)
-
-    def remember(self, features: Sequence[Tensor], memory: Tensor) -> Tensor:
-        """Its next memory. That moves along while acting, so that later any window can start from a stored state."""
-        return self(features, memory)[1] if self.memory_size else memory[..., :0]
+        return self.encoder(features, memory) if self.memory_size else (self.encoder(features)[0], memory)
 
 
 class QNetwork(nn.Module):

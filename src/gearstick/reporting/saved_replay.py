@@ -39,8 +39,8 @@ class SavedReplay(Observer):
 
 
 def _is_wanted(learner: Learner) -> bool:
-    return getattr(learner.settings.hyperparameters, "save_replay_buffer", False)
+    return learner.algorithm.experience.saved
 
 
 def _signature(learner: Learner) -> str:
-    return json.dumps([learner.spec.to_json(), learner.settings.trainer_type, learner.algorithm.memory_size])
+    return json.dumps([learner.spec.to_json(), learner.settings.trainer_type, learner.algorithm.actor.memory_size])

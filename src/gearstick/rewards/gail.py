@@ -5,13 +5,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gearstick.compiler.context import Batch, Context
+from gearstick.compiler.context import Context
 from gearstick.core import ObservationSpec
-from gearstick.experience import NO_ROW, Table, with_prefix
+from gearstick.experience import Experience, Table
+from gearstick.experience.table import ACTION
 from gearstick.maths import masked_mean
 from gearstick.networks import Policy
 from gearstick.networks.layers import dense
-from gearstick.rewards.model import ACTION, Arrays, RewardModel
+from gearstick.rewards.model import RewardModel, RowPairs
 from gearstick.settings import GAILSettings
 
 _HIGHEST_SCORE = 16.0  # about -ln(1e-7)
@@ -46,27 +47,27 @@ class GAIL(RewardModel):
 
     def __init__(self, policy: Policy, settings: GAILSettings, context: Context, demonstrations: Table) -> None:
         super().__init__(policy, settings, context)
-        self._demonstrations, self._expert_rows = demonstrations, np.flatnonzero(demonstrations["next"] != NO_ROW)
+        self._demonstrations, self._expert_rows = demonstrations, np.flatnonzero(demonstrations.complete)
         self._rng, self._noise = context.rng, context.generator()
         self.now = [*self.inputs.columns, *(ACTION if settings.use_actions else ())]
-        self.later = ["terminated"] if settings.use_actions or settings.absorb_endings else []
-        extra = self.action_size * settings.use_actions + len(self.later)
+        self.next = ["terminated"] if settings.use_actions or settings.absorb_endings else []
+        extra = self.action_size * settings.use_actions + len(self.next)
         self.encoder = self.new_encoder(ObservationSpec((extra,))) if extra else self.new_encoder()
         self.bottleneck = Bottleneck(self.encoder.size) if settings.use_vail else None
         self.output = dense(Bottleneck.WIDTH if self.bottleneck else self.encoder.size, 1, gain=0.2)
         self.optimise(self.encoder, self.output, *([self.bottleneck] if self.bottleneck else []))
 
-    def score(self, batch: Batch) -> Tensor:
+    def score(self, batch: RowPairs) -> Tensor:
         """-ln(1 - D), where D is the chance that the step was demonstrated."""
         score = F.softplus(self._discriminate(self._features(batch), noisy=False)[0]).clamp(max=_HIGHEST_SCORE)
         if not self.settings.absorb_endings:
             return score
         # Rewards are positive, so an ending that paid only once would be worth putting off (Kostrikov et al. 2019).
         for_ever = 1 / max(1 - self.settings.gamma, 1 / _LONGEST_ABSORPTION)
-        return torch.where(batch["next.terminated"], for_ever * score, score)
+        return torch.where(batch.next["terminated"], for_ever * score, score)
 
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        valid, expert, policy = batch["valid"], self._features(with_prefix(batch, "expert.")), self._features(batch)
+    def loss(self, batch: tuple[RowPairs, RowPairs], valid: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        expert, policy = map(self._features, batch)
         (expert_logit, expert_mean), (policy_logit, policy_mean) = map(self._discriminate, (expert, policy))
         loss = masked_mean(F.softplus(-expert_logit) + F.softplus(policy_logit), valid)
         metrics = {
@@ -78,7 +79,7 @@ class GAIL(RewardModel):
             price, more = self.bottleneck.loss(expert_mean, policy_mean, valid)
             loss, metrics = loss + price, metrics | more
         if self.settings.gradient_penalty:
-            penalty = self.settings.gradient_penalty * masked_mean(self._slope_error(expert, policy), valid)
+            penalty = self.settings.gradient_penalty * masked_mean(self._gradient_error(expert, policy), valid)
             loss, metrics = loss + penalty, metrics | {"gail_gradient_loss": penalty}
         return loss, metrics
 
@@ -86,14 +87,15 @@ class GAIL(RewardModel):
         super().observe(table, rows)
         super().observe(self._demonstrations, self._rng.choice(self._expert_rows, len(rows)))
 
-    def training_batch(self, table: Table, rows: np.ndarray) -> Arrays:
+    def training_batch(self, experience: Experience, rows: np.ndarray) -> tuple[RowPairs, RowPairs]:
+        """The expert's steps, and the policy's."""
         expert = self.batch(self._demonstrations, self._rng.choice(self._expert_rows, len(rows)))
-        return self.batch(table, rows) | {f"expert.{name}": column for name, column in expert.items()}
+        return expert, self.batch(experience.table, rows)
 
-    def _features(self, batch: Batch) -> list[Tensor]:
-        extra = [*self.action(batch)] if self.settings.use_actions else []
-        extra += [batch["next.terminated"].float()[:, None]] if self.later else []
-        return self.inputs(batch) + ([torch.cat(extra, -1)] if extra else [])
+    def _features(self, batch: RowPairs) -> list[Tensor]:
+        extra = [*self.action(batch.now)] if self.settings.use_actions else []
+        extra += [batch.next["terminated"].float()[:, None]] if self.next else []
+        return self.inputs(batch.now) + ([torch.cat(extra, -1)] if extra else [])
 
     def _discriminate(self, features: list[Tensor], *, noisy: bool = True) -> tuple[Tensor, Tensor]:
         """The logit of D (B,), and the last hidden layer before any noise."""
@@ -104,12 +106,12 @@ class GAIL(RewardModel):
                 hidden = mean + self.bottleneck.std * torch.randn(mean.shape, generator=self._noise, device=mean.device)
         return self.output(hidden)[:, 0], mean
 
-    def _slope_error(self, expert: list[Tensor], policy: list[Tensor]) -> Tensor:
+    def _gradient_error(self, expert: list[Tensor], policy: list[Tensor]) -> Tensor:
         """(|∇D| - 1)² at random points between the two (Gulrajani et al. 2017), over all that D is shown."""
         mixes = []
         for ours, theirs in zip(policy, expert, strict=True):
             share = torch.rand(ours.shape, generator=self._noise, device=ours.device)
             mixes.append((ours + share * (theirs - ours)).detach().requires_grad_())
-        slopes = torch.autograd.grad(self._discriminate(mixes)[0].sigmoid().sum(), mixes, create_graph=True)
-        square = torch.cat([slope.flatten(1) for slope in slopes], -1).square().sum(-1)
+        grads = torch.autograd.grad(self._discriminate(mixes)[0].sigmoid().sum(), mixes, create_graph=True)
+        square = torch.cat([grad.flatten(1) for grad in grads], -1).square().sum(-1)
         return ((square + 1e-7).sqrt() - 1).square()

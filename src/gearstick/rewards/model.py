@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,25 +10,28 @@ from torch import Tensor, nn
 
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import ObservationSpec
-from gearstick.experience import NO_ROW, Table
+from gearstick.experience import NO_ROW, Experience, Table, typed_step
+from gearstick.experience.batches import Columns, Outputs
 from gearstick.experience.reservoir import Reservoir
+from gearstick.experience.rollout import in_chunks
 from gearstick.networks import Adam, Body, Inputs, Policy
 from gearstick.networks.critics import critic_inputs, taken
 from gearstick.settings import CuriositySettings, NetworkSettings
 from gearstick.settings.rewards import RewardModelSettings
 
-Arrays = dict[str, np.ndarray]
-ACTION = ("discrete", "continuous")
 
-# Rows scored in one call: enough to be quick, and few enough for images to fit in memory.
-_CHUNK = 1024
+class RowPairs(NamedTuple):
+    """The two ends of B steps."""
+
+    now: Columns
+    next: Columns
 
 
 class RewardModel(nn.Module):
-    """A batch holds the columns `now` of some rows, and as "next.<column>" the columns `later` of their next rows."""
+    """It reads the columns `now` of the row that a step leaves, and the columns `next` of the row that it reaches."""
 
     now: Sequence[str] = ()
-    later: Sequence[str] = ()
+    next: Sequence[str] = ()
     optimiser: Adam
 
     def __init__(self, policy: Policy, settings: RewardModelSettings, context: Context) -> None:
@@ -37,20 +41,19 @@ class RewardModel(nn.Module):
         self.action_size = policy.spec.layout.choice_count + len(policy.spec.layout.dimensions)
         self._action_inputs = partial(critic_inputs, policy)
         name = type(self).__name__
-        self._score = context.step(torch.no_grad()(lambda batch: {"score": self.score(batch)}), name, batched=True)
-        self._learn = context.step(self._gradient_step, f"{name} learning")
+        self._score = typed_step(context, self._score_step, name, batched=True)
+        self._learn = typed_step(context, self._gradient_step, f"{name} learning")
 
-    def score(self, batch: Batch) -> Tensor:
+    def score(self, batch: RowPairs) -> Tensor:
         """(B,): how much each transition deserves a reward."""
         raise NotImplementedError
 
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss over the transitions that are "valid", and its metrics."""
+    def loss(self, batch: Any, valid: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss over the `valid` steps of a `training_batch`, and its metrics."""
         raise NotImplementedError
 
     def scores(self, table: Table, rows: np.ndarray) -> np.ndarray:
-        chunks = np.split(rows.ravel(), range(_CHUNK, rows.size, _CHUNK))
-        return np.concatenate([self._score(self.batch(table, chunk))["score"] for chunk in chunks]).reshape(rows.shape)
+        return in_chunks(lambda chunk: self._score(self.batch(table, chunk)), rows.ravel())["score"].reshape(rows.shape)
 
     def rewards(self, scores: np.ndarray) -> np.ndarray:
         return self.settings.strength * scores
@@ -63,17 +66,16 @@ class RewardModel(nn.Module):
     def observe_scores(self, scores: np.ndarray) -> None:
         """Those of some new rows, from which the model has not learned yet."""
 
-    def learn(self, table: Table, rows: np.ndarray) -> Arrays:
+    def learn(self, experience: Experience, rows: np.ndarray) -> Outputs:
         """One gradient step on `rows` (B,), which may be padded with NO_ROW."""
-        return self._learn(self.training_batch(table, rows) | {"valid": (rows != NO_ROW).astype(np.float32)})
+        return self._learn(self.training_batch(experience, rows), (rows != NO_ROW).astype(np.float32))
 
-    def batch(self, table: Table, rows: np.ndarray) -> Arrays:
-        following = table.gather(self.later, table.get("next", rows))
+    def batch(self, table: Table, rows: np.ndarray) -> RowPairs:
         now = [*self.now, *table.bounds] if "continuous" in self.now else self.now
-        return table.gather(now, rows) | {f"next.{name}": column for name, column in following.items()}
+        return RowPairs(table.gather(now, rows), table.gather(self.next, table.get("next", rows)))
 
-    def training_batch(self, table: Table, rows: np.ndarray) -> Arrays:
-        return self.batch(table, rows)
+    def training_batch(self, experience: Experience, rows: np.ndarray) -> Any:
+        return self.batch(experience.table, rows)
 
     def action(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The one-hot choices (B, N) and the values (B, C), which are 0 for parts that are not in force."""
@@ -87,9 +89,12 @@ class RewardModel(nn.Module):
         self.to(self._device)
         self.optimiser = Adam([nn.ModuleList(networks)])
 
-    @torch.enable_grad()
-    def _gradient_step(self, batch: Batch) -> dict[str, Tensor]:
-        loss, metrics = self.loss(batch)
+    @torch.no_grad()
+    def _score_step(self, batch: RowPairs) -> dict[str, Tensor]:
+        return {"score": self.score(batch)}
+
+    def _gradient_step(self, batch: Any, valid: Tensor) -> dict[str, Tensor]:
+        loss, metrics = self.loss(batch, valid)
         self.optimiser.minimise(loss, self.settings.learning_rate)
         return metrics
 
@@ -120,12 +125,14 @@ class Novelty(RewardModel):
         self.register_buffer("usual_error", torch.zeros(()))
         self._past = Reservoir(settings.remembered_steps, context.rng)
 
-    def training_batch(self, table: Table, rows: np.ndarray) -> Arrays:
-        batch = self.batch(table, rows)
-        if self.settings.remembered_steps and not table.ring:
-            self._past.offer({name: column[rows != NO_ROW] for name, column in batch.items()})
-            for name, column in self._past.sample(len(rows) // 2).items():
-                batch[name][: len(column)] = column
+    def training_batch(self, experience: Experience, rows: np.ndarray) -> RowPairs:
+        """Half of it is from earlier rollouts, or a place that the agent has left would come to seem new again."""
+        batch = self.batch(experience.table, rows)
+        if self.settings.remembered_steps and not experience.keeps_rows:
+            columns = {(end, name): column for end, part in enumerate(batch) for name, column in part.items()}
+            self._past.offer({key: column[rows != NO_ROW] for key, column in columns.items()})
+            for key, column in self._past.sample(len(rows) // 2).items():
+                columns[key][: len(column)] = column
         return batch
 
     def rewards(self, scores: np.ndarray) -> np.ndarray:

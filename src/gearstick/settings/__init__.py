@@ -2,13 +2,7 @@
 
 from gearstick.settings.behavior import BehavioralCloningSettings, BehaviorSettings, SelfPlaySettings
 from gearstick.settings.fields import parse_count
-from gearstick.settings.hyperparameters import (
-    TRAINERS,
-    Hyperparameters,
-    POCAHyperparameters,
-    PPOHyperparameters,
-    SACHyperparameters,
-)
+from gearstick.settings.hyperparameters import TRAINERS, Hyperparameters
 from gearstick.settings.networks import EncoderSettings, MemorySettings, NetworkSettings
 from gearstick.settings.overrides import Overrides, read_overrides, resolve_behavior
 from gearstick.settings.rewards import (
@@ -45,3 +39,10 @@ __all__ = [
     "read_run_settings",
     "resolve_behavior",
 ]
+
+
+def __getattr__(name: str) -> type[Hyperparameters]:
+    """These three live with their algorithms, which import PyTorch."""
+    if name in ("PPOHyperparameters", "POCAHyperparameters", "SACHyperparameters"):
+        return TRAINERS[name.removesuffix("Hyperparameters").lower()]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

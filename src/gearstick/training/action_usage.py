@@ -7,7 +7,8 @@ from torch import Tensor
 from gearstick.algorithms import Algorithm, Context, Metrics
 from gearstick.compiler.context import Batch
 from gearstick.experience import NO_ROW
-from gearstick.maths import Action
+from gearstick.experience.table import ACTION
+from gearstick.networks.critics import taken
 
 _ROWS = 256
 # A log with thousands of columns helps nobody.
@@ -29,13 +30,13 @@ class ActionUsage:
     def measure(self) -> Metrics:
         """Over the table's latest steps, counting a part only where it was in force."""
         table = self._table
-        rows = np.arange(max(table.start, table.end - 16 * _ROWS), table.end)
+        rows = table.rows_from(table.end - 16 * _ROWS)
         rows = rows[table.get("next", rows) != NO_ROW]
         if not len(rows):
             return {}
         # Always as many rows, so that one compiled graph serves.
         rows = rows[np.linspace(0, len(rows) - 1, _ROWS).astype(int)]
-        per_row = self._measure(table.gather([*self._policy.columns, *table.bounds, "discrete", "continuous"], rows))
+        per_row = self._measure(table.gather([*self._policy.columns, *table.bounds, *ACTION], rows))
         entropy, in_force, chosen = (per_row[name].sum(0) for name in ("entropy", "in_force", "chosen"))
         parts = enumerate(self._parts[:MOST_PARTS])
         metrics = {f"entropy/{name}": float(entropy[i] / in_force[i]) for i, name in parts if in_force[i]}
@@ -47,6 +48,6 @@ class ActionUsage:
     @torch.no_grad()
     def _per_row(self, batch: Batch) -> dict[str, Tensor]:
         distribution, _ = self._policy(batch)
-        score = distribution.score(Action(batch["discrete"], batch["continuous"]))
+        score = distribution.score(taken(batch))
         chosen = distribution.choices_in_force(batch["discrete"])
         return {"entropy": score.entropy.joined(), "in_force": score.in_force.joined(), "chosen": chosen}

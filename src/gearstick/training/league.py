@@ -74,7 +74,7 @@ class League:
         """Snapshots, swaps and team changes, where they are due. Returns whether to reset the environments."""
         if not any(learner.learning for learner in self.sides):
             for side in self.sides.values():
-                side.field_latest()
+                side.play_latest()
             return False
         for learner, side in self.sides.items():
             if self.learning_team not in self.teams:

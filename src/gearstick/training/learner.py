@@ -2,13 +2,13 @@
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 
-from gearstick.acting.collector import Actor, Collector, Episodes, start_next_rollout
+from gearstick.acting.actor import Actor
+from gearstick.acting.collector import Collector, Episodes, start_next_rollout
 from gearstick.algorithms import Context, Metrics, find_algorithm
 from gearstick.algorithms.sizes import check_sizes
 from gearstick.compiler import Isolation
@@ -61,8 +61,8 @@ class Learner:
     def role(self, team: int) -> tuple[Actor, Table | None]:
         """What acts for `team`, and where its rows go."""
         if self.self_play and not self.trains(team):
-            return self.self_play.opponent(team).act, None
-        return self.algorithm.act, self.algorithm.table if self.learning else None
+            return self.self_play.opponent(team).actor, None
+        return self.algorithm.actor, self.algorithm.table if self.learning else None
 
     def assign_roles(self) -> None:
         for team, collector in self.collectors.items():
@@ -71,8 +71,9 @@ class Learner:
 
     def collector(self, team: int) -> Collector:
         if team not in self.collectors:
-            actor, table = self.role(team)
-            self.collectors[team] = Collector(self.spec, actor, self.algorithm.memory_size, table)
+            # With the learner's memory from the start: a host may have played this team with either actor.
+            self.collectors[team] = Collector(self.algorithm.actor)
+            self.collectors[team].hand_over(*self.role(team))
         return self.collectors[team]
 
     def step(
@@ -92,9 +93,9 @@ class Learner:
 
     def meet(self, other: "Learner") -> None:
         """Show `other` to a critic that spans behaviours, if both train by the algorithm that has one."""
-        if (meet := getattr(self.algorithm, "meet", None)) and type(other.algorithm) is type(self.algorithm):
+        if self.algorithm.sees(other.algorithm):
             with Isolation(self.context.draw_seed()):
-                meet(other.name, other.algorithm)
+                self.algorithm.meet(other.name, other.algorithm)
             self.peers.append(other)
             for name, tensor in self.algorithm.state_dict().items():
                 if name in self._unclaimed and self._unclaimed[name].shape == tensor.shape:
@@ -116,7 +117,7 @@ class Learner:
             metrics = self.algorithm.update(self.steps)
             if metrics is None:
                 return None
-            metrics |= self.algorithm.signals.learn(self.algorithm.table, self.steps)
+            metrics |= self.algorithm.signals.learn(self.algorithm.experience, self.steps)
         if not math.isfinite(sum(metrics.values())):
             broken = ", ".join(name for name, value in metrics.items() if not math.isfinite(value))
             raise GearstickError(
@@ -127,7 +128,7 @@ class Learner:
         return metrics | self.rating
 
     def drop_used_rows(self) -> None:
-        if not self.algorithm.table.ring:
+        if not self.algorithm.experience.keeps_rows:
             start_next_rollout(self.algorithm.table, list(self.collectors.values()))
 
     def stop_learning(self) -> None:
@@ -163,20 +164,14 @@ class Learner:
         self.statistics.recent_returns = np.array(saved.state["recent_returns"])
         if self.self_play:
             self.self_play.resume(saved)
-        self._unclaimed = {name: x for name, x in saved.tensors.items() if name.startswith("peers.")}
+        self._unclaimed = {name: x for name, x in saved.tensors.items() if name not in own}
 
     def initialise(self, tensors: Mapping[str, torch.Tensor], source: str) -> None:
         """Take every network whose shapes fit from another run. Optimisers and counters start afresh."""
-        own = self.algorithm.state_dict()
-        networks: dict[str, list[str]] = defaultdict(list)
-        targets = _targets(own)
-        for name in own:
-            if name not in targets and not _is_progress(name):
-                networks[".".join(name.split(".")[: 2 if name.startswith("signals.") else 1])].append(name)
         fresh = []
-        for network, names in networks.items():
-            if all(name in tensors and tensors[name].shape == own[name].shape for name in names):
-                self._load({name: tensors[name] for name in names})
+        for network, own in self.algorithm.networks().items():
+            if all(name in tensors and tensors[name].shape == x.shape for name, x in own.items()):
+                self._load({name: tensors[name] for name in own})
             else:
                 fresh.append(network)
         self._reset_targets()
@@ -191,16 +186,5 @@ class Learner:
                 own[name].copy_(tensor)
 
     def _reset_targets(self) -> None:
-        own = self.algorithm.state_dict()
-        self._load({target: own[source] for target, source in _targets(own).items()})
-
-
-def _targets(state: Mapping[str, torch.Tensor]) -> dict[str, str]:
-    """For each tensor of a network that is named "target_<name>", that of the network "<name>" which it follows."""
-    sources = {name: name.replace("target_", "", 1) for name in state if "target_" in name}
-    return {target: source for target, source in sources.items() if source in state}
-
-
-def _is_progress(name: str) -> bool:
-    """Whether this tensor says how far a run has come."""
-    return name == "epsilon" or name.startswith("replay.") or "optimiser" in name
+        for target in self.algorithm.all_targets():
+            target.reset()

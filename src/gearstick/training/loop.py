@@ -121,7 +121,7 @@ class Loop:
                 "Train for more steps, or lower hyperparameters.%s.",
                 learner.name,
                 f"{taken:,}",
-                "buffer_init_steps or batch_size" if learner.algorithm.table.ring else "buffer_size",
+                learner.algorithm.experience.first_update_settings,
             )
 
     def _after_tick(self) -> None:

@@ -8,11 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from gearstick.acting.collector import Actor
-from gearstick.algorithms import Algorithm, Context
-from gearstick.compiler import Isolation
+from gearstick.acting.actor import Actor
+from gearstick.algorithms import Algorithm, Context, policy_actor
 from gearstick.experience import with_prefix
-from gearstick.networks import Policy
 from gearstick.settings import BehaviorSettings
 from gearstick.storage.checkpoints import SavedBehavior
 
@@ -39,11 +37,14 @@ class Snapshot:
 
 @dataclass
 class Opponent:
-    """The network that plays for a team while another learns. It holds the weights of `snapshot`."""
+    """What plays for a team while another learns. It holds the weights of `snapshot`."""
 
-    policy: Policy
-    act: Actor
+    actor: Actor
     snapshot: Snapshot
+
+    def become(self, snapshot: Snapshot) -> None:
+        self.actor.policy.load_state_dict(snapshot.weights)
+        self.snapshot = snapshot
 
 
 class SelfPlay:
@@ -59,17 +60,14 @@ class SelfPlay:
         self.turn = 0  # team changes so far
         self.turn_began = self.saved_at = 0  # in the learner's steps
         self.opponent_steps = 0  # since the last swap
-        self._make_policy = partial(algorithm.make_policy, algorithm.policy.spec, settings)
-        self._context, self._greedy = context, settings.network_settings.deterministic
+        deterministic = settings.network_settings.deterministic
+        self._make_actor = partial(policy_actor, algorithm.policy.spec, settings, context, deterministic=deterministic)
+        self._rng = context.rng
 
     def opponent(self, team: int) -> Opponent:
         if team not in self.opponents:
-            with Isolation():
-                policy = self._make_policy().to(self._context.device)
-            noise = None if self._greedy else self._context.generator()
-            act = self._context.step(partial(policy.act, generator=noise), "opponent", batched=True)
-            self.opponents[team] = Opponent(policy, act, self.latest)
-            self._seat(self.opponents[team], self._draw())
+            self.opponents[team] = Opponent(self._make_actor(), self.latest)
+            self.opponents[team].become(self._draw())
         return self.opponents[team]
 
     def advance(self, steps: int) -> None:
@@ -83,13 +81,13 @@ class SelfPlay:
     def swap(self) -> None:
         self.opponent_steps = 0
         for opponent in self.opponents.values():
-            self._seat(opponent, self._draw())
+            opponent.become(self._draw())
 
-    def field_latest(self) -> None:
+    def play_latest(self) -> None:
         """Every team plays the current policy."""
         for opponent in self.opponents.values():
             if opponent.snapshot is not self.latest:
-                self._seat(opponent, self.latest)
+                opponent.become(self.latest)
 
     def save(self, saved: SavedBehavior) -> None:
         state = {name: getattr(self, name) for name in _COUNTERS}
@@ -109,11 +107,6 @@ class SelfPlay:
             self.pool.append(Snapshot(with_prefix(saved.tensors, f"self_play.{index}."), rating))
 
     def _draw(self) -> Snapshot:
-        rng = self._context.rng
-        if not self.pool or rng.random() < self.settings.play_against_latest_model_ratio:
+        if not self.pool or self._rng.random() < self.settings.play_against_latest_model_ratio:
             return self.latest
-        return self.pool[rng.integers(len(self.pool))]
-
-    def _seat(self, opponent: Opponent, snapshot: Snapshot) -> None:
-        opponent.policy.load_state_dict(snapshot.weights)
-        opponent.snapshot = snapshot
+        return self.pool[self._rng.integers(len(self.pool))]

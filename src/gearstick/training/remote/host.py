@@ -48,7 +48,9 @@ class ActorState:
     def of(cls, learner: Learner) -> "ActorState":
         state, side = learner.algorithm.state_dict(), learner.self_play
         acting = {name: x for name, x in state.items() if not any(word in name for word in _ONLY_FOR_LEARNING)}
-        opponents = {team: _arrays(each.policy.state_dict()) for team, each in side.opponents.items()} if side else {}
+        opponents = (
+            {team: _arrays(each.actor.policy.state_dict()) for team, each in side.opponents.items()} if side else {}
+        )
         team = side.learning_team if side else None
         return cls(learner.spec, learner.settings, learner.context.compile, _arrays(acting), team, opponents)
 
@@ -153,7 +155,7 @@ def _bring_up_to_date(copy: Learner, state: ActorState) -> None:
     if side := copy.self_play:
         side.learning_team = state.learning_team
         for team, weights in state.opponents.items():
-            _load(side.opponent(team).policy.state_dict(), weights)
+            _load(side.opponent(team).actor.policy.state_dict(), weights)
         copy.assign_roles()
 
 

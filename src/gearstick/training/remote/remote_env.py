@@ -102,7 +102,7 @@ class RemoteEnv:
 
     def _quota(self, learner: Learner) -> int:
         """Together the hosts are half a buffer ahead, so most steps are learned from within one update."""
-        if learner.algorithm.table.ring:
+        if learner.algorithm.experience.keeps_rows:
             return _REPLAY_QUOTA
         return max(learner.settings.hyperparameters.buffer_size // (2 * self._hosts.count), 1)
 

@@ -1,0 +1,39 @@
+"""Puts the returns of replay on one scale."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class ReturnScale(nn.Module):
+    """Critics learn (return - offset) / scale, which is the same problem whatever the rewards' units.
+
+    The offset (S) is the best constant estimate of the return, and the scale is the size of that estimate's errors.
+    All signals share it, so that they keep their relative strength.
+    """
+
+    moments: Tensor
+    count: Tensor
+    _SLOWEST_RATE = 0.005
+
+    def __init__(self, signals: int) -> None:
+        super().__init__()
+        self.register_buffer("moments", torch.zeros(3, signals, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.offset, self.scale = np.zeros(signals), 1.0
+
+    def standardise(self, reward: np.ndarray, discount: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """Take in `reward` and `discount` (..., S) where `valid`, and give the rewards whose returns are standard."""
+        self.count += 1
+        rate = max(1 / int(self.count), self._SLOWEST_RATE)
+        mean_reward, mean_ending, square_error = moments = self.moments.cpu().numpy().copy()
+        weights = valid.ravel() / max(valid.sum(), 1)
+        mean_reward += rate * (weights @ reward.reshape(len(weights), -1) - mean_reward)
+        mean_ending += rate * (weights @ (1 - discount).reshape(len(weights), -1) - mean_ending)
+        self.offset = mean_reward / np.maximum(mean_ending, 1e-3)
+        error = reward - self.offset * (1 - discount)
+        square_error += rate * (weights @ (error * error).reshape(len(weights), -1) - square_error)
+        self.moments.copy_(torch.from_numpy(moments))
+        # The floor keeps the rounding of a constant reward from being magnified into a signal.
+        self.scale = float(np.sqrt(np.mean(square_error + (1e-3 * mean_reward) ** 2))) or 1.0
+        return (error / self.scale).astype(np.float32)
