@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import multiprocessing
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -122,11 +121,6 @@ def measure_rounds(cases: Mapping[str, Sequence[Callable[[], float]]], rounds: i
 def thread_choices() -> list[int]:
     """Small networks are often fastest on one thread, and large ones on all."""
     return sorted({1, psutil.cpu_count(logical=False) or 1})
-
-
-def leave_peers_their_threads() -> None:
-    """Importing gearstick sets this, and it can slow a peer. Call it before that loads torch."""
-    os.environ.pop("OMP_WAIT_POLICY", None)
 
 
 def peak_megabytes() -> float:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import gymnasium
 
 import gearstick as gs
-from benchmarks.harness import in_new_process, leave_peers_their_threads, measure_rounds, ratio, thread_choices
+from benchmarks.harness import in_new_process, measure_rounds, ratio, thread_choices
 
 PEERS = ("stable_baselines3", "sbx")
 BURST = 32  # gearstick's SAC collects this many steps, and then makes as many updates
@@ -86,7 +86,6 @@ def steps_per_second(trainer, algorithm, threads=None):
     if trainer == "gearstick":
         gs.train(make, algorithm=algorithm, steps=total, envs=work.copies, settings=work.ours, progress=False)
     else:
-        leave_peers_their_threads()
         os.environ["OMP_NUM_THREADS"] = str(threads)
         if threads == 1:
             os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"

@@ -26,7 +26,6 @@ import psutil
 import yaml
 
 from benchmarks.harness import (
-    leave_peers_their_threads,
     median_and_range,
     plot_curves,
     ratio,
@@ -135,7 +134,6 @@ def main() -> None:
     parser.add_argument("--plot", metavar="NAME", help="draw docs/images/NAME.png")
     args = parser.parse_args()
 
-    leave_peers_their_threads()
     trainers = {OURS: [sys.executable, "-m", "gearstick", "learn"]}
     panels: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for name in args.names:

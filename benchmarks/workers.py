@@ -19,7 +19,7 @@ import gymnasium
 import numpy as np
 
 import gearstick as gs
-from benchmarks.harness import leave_peers_their_threads, measure_rounds, ratio, thread_choices
+from benchmarks.harness import measure_rounds, ratio, thread_choices
 
 WARM_UP_SECONDS, SECONDS = 1, 4
 BUFFER, BATCH, EPOCHS = 1024, 256, 6
@@ -91,7 +91,6 @@ def ours_with_a_slow_worker():
 
 
 def stable_baselines(make, copies):
-    leave_peers_their_threads()
     from stable_baselines3 import PPO
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.vec_env import SubprocVecEnv

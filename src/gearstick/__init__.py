@@ -1,6 +1,5 @@
 """Reinforcement learning for actions that mix discrete choices with continuous values."""
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +10,6 @@ if TYPE_CHECKING:
     from gearstick import unity, wrappers  # noqa: F401
     from gearstick.api import Agent, Evaluation, TrainingReport, clone, load, record, train
     from gearstick.maths import Action
-
-# Read when torch loads. Its threads would spin while they wait, which is ten times slower once any core is busy.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __version__ = VERSION
 __all__ = [

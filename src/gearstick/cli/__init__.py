@@ -3,6 +3,7 @@
 import argparse
 import io
 import logging
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ def _tell(message: str) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Read when torch loads. Its threads would spin while they wait, which is ten times slower once any core is busy.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Redirected on Windows, the output has an encoding that lacks most characters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
