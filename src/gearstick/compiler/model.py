@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gearstick.compiler import encoding
+from gearstick.compiler.onnx_format import ELEMENT_TYPES, attribute, proto
 from gearstick.compiler.values import INT, UntranslatableError, Value, contents, ordered
 
 OPSET = 17
+_IR_VERSIONS = {9: 4, OPSET: 8}
 BATCH = -1  # in a shape: the symbolic axis
 
 # The attributes of opset 9 that are inputs in OPSET.
@@ -20,32 +21,34 @@ _RANDOM = {"Multinomial", "RandomNormalLike", "RandomUniformLike"}
 
 def build_model(inputs: Mapping[str, Value], outputs: Mapping[str, Value], opset: int = OPSET) -> bytes:
     """`opset` is `OPSET` or 9. A constant output is written as an initializer followed by Identity."""
-    if unknown := {x.dtype for x in (*inputs.values(), *outputs.values())} - encoding.ELEMENT_TYPES.keys():
+    if unknown := {x.dtype for x in (*inputs.values(), *outputs.values())} - ELEMENT_TYPES.keys():
         raise UntranslatableError(f"ONNX has no {unknown.pop()}")
-    writer = _Writer(opset, {value: name for name, value in inputs.items()})
+    # The producer's name is how core/signatures.py knows our files.
+    model = proto.Model(ir_version=_IR_VERSIONS[opset], producer_name="gearstick", graph={"name": "gearstick"})
+    model.opset_import.add(domain="", version=opset)
+    model.graph.input.extend(_declaration(name, value) for name, value in inputs.items())
+    model.graph.output.extend(_declaration(name, value) for name, value in outputs.items())
+    writer = _Writer(model.graph, opset, {value: name for name, value in inputs.items()})
     wanted = {value: name for name, value in outputs.items()}
     for value in ordered(outputs.values()):
         writer.add(value, wanted.get(value))
     for name, value in outputs.items():
         source = writer.constant(contents(value), f"{name}.value") if value.is_constant else writer.name_of(value)
         if source != name:
-            writer.nodes.append(encoding.node("Identity", [source], [name], {}))
-    return encoding.model(opset, writer.nodes, writer.constants, _declarations(inputs), _declarations(outputs))
+            writer.node("Identity", [source], name, {})
+    return model.SerializeToString()
 
 
-def _declarations(values: Mapping[str, Value]) -> list[bytes]:
-    return [
-        encoding.declaration(name, value.dtype, ["batch" if size == BATCH else size for size in value.shape])
-        for name, value in values.items()
-    ]
+def _declaration(name: str, value: Value) -> Any:
+    axes = [{"dim_param": "batch"} if size == BATCH else {"dim_value": size} for size in value.shape]
+    tensor_type = proto.TensorType(elem_type=ELEMENT_TYPES[value.dtype], shape=proto.Shape(dim=axes))
+    return proto.ValueInfo(name=name, type=proto.Type(tensor_type=tensor_type))
 
 
 class _Writer:
-    def __init__(self, opset: int, names: dict[Value, str]) -> None:
-        self._opset, self._names = opset, names
-        self._written: dict[tuple, str] = {}
-        self.nodes: list[bytes] = []
-        self.constants: list[bytes] = []
+    def __init__(self, graph: Any, opset: int, names: dict[Value, str]) -> None:
+        self._graph, self._opset, self._names = graph, opset, names
+        self._written: dict[tuple, str] = {}  # the name of each computation and constant so far
 
     def name_of(self, value: Value) -> str:
         if value not in self._names:
@@ -63,11 +66,16 @@ class _Writer:
             key = (value,)
         if key not in self._written:
             self._written[key] = name or f"{value.op}_{len(self._written)}"
-            self.nodes.append(encoding.node(value.op, inputs, [self._written[key]], attributes))
+            self.node(value.op, inputs, self._written[key], attributes)
         self._names[value] = self._written[key]
 
+    def node(self, op: str, inputs: list[str], name: str, attributes: Mapping[str, Any]) -> None:
+        encoded = [attribute(key, value) for key, value in attributes.items()]
+        self._graph.node.add(op_type=op, input=inputs, output=[name], name=name, attribute=encoded)
+
     def constant(self, array: np.ndarray, name: str) -> str:
-        self.constants.append(encoding.tensor(name, array))
+        data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        self._graph.initializer.add(name=name, dims=array.shape, data_type=ELEMENT_TYPES[array.dtype], raw_data=data)
         return name
 
     def _arguments(self, value: Value) -> tuple[list[str], dict[str, Any]]:
@@ -75,7 +83,7 @@ class _Writer:
         if value.op in ("Reshape", "Expand"):
             inputs.append(self._shared_constant(np.array(value.shape, INT)))
         elif value.op in _TYPE_ATTRIBUTES:
-            attributes[_TYPE_ATTRIBUTES[value.op]] = encoding.ELEMENT_TYPES[value.dtype]
+            attributes[_TYPE_ATTRIBUTES[value.op]] = ELEMENT_TYPES[value.dtype]
         elif self._opset == OPSET:
             dtype = value.dtype if value.op == "Clip" else INT
             moved = _BECAME_INPUTS.get(value.op, ())
