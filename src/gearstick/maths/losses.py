@@ -10,16 +10,15 @@ def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
 
 
 def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, valid: Tensor, *, clip: Tensor | float) -> Tensor:
-    """PPO's surrogate (Schulman et al. 2017, eq. 7), negated, as a mean over valid ratios.
+    """PPO's surrogate min(r A, clip(r, 1 - ε, 1 + ε) A) (Schulman et al. 2017, eq. 7), negated and averaged.
 
     log_ratio, valid: (..., R), with one ratio for the whole action or one for each part. advantage: (...).
     """
     # Bound before exp: padding can overflow, and inf * 0 would make the gradient NaN.
     ratio = log_ratio.clamp(max=20.0).exp()
     advantage = advantage[..., None]
-    # Where the ratio has already moved far enough in the advantage's direction, the gain is flat.
-    limit = advantage + clip * advantage.abs()
-    return -masked_mean(torch.minimum(ratio * advantage, limit), valid)
+    surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    return -masked_mean(surrogate, valid)
 
 
 def approximate_kl(log_ratio: Tensor, valid: Tensor) -> Tensor:
