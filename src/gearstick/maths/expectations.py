@@ -11,10 +11,6 @@ MOST_SUMMED_CHOICES = 24
 _SAMPLES = 8
 
 
-def sample_choices(distribution: HybridDistribution, generator: Generator, *leading: int) -> Tensor:
-    return distribution.sample_choices(generator, *leading)
-
-
 def expectation_over_choices(distribution: HybridDistribution, generator: Generator) -> tuple[Tensor, Tensor]:
     """Choices (K, M, D) and weights (K, M) whose weighted sum of any f estimates E[f] and its gradient, unbiased.
 
