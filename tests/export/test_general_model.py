@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 
 import gearstick as gs
 from gearstick.compiler.operators import RULES
-from gearstick.core import ActionTuple, StorageError
+from gearstick.core import ActionTuple, StorageError, write_atomically
 from gearstick.envs import Codec
-from gearstick.export import export_policy
+from gearstick.export import export_policy, general
 from tests.envs.random_spaces import Rules, boxes, discrete_leaves, examples, nestings, parts, seeds, spaces
 from tests.export.policies import declared, make_policy, open_model
 
@@ -212,8 +212,10 @@ def test_a_model_that_would_be_wrong_is_refused_and_the_old_file_kept(spoil, rea
     assert path.read_text() == "old"
 
 
-def test_when_export_fails_the_checkpoint_is_already_safe(tmp_path, caplog):
-    (tmp_path / "run" / "model.onnx").mkdir(parents=True)
-    gs.train(Prices, steps=100, out=tmp_path / "run", force=True, progress=False)
+def test_when_export_fails_the_checkpoint_is_already_safe(tmp_path, caplog, monkeypatch):
+    (tmp_path / "folder").mkdir()
+    # A folder in the model's own place would be refused before training, so the model is sent to one.
+    monkeypatch.setattr(general, "write_atomically", lambda _, model: write_atomically(tmp_path / "folder", model))
+    gs.train(Prices, steps=100, out=tmp_path / "run", progress=False)
     assert "Cannot write" in caplog.text
     assert gs.load(tmp_path / "run").trained_steps >= 100
