@@ -143,7 +143,7 @@ class OffPolicy(Algorithm):
         super().__init__(spec, settings, context)
         h = self.hyperparameters
         self.replay = Replay(replay_table(spec, h.buffer_size, self.actor.memory_size), settings, context.rng)
-        if context.learning and h.buffer_init_steps >= settings.max_steps:
+        if h.buffer_init_steps >= settings.max_steps:
             logger.warning(
                 "hyperparameters.buffer_init_steps (%s) is not below the run's %s steps, so nothing will be learned. "
                 "Lower it, or train for longer.",

@@ -143,17 +143,16 @@ class _Function:
         assert report.deciding is not None
         self._steps += 1
         try:
-            return {stream: self._legal(self._codec.encode_actions([value]), report.deciding)}
+            return {stream: self._legal(self._codec.actions.encode([value]), report.deciding)}
         except SpaceError as error:
-            cause = str(error).removeprefix("Action 0: ")
-            raise SpaceError(f"At step {self._steps:,} the player chose {value!r:.80}: {cause}") from None
+            raise SpaceError(f"At step {self._steps:,} the player chose {value!r:.80}: {error}") from None
 
     def _legal(self, action: ActionTuple, steps: Steps) -> ActionTuple:
         layout = self._codec.spec.layout
         if steps.mask is not None and (forbidden := forbidden_choices(layout, action.discrete, steps.mask)[0]).any():
             raise SpaceError(f"the mask rules out that {layout.branches[forbidden.argmax()].name}. Obey the mask.")
-        low = [part.low for part in layout.dimensions] if steps.low is None else steps.low
-        high = [part.high for part in layout.dimensions] if steps.high is None else steps.high
+        low = layout.low if steps.low is None else steps.low
+        high = layout.high if steps.high is None else steps.high
         return ActionTuple(np.clip(action.continuous, low, high), action.discrete)
 
 

@@ -14,12 +14,10 @@ Metrics = dict[str, float]
 
 
 class Context:
-    """Where an algorithm computes, and its only source of randomness. A copy that only acts is not `learning`."""
+    """Where an algorithm computes, and its only source of randomness."""
 
-    def __init__(
-        self, seed: int | np.random.SeedSequence, device: torch.device, *, compile: bool, learning: bool = True
-    ) -> None:
-        self.device, self.compile, self.learning = device, compile, learning
+    def __init__(self, seed: int | np.random.SeedSequence, device: torch.device, *, compile: bool) -> None:
+        self.device, self.compile = device, compile
         self.rng = np.random.default_rng(seed)
         self._steps: WeakSet[CompiledStep] = WeakSet()
 

@@ -35,8 +35,6 @@ class Signals(nn.Module):
         self._outlives_endings = np.array([isinstance(signal, CuriositySettings) for signal in signals.values()])
         self._models: dict[str, RewardModel] = {}
         self.cloning: Cloning | None = None
-        if not context.learning:
-            return
         demonstrations = cache(lambda path: read_demonstrations(path, policy))
         for name, signal in signals.items():
             if isinstance(signal, GAILSettings):

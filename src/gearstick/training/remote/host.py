@@ -1,4 +1,4 @@
-"""The side that plays: an environment, and copies of the policies."""
+"""The side that plays: an environment, and copies of the actors."""
 
 import pickle
 import zlib
@@ -10,22 +10,20 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from gearstick.acting.actor import Actor
+from gearstick.acting.collector import Collector
 from gearstick.acting.drive import Actions, Collectors, drive
-from gearstick.algorithms import Context
-from gearstick.core import BehaviorSpec, Decision, Env, Report, Tick
+from gearstick.algorithms import Context, make_actor, policy_actor
+from gearstick.core import BehaviorSpec, Decision, Env, Report, Stream, Tick
 from gearstick.envs.workers.hosting import on_host
 from gearstick.settings import BehaviorSettings
 from gearstick.training.learner import Learner
 
 Weights = dict[str, np.ndarray]
-_ONLY_FOR_LEARNING = ("optimiser", "target_", "signals.", "peers.")
 
 
 class EnvOpener(Protocol):
-    """How a host opens its environment."""
-
     def open(self, life: int) -> Env:
         """`life` is 0 at first, and another number after each restart."""
 
@@ -41,23 +39,23 @@ class ActorState:
     settings: BehaviorSettings
     compile: bool
     weights: Weights
-    learning_team: int | None
+    learning_team: int | None  # None if every team learns
     opponents: dict[int, Weights]
 
     @classmethod
     def of(cls, learner: Learner) -> "ActorState":
-        state, side = learner.algorithm.state_dict(), learner.self_play
-        acting = {name: x for name, x in state.items() if not any(word in name for word in _ONLY_FOR_LEARNING)}
-        opponents = (
-            {team: _arrays(each.actor.policy.state_dict()) for team, each in side.opponents.items()} if side else {}
-        )
+        side, weights = learner.self_play, learner.algorithm.actor.weights()
+        opponents = {team: each.actor.weights() for team, each in side.opponents.items()} if side else {}
         team = side.learning_team if side else None
-        return cls(learner.spec, learner.settings, learner.context.compile, _arrays(acting), team, opponents)
+        return cls(learner.spec, learner.settings, learner.context.compile, weights, team, opponents)
+
+    def trains(self, team: int) -> bool:
+        return self.learning_team in (team, None)
 
 
 @dataclass
 class PlayRequest:
-    """All that a rollout depends on, so that a restarted host needs nothing else."""
+    """All that a host needs in order to play, even one that has just been restarted."""
 
     number: int
     seed: int
@@ -83,10 +81,10 @@ class Host:
     def __init__(self, opener: EnvOpener, number: int = 0) -> None:
         self._opener, self._number = opener, number
         self._env: Env | None = None
-        self._copies: dict[str, Learner] = {}
-        self._collectors = Collectors(lambda stream: self._copies[stream.behavior].collector(stream.team))
-        self._pending: Tick | None = None  # for the policy of a new behaviour
-        self._resets, self._parameters = 0, dict[str, Any]()
+        self._request = PlayRequest(0, 0, 0, {}, {}, {})  # the latest
+        self._actors: dict[tuple[str, int | None], Actor] = {}  # by behaviour, and for an opponent by team
+        self._collectors = Collectors(lambda stream: Collector(self._actor(stream)))
+        self._pending: Tick | None = None  # it waits for the actor of a new behaviour
 
     def play(self, request: PlayRequest, cut_short: Callable[[], bool]) -> PlayedTicks:
         """Play until a quota is met, a new behaviour turns up, or `cut_short()` says so."""
@@ -107,62 +105,48 @@ class Host:
             self._env.close()
 
     def _prepare(self, request: PlayRequest) -> Env:
+        earlier, self._request = self._request, request
         if self._env is None:
-            self._env, self._resets = self._opener.open(request.number), request.resets
-        if request.parameters != self._parameters:
-            self._parameters = dict(request.parameters)
+            self._env, earlier.resets = self._opener.open(request.number), request.resets
+        if request.parameters != earlier.parameters:
             self._env.set_parameters(request.parameters)  # type: ignore[attr-defined]  # only Unity is given any
-        if request.resets != self._resets:
-            self._resets, self._pending = request.resets, None
+        if request.resets != earlier.resets:
+            self._pending = None
             self._env.reset()
             self._collectors.abandon()
-        for name, state in request.actors.items():
-            if name not in self._copies:
-                self._copies[name] = _acting_copy(name, state, request.seed)
-            _bring_up_to_date(self._copies[name], state)
+        for stream, collector in self._collectors.items():
+            collector.hand_over(self._actor(stream), None)
         return self._env
+
+    def _actor(self, stream: Stream) -> Actor:
+        """The one that plays for `stream`, with the weights of the latest request."""
+        state = self._request.actors[stream.behavior]
+        opposing_team = None if state.trains(stream.team) else stream.team
+        if (key := (stream.behavior, opposing_team)) not in self._actors:
+            seed = np.random.SeedSequence([self._request.seed, zlib.crc32(repr(key).encode())])
+            context = Context(seed, torch.device("cpu"), compile=state.compile)
+            if opposing_team is None:
+                self._actors[key] = make_actor(state.spec, state.settings, context)
+            else:
+                greedy = state.settings.network_settings.deterministic
+                self._actors[key] = policy_actor(state.spec, state.settings, context, deterministic=greedy)
+        # Until the trainer has met an opposing team, that team plays the policy in training.
+        is_known_opponent = opposing_team in state.opponents
+        self._actors[key].load(state.opponents[stream.team] if is_known_opponent else state.weights)
+        return self._actors[key]
 
     def _answer(self, played: PlayedTicks, tick: Tick) -> Actions | None:
         if self._number:
             tick = on_host(tick, self._number)
-        if any(stream.behavior not in self._copies for stream in tick.reports):
+        if any(stream.behavior not in self._request.actors for stream in tick.reports):
             # Empty reports make the trainer's loop set up a learner.
             played.ticks.append(pickle.dumps(Tick(dict.fromkeys(tick.reports, Report(None, None)))))
             self._pending = tick
             return None
         actions, decisions = self._collectors.answer(tick), {}
         for stream, action in actions.items():
-            usable = self._copies[stream.behavior].trains(stream.team)
+            usable = self._request.actors[stream.behavior].trains(stream.team)
             decisions[stream] = Decision(self._collectors[stream].outputs, usable)
             played.decisions[stream.behavior] += len(action.discrete)
         played.ticks.append(pickle.dumps(replace(tick, decisions=decisions), protocol=5))
         return actions
-
-
-def _acting_copy(name: str, state: ActorState, seed: int) -> Learner:
-    settings = state.settings.model_copy(deep=True)
-    settings.hyperparameters.buffer_size = settings.hyperparameters.batch_size  # its table stays empty
-    seeds = np.random.SeedSequence([seed, zlib.crc32(name.encode())])
-    copy = Learner(
-        name, state.spec, settings, Context(seeds, torch.device("cpu"), compile=state.compile, learning=False)
-    )
-    copy.stop_learning()
-    return copy
-
-
-def _bring_up_to_date(copy: Learner, state: ActorState) -> None:
-    _load(copy.algorithm.state_dict(), state.weights)
-    if side := copy.self_play:
-        side.learning_team = state.learning_team
-        for team, weights in state.opponents.items():
-            _load(side.opponent(team).actor.policy.state_dict(), weights)
-        copy.assign_roles()
-
-
-def _arrays(state: Mapping[str, Tensor]) -> Weights:
-    return {name: tensor.numpy(force=True).copy() for name, tensor in state.items()}
-
-
-def _load(state: Mapping[str, Tensor], weights: Weights) -> None:
-    for name, array in weights.items():
-        state[name].numpy()[...] = array
