@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gearstick.unity.messages import delimited, varint
+from tests.unity.encoding import delimited, varint
 
 UNITY_DATA = Path(__file__).parents[3] / "shared" / "unity" / "data"
 needs_unity_data = pytest.mark.skipif(not UNITY_DATA.is_dir(), reason="Unity's files are not beside the repository")

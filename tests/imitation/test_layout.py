@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 from gearstick.core import ActionSpec, BehaviorSpec, ConfigError, ObservationSpec, StorageError
 from gearstick.demos import DemoWriter, load_recordings
 from gearstick.envs import Codec
-from gearstick.unity.messages import delimited
 from gearstick.unity.records import RecordDecoder
 from tests.imitation.files import HYBRID, brain, demo, integers, number, png, record, sensor, write
+from tests.unity.encoding import delimited
 
 ACTIONS = ActionSpec(1, (3,))
 FIRST, LAST = [1, 2, 2], [2, 2, 1]

@@ -15,8 +15,8 @@ from PIL import Image
 from gearstick.core import StorageError
 from gearstick.demos import DemoWriter, load_recordings
 from gearstick.envs import Codec
-from gearstick.unity.messages import delimited, varint
 from tests.imitation.files import HYBRID, demo, hybrid_records, integers, number, png, record, write
+from tests.unity.encoding import delimited, varint
 
 CODEC = Codec.of(Box(0, 1, (2,)), Discrete(2))
 needs_sparse_files = pytest.mark.skipif(sys.platform == "win32", reason="its files are not sparse by default")

@@ -113,8 +113,9 @@ def with_pixels(compressed, width=5, height=4):
         (with_pixels(b"not zlib"), "is a damaged PNG"),
         (with_pixels(zlib.compress(bytes(20))), "is a damaged PNG"),
         (with_pixels(zlib.compress(bytes(10**6)), 60_000, 60_000), "is 60000×60000 pixels, but its sensor declares"),
+        (files(PLANES[:3])[:33] + with_pixels(b"", 60_000, 60_000)[8:], "is a damaged PNG"),
     ],
-    ids=["foreign", "short", "checksum", "deflate", "few pixels", "enormous"],
+    ids=["foreign", "short", "checksum", "deflate", "few pixels", "enormous", "second header"],
 )
 def test_a_bad_png_names_its_agent_and_sensor(data, expected):
     with pytest.raises(UnityObservationException, match=rf"sensor 0 \('eye'\): the image of agent 7 .*{expected}"):

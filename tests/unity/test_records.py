@@ -8,9 +8,10 @@ import pytest
 
 from gearstick.core import ActionSpec, DimensionProperty, ObservationType, SpaceError
 from gearstick.unity import UnityException, UnityObservationException
-from gearstick.unity.messages import delimited, wire
+from gearstick.unity.messages import wire
 from gearstick.unity.records import RecordDecoder, read_action_spec
 from tests.unity.client import record
+from tests.unity.encoding import delimited
 from tests.unity.scenes import png, vector
 
 HYBRID = ActionSpec(1, (2, 3))

@@ -1,9 +1,10 @@
-"""Splitting a .demo file into its messages, with the oldest generation's records put in today's form."""
+"""Splitting a .demo file into its messages, with the first generation's records put in today's form."""
 
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +13,7 @@ from google.protobuf.message import DecodeError
 from gearstick.core import StorageError
 from gearstick.demos import limits
 from gearstick.demos.schema import BRAIN_OFFSET, messages
+from gearstick.unity.errors import UnityException
 
 logger = logging.getLogger(__name__)
 
@@ -21,16 +23,19 @@ _BLOCK = 1 << 20
 
 @contextmanager
 def open_demo(path: Path) -> Iterator["DemoFile"]:
+    """While it is open, whatever goes wrong with the file or its records is raised as a `StorageError`."""
     try:
         with path.open("rb") as file:
             yield DemoFile(file, str(path))
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except UnityException as error:
+        raise StorageError(str(error)) from error
 
 
 def is_demo(path: Path) -> bool:
     """Whether it starts as a recording does. Zeros would parse, but name no behaviour and no actions."""
-    if not path.is_file():
+    if not path.is_file():  # opening a pipe would wait for ever
         return False
     try:
         with open_demo(path) as file:
@@ -45,101 +50,88 @@ class DemoFile:
     def __init__(self, file: BinaryIO, place: str) -> None:
         self.place, self.size, self._file = place, file.seek(0, os.SEEK_END), file
         try:
-            meta, _ = self._delimited(0, BRAIN_OFFSET - 1)
-            brain, self._first_record = self._delimited(BRAIN_OFFSET, limits.MAX_DESCRIPTION_BYTES)
-            if meta is None or brain is None:
-                raise DecodeError
-            self._meta, self.brain = messages.Meta.FromString(meta), messages.Brain.FromString(brain)
+            meta = self._read_message(self._span(0), BRAIN_OFFSET - 1)
+            brain_span = self._span(BRAIN_OFFSET)
+            self.brain = messages.Brain.FromString(self._read_message(brain_span, limits.MAX_DESCRIPTION_BYTES))
+            header = messages.Meta.FromString(meta)
         except (DecodeError, StorageError):
             problem = "is not a .demo file, or its start is damaged" if self.size else "is empty"
             raise StorageError(f"{place} {problem}. Record it again.") from None
-        if self._meta.api_version not in (0, 1):
-            raise StorageError(f"{place} has format version {self._meta.api_version}, but 1 is the newest known.")
-        self._has_trailer = bool(meta) and self._read(self.size - len(meta), len(meta)) == meta
-        self.size -= len(meta) * self._has_trailer
+        if header.api_version not in (0, 1):
+            raise StorageError(f"{place} has format version {header.api_version}, but 1 is the newest known.")
+        self._records_start = brain_span.stop
+        has_trailer = bool(meta) and self._read(self.size - len(meta), len(meta)) == meta
+        if has_trailer:
+            self.size -= len(meta)
         # The counts are written last, so a recorder that crashed has left none.
-        self._promised = self._meta.records if self._meta.episodes > 0 or self._meta.records > 0 else None
-        self._is_old = self._detect_old()
-
-    @property
-    def is_early(self) -> bool:
-        """Whether it is from before package 1.7, which gave the Brain an action spec."""
-        return not self.brain.HasField("action_spec")
-
-    @property
-    def action_lag(self) -> int:
-        """Unity writes a record before the agent decides. Its converter of old files moved the actions back."""
+        self._declared_count = header.records if header.episodes > 0 or header.records > 0 else None
+        self._first_generation = self._is_first_generation()
+        # Package 1.7 gave the Brain an action spec.
+        self.before_package_1_7 = not self.brain.HasField("action_spec")
+        # Unity writes a record before the agent decides, so an action is in the record after its observation.
+        # But Unity's converter of first-generation files moved the actions back.
         has_old_brain = self.brain.old_vector_size or self.brain.old_stacked
-        return 0 if has_old_brain and not (self._is_old or self._has_trailer) else 1
+        was_converted = has_old_brain and not (self._first_generation or has_trailer)
+        self.action_lag = 0 if was_converted else 1
 
     def count_records(self) -> int:
         """By their lengths alone, and no further than just past the limit."""
-        offset, count = self._first_record, 0
-        while count != self._promised and count <= limits.MAX_RECORDS:
-            start, offset = self._span(offset)
-            if not start < offset <= self.size:
-                break
-            count += 1
-        return count
+        return sum(1 for _ in islice(self._record_spans(), limits.MAX_RECORDS + 1))
 
     def records(self) -> Iterator[tuple[bytes, Any]]:
         """Each record's serialised AgentInfo, and its AgentAction."""
-        offset, count = self._first_record, 0
-        while count != self._promised:
-            record, offset = self._delimited(offset, limits.MAX_RECORD_BYTES)
-            # A file system may leave zeros where the last writes should have gone.
-            if not record:
-                if count:
-                    of = "" if self._promised is None else f" of {self._promised:,}"
-                    logger.warning(
-                        "%s was cut off, or never closed. Its first %s records%s are used.",
-                        self.place,
-                        f"{count:,}",
-                        of,
-                    )
-                return
+        count, parse = 0, self._modernised if self._first_generation else messages.RawRecord.FromString
+        for span in self._record_spans():
             try:
-                parsed = self._modernised(record) if self._is_old else messages.RawRecord.FromString(record)
+                record = parse(self._read_message(span, limits.MAX_RECORD_BYTES))
             except DecodeError:
-                if not (count and self._only_zeros_from(offset)):
-                    raise StorageError(f"{self.place}, record {count} is damaged. Record it again.") from None
-                continue
-            yield parsed.info, parsed.action
+                if count and self._only_zeros_from(span.stop):  # the last write was cut off
+                    break
+                raise StorageError(f"{self.place}, record {count} is damaged. Record it again.") from None
+            yield record.info, record.action
             count += 1
+        if count and count != self._declared_count:
+            used = f"{count:,} records" + ("" if self._declared_count is None else f" of {self._declared_count:,}")
+            logger.warning("%s was cut off, or never closed. Its first %s are used.", self.place, used)
+
+    def _record_spans(self) -> Iterator[range]:
+        """Up to the file's end, or to the zeros that a file system may leave in place of the last writes."""
+        count, span = 0, self._span(self._records_start)
+        while count != self._declared_count and span.start < span.stop <= self.size:
+            yield span
+            count, span = count + 1, self._span(span.stop)
+
+    def _span(self, offset: int) -> range:
+        """The bytes of the message whose length, a varint, is at `offset`. They may reach beyond the file's end.
+
+        Protobuf's own reader would read the message before its length could be checked.
+        """
+        length = 0
+        for i, byte in enumerate(self._read(offset, _LONGEST_VARINT)):
+            length |= (byte & 0x7F) << 7 * i
+            if byte < 0x80:
+                return range(offset + i + 1, offset + i + 1 + length)
+        return range(offset, self.size + 1)
+
+    def _read_message(self, span: range, limit: int) -> bytes:
+        if span.stop > self.size:
+            raise DecodeError
+        fix = "Record it again, with smaller or compressed images."
+        limits.check(len(span), limit, f"{self.place} has a record of {len(span):,} bytes", fix)
+        return self._read(span.start, len(span))
 
     def _read(self, offset: int, size: int) -> bytes:
         self._file.seek(offset)
         return self._file.read(size)
 
-    def _span(self, offset: int) -> tuple[int, int]:
-        """Where the message whose length is at `offset` starts and ends. The end may lie beyond the file's."""
-        length = 0
-        for i, byte in enumerate(self._read(offset, _LONGEST_VARINT)):
-            length |= (byte & 0x7F) << 7 * i
-            if byte < 0x80:
-                return offset + i + 1, offset + i + 1 + length
-        return offset, self.size + 1
-
-    def _delimited(self, offset: int, limit: int) -> tuple[bytes | None, int]:
-        """The message at `offset` and where it ends. None if the file ends first."""
-        start, end = self._span(offset)
-        if end > self.size:
-            return None, end
-        if end - start > limit:
-            raise StorageError(
-                f"{self.place} has a record of {end - start:,} bytes, over the limit of {limit:,}. "
-                "Record it again, with smaller or compressed images."
-            )
-        return self._read(start, end - start), end
-
     def _only_zeros_from(self, offset: int) -> bool:
         blocks = (self._read(start, min(_BLOCK, self.size - start)) for start in range(offset, self.size, _BLOCK))
         return not any(block.strip(b"\0") for block in blocks)
 
-    def _detect_old(self) -> bool:
-        first, _ = self._delimited(self._first_record, limits.MAX_RECORD_BYTES)
+    def _is_first_generation(self) -> bool:
         try:
-            return bool(messages.OldFields.FromString(first or b"").ListFields())
+            first = self._read_message(self._span(self._records_start), limits.MAX_RECORD_BYTES)
+            return bool(messages.OldFields.FromString(first).ListFields())
         except DecodeError:
             return False
 

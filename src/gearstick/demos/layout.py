@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from gearstick.core import BehaviorSpec, ConfigError, StorageError
-from gearstick.unity.png import BadImage, first_size
+from gearstick.unity.png import BadImage, measure_file
 from gearstick.unity.sensors import CHANNELS_FIRST, CHANNELS_LAST, ImageOrder
 
 logger = logging.getLogger(__name__)
@@ -22,22 +22,22 @@ class ImageLayout:
         if image_layout not in ("auto", "hwc", "chw"):
             raise ConfigError(f"image_layout is {image_layout!r}. Use 'auto', 'hwc' or 'chw'.")
         self._given, self._spec, self._warned = image_layout, spec, False
-        self._floats = spec.image_layout if spec and image_layout == "auto" else image_layout
+        self._float_layout = spec.image_layout if spec and image_layout == "auto" else image_layout
 
-    def order(self, sensor: Any, *, place: str, early: bool) -> ImageOrder:
-        """Of the first `Observation` of one of Unity's sensors. An `early` file is from before package 1.7."""
+    def order(self, sensor: Any, *, place: str, before_1_7: bool) -> ImageOrder:
+        """Of the first `Observation` of one of Unity's sensors, in a file that may be from before package 1.7."""
         shape = tuple(sensor.shape)
         if len(shape) != 3:
             return ImageOrder(False, False)
-        shape_last = self._declares_last(sensor, early)
+        shape_last = self._shape_has_channels_last(sensor, before_1_7)
         if shape_last is None:
             raise UnknownImageLayout(
                 f"{place} has an image of shape {list(shape)}, and does not say which axis holds the channels. "
                 "Give `image_layout=`: hwc if it is the last, and chw if it is the first."
             )
         channels, pixels = (shape[2], shape[0] * shape[1]) if shape_last else (shape[0], shape[1] * shape[2])
-        if self._floats != "auto":
-            return ImageOrder.of(shape_last, self._floats)
+        if self._float_layout != "auto":
+            return ImageOrder.of(shape_last, self._float_layout)
         # Only packages 3.0 and later declare channels first, and only they disagree about the floats.
         if shape_last or sensor.compression or min(channels, pixels) <= 1:
             return ImageOrder.of(shape_last, "declared")
@@ -56,8 +56,8 @@ class ImageLayout:
             )
         return ImageOrder.of(shape_last, "declared")
 
-    def _declares_last(self, sensor: Any, early: bool) -> bool | None:
-        """Whether its shape is [H, W, C]. None if nothing tells."""
+    def _shape_has_channels_last(self, sensor: Any, before_1_7: bool) -> bool | None:
+        """Whether its shape is [H, W, C]. The surest evidence is asked first. None if nothing tells."""
         properties, (first, middle, last) = tuple(sensor.dimension_properties), sensor.shape
         if properties in (CHANNELS_LAST, CHANNELS_FIRST):
             return properties == CHANNELS_LAST
@@ -66,17 +66,14 @@ class ImageLayout:
         if fits_last != fits_first:
             return fits_last
         with suppress(BadImage):  # It is not compressed, or the decoder will say what is wrong.
-            size = sorted(first_size(sensor.png))
-            if (size == sorted((first, middle))) != (size == sorted((middle, last))):
-                return size == sorted((first, middle))
+            size = sorted(measure_file(sensor.png)[0])
+            png_fits_last, png_fits_first = size == sorted((first, middle)), size == sorted((middle, last))
+            if png_fits_last != png_fits_first:
+                return png_fits_last
         if self._given != "auto":
             return self._given == "hwc"
-        if early:
+        if before_1_7:
             return True
         if first == middle == last:  # The shape reads the same both ways, so only the floats are in question.
             return False
-        return True if self._spec and not fits_last else None  # A mismatch will give both shapes.
-
-
-def as_we_write(sensor: Any) -> ImageOrder:
-    return ImageOrder(shape_last=False, floats_last=False)
+        return True if self._spec and not fits_last else None  # It fits neither way, which a later error will show.

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from gearstick.core import ActionSpec, BehaviorSpec, StorageError
+from gearstick.demos.framing import open_demo
 from gearstick.demos.layout import ImageLayout
 from gearstick.demos.limits import check_decoded, check_file_bytes
 from gearstick.demos.minari import find_dataset, looks_like_id, read_dataset
@@ -37,9 +38,8 @@ def load_recordings(
 
 def _read(source: str, layout: ImageLayout) -> list[Recording]:
     path = Path(expand_home(source))
-    if os.path.isfile(path):  # noqa: PTH113  (it takes any text, where Path.is_file may raise)
-        return _read_all(source, [path], layout)
-    if files := _files_in(path):
+    is_file = os.path.isfile(path)  # noqa: PTH113  (it takes any text, where Path.is_file may raise)
+    if files := [path] if is_file else _files_in(path):
         return _read_all(source, files, layout)
     if dataset := find_dataset(source):
         return [read_dataset(dataset, source)]
@@ -58,18 +58,20 @@ def _files_in(folder: Path) -> list[Path]:
         return []
 
 
-def _read_all(source: str, files: list[Path], layout: ImageLayout) -> list[Recording]:
+def _read_all(source: str, paths: list[Path], layout: ImageLayout) -> list[Recording]:
     """Unity leaves an empty file whenever play is stopped at once, so one among others is passed over."""
-    check_file_bytes(source, sum(file.stat().st_size for file in files))
+    check_file_bytes(source, paths)
     records = size = 0
-    for file in files:
-        its_records, its_size = measure_demo(file, layout)
+    for path in paths:  # All are measured before any is decoded.
+        with open_demo(path) as file:
+            its_records, its_size = measure_demo(file, layout)
         records, size = records + its_records, size + its_size
         check_decoded(source, records, size)
     recordings, empty = [], []
-    for file in files:
+    for path in paths:
         try:
-            recordings.append(read_demo(file, layout))
+            with open_demo(path) as file:
+                recordings.append(read_demo(file, layout, path.stem))
         except EmptyRecording as error:
             empty.append(error)
     if not recordings:
@@ -80,6 +82,7 @@ def _read_all(source: str, files: list[Path], layout: ImageLayout) -> list[Recor
 
 
 def _with_all_choices(recordings: list[Recording]) -> BehaviorSpec:
+    """The first one's spec. If its branches were guessed, each is widened to the choices made in any file."""
     first = recordings[0].spec
     if not recordings[0].branches_guessed:
         return first

@@ -20,8 +20,8 @@ _Node = Any  # an HDF5 group or dataset
 
 
 def check_metadata(path: Path, source: str) -> None:
-    if (size := path.stat().st_size) > limits.MAX_DESCRIPTION_BYTES:
-        raise StorageError(f"{path} has {size:,} bytes, over the limit of {limits.MAX_DESCRIPTION_BYTES:,}.")
+    size = path.stat().st_size
+    limits.check(size, limits.MAX_DESCRIPTION_BYTES, f"{path} has {size:,} bytes")
     metadata = json.loads(path.read_bytes())
     # Minari would make the dataset's environment to learn a missing space, and so run the code that it names.
     if not all(key in metadata for key in _SPACES):
@@ -34,12 +34,12 @@ def check_metadata(path: Path, source: str) -> None:
 
 
 def check_contents(dataset: Any, folder: Path, source: str) -> None:
-    """Compressed or unwritten arrays take no room on disk, so their shapes are what counts."""
+    """Compressed or unwritten arrays take no space on disk, so their shapes are what counts."""
     spaces = {"observations": dataset.observation_space, "actions": dataset.action_space}
     records = dataset.total_steps + dataset.total_episodes
     limits.check_decoded(source, records, records * sum(map(_bytes_of, spaces.values())))
     if dataset.storage.FORMAT != "hdf5":
-        limits.check_file_bytes(source, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()))
+        limits.check_file_bytes(source, folder.rglob("*"))
         return
     import h5py
     from minari.dataset.minari_storage import is_image_space

@@ -1,28 +1,26 @@
 """From a .demo file of any generation to a `Recording`."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gearstick.core import ActionSpec, BehaviorSpec, GearstickError, StorageError
-from gearstick.demos.framing import DemoFile, open_demo
-from gearstick.demos.layout import ImageLayout, as_we_write
+from gearstick.demos.framing import DemoFile
+from gearstick.demos.layout import ImageLayout
 from gearstick.demos.limits import check_decoded, check_spaces
 from gearstick.demos.recording import Recording
 from gearstick.demos.schema import NOTES_VERSION
 from gearstick.envs import Codec
 from gearstick.unity.errors import UnityException
 from gearstick.unity.records import MAX_ACTION_SIZE, RecordDecoder, Records, read_action_spec
+from gearstick.unity.sensors import ImageOrder
 
-_MOST_GUESSED_CHOICES = 1 << 12
-_CHUNK = 512
+_MAX_GUESSED_CHOICES = 1 << 12
+_CHUNK_RECORDS, _CHUNK_BYTES = 512, 64 << 20  # how much is decoded at once
 
 
 class EmptyRecording(StorageError):
@@ -31,30 +29,26 @@ class EmptyRecording(StorageError):
         super().__init__(f"{place} {holds}, so there is nothing to learn from. Play for a while as you record.")
 
 
-def measure_demo(path: Path, layout: ImageLayout) -> tuple[int, int]:
+def measure_demo(file: DemoFile, layout: ImageLayout) -> tuple[int, int]:
     """How many records it has, and how many bytes their observations will take. Only the first is read."""
-    with open_demo(path) as file:
-        first, count = next(file.records(), None), file.count_records()
-        if first is None:
-            return 0, 0
-        spec = _decoder(file, 0, first[0], ActionSpec(0, ()), layout).spec
-        return count, count * _observation_bytes(spec)
+    first, count = next(file.records(), None), file.count_records()
+    if first is None:
+        return 0, 0
+    return count, count * _decoder(file, 0, first[0], ActionSpec(0, ()), layout).observation_bytes
 
 
-def read_demo(path: Path, layout: ImageLayout) -> Recording:
-    with open_demo(path) as file:
-        return _read(file, path.stem, layout)
-
-
-def _read(file: DemoFile, name: str, layout: ImageLayout) -> Recording:
+def read_demo(file: DemoFile, layout: ImageLayout, default_name: str) -> Recording:
     declared, (codec, env) = _declared_actions(file), _notes(file)
     infos, values, choices, lows, highs = [], [], [], [], []
     for info, action in file.records():
         infos.append(info)
-        old, is_continuous = action.deprecated[:], declared.continuous_size > 0
         # As tuples, which the garbage collector does not walk again and again as they pile up.
-        values.append(tuple(action.continuous[:] or (old if is_continuous and not action.discrete else ())))
-        choices.append(tuple(action.discrete[:] or (old if not (is_continuous or action.continuous) else ())))
+        floats, integers = tuple(action.continuous[:]), tuple(action.discrete[:])
+        if not (floats or integers):  # Old files have either kind of action in one list.
+            old = tuple(action.deprecated[:])
+            floats, integers = (old, ()) if declared.continuous_size else ((), old)
+        values.append(floats)
+        choices.append(integers)
         if codec:
             lows.append(tuple(action.low[:]))
             highs.append(tuple(action.high[:]))
@@ -63,31 +57,31 @@ def _read(file: DemoFile, name: str, layout: ImageLayout) -> Recording:
 
     # The usual record says what an action is, because the Brain leaves out the actions of actuator components.
     widths = Counter((len(a), len(b)) for a, b in zip(values, choices, strict=True) if a or b).most_common(1)
-    size, branches = widths[0][0] if widths else (0, 0)
-    size, branches = max(size, declared.continuous_size), max(branches, declared.discrete_size)
-    check_decoded(file.place, len(infos), len(infos) * (4 * size + 8 * branches))
+    dimensions, branches = widths[0][0] if widths else (0, 0)
+    dimensions, branches = max(dimensions, declared.continuous_size), max(branches, declared.discrete_size)
+    check_decoded(file.place, len(infos), len(infos) * (4 * dimensions + 8 * branches))
     guessed = branches != declared.discrete_size
     spec, records = _decode(file, infos, ActionSpec(0, () if guessed else declared.discrete_branches), layout)
-    rows = np.flatnonzero(~records.done[:-1])
-    if not len(rows) or not size + branches:
+    decided = np.flatnonzero(~records.done[:-1])
+    if not len(decided) or dimensions == branches == 0:
         raise EmptyRecording(file.place, len(infos))
-    continuous = _matrix(file, values, rows, file.action_lag, size, "continuous actions")
-    discrete = _matrix(file, choices, rows, file.action_lag, branches, "discrete actions")
+    continuous = _matrix(file, values, decided, file.action_lag, dimensions, "continuous actions")
+    discrete = _matrix(file, choices, decided, file.action_lag, branches, "discrete actions")
     discrete = np.nan_to_num(discrete, nan=-1).clip(-(2.0**31), 2.0**31).astype(np.int64)
-    sizes = (discrete.max(0) + 1).clip(1, _MOST_GUESSED_CHOICES) if guessed else declared.discrete_branches
-    if size + sum(sizes) > MAX_ACTION_SIZE:
+    sizes = (discrete.max(0) + 1).clip(1, _MAX_GUESSED_CHOICES) if guessed else declared.discrete_branches
+    if dimensions + sum(sizes) > MAX_ACTION_SIZE:
         raise StorageError(f"{file.place} has actions over the limit of {MAX_ACTION_SIZE:,} values and choices.")
     recording = Recording(
-        file.place,
-        file.brain.name.partition("?")[0] or name,
-        BehaviorSpec(spec.observation_specs, ActionSpec(size, tuple(sizes))),
-        records.obs,
-        records.reward,
-        records.done,
-        records.done & ~records.max_step_reached,
-        discrete,
-        continuous,
-        None if records.forbidden is None else ~records.forbidden,
+        source=file.place,
+        behavior=file.brain.name.partition("?")[0] or default_name,
+        spec=BehaviorSpec(spec.observation_specs, ActionSpec(dimensions, tuple(sizes))),
+        obs=records.obs,
+        reward=records.reward,
+        ended=records.done,
+        terminated=records.done & ~records.max_step_reached,
+        discrete=discrete,
+        continuous=continuous,
+        mask=None if records.forbidden is None else ~records.forbidden,
         branches_guessed=guessed,
         action_lag=file.action_lag,
     )
@@ -100,12 +94,12 @@ def _read(file: DemoFile, name: str, layout: ImageLayout) -> Recording:
 
 
 def _with_bounds(file: DemoFile, recording: Recording, lows: list[tuple], highs: list[tuple]) -> Recording:
-    if not (given := np.array([bool(low) for low in lows])).any():
+    """A record without bounds of its own gets the widest."""
+    given, layout = np.array([bool(low) for low in lows]), recording.spec.layout
+    if not given.any():
         return recording
-    low, high = (
-        np.where(given[:, None], _matrix(file, lists, np.flatnonzero(given), 0, widest.shape[1], "bounds"), widest)
-        for lists, widest in zip((lows, highs), recording.bounds(), strict=True)
-    )
+    low, high = (_matrix(file, side, given.nonzero()[0], 0, len(layout.low), "bounds") for side in (lows, highs))
+    low[~given], high[~given] = layout.low, layout.high
     if not (ordered := (low <= high).all(1)).all():
         raise StorageError(f"{file.place}, record {ordered.argmin()} has damaged bounds. Record it again.")
     return replace(recording, low=low, high=high)
@@ -149,15 +143,10 @@ def _matrix(file: DemoFile, lists: Sequence[tuple], rows: np.ndarray, lag: int, 
 
 def _decoder(file: DemoFile, record: int, first: bytes, actions: ActionSpec, layout: ImageLayout) -> RecordDecoder:
     """For the sensors of the `first` record. Its errors name `record`."""
-    order = as_we_write if file.brain.notes else partial(layout.order, place=file.place, early=file.is_early)
-    try:
-        return RecordDecoder(f"{file.place}, record {record}", actions, first, image_order=order)
-    except UnityException as error:
-        raise StorageError(str(error)) from error
-
-
-def _observation_bytes(spec: BehaviorSpec) -> int:
-    return sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in spec.observation_specs)
+    unitys_order = partial(layout.order, place=file.place, before_1_7=file.before_package_1_7)
+    our_order = ImageOrder(shape_last=False, floats_last=False)
+    order = (lambda sensor: our_order) if file.brain.notes else unitys_order
+    return RecordDecoder(f"{file.place}, record {record}", actions, first, image_order=order)
 
 
 def _decode(
@@ -167,29 +156,24 @@ def _decode(
     choices = sum(actions.discrete_branches)
     if choices * len(infos) > 8 * file.size + (1 << 24):  # Too small a file to hold such masks.
         actions = ActionSpec(0, ())
-    shared = _decoder(file, 0, infos[0], actions, layout)
-    each = _observation_bytes(shared.spec) + 8 * choices
-    parts, chunk = [], min(max((64 << 20) // max(each, 1), 1), _CHUNK)
-    try:
-        for first in range(0, len(infos), chunk):
-            try:
-                parts.append(shared.decode(infos[first : first + chunk]))
-            except UnityException:
-                for record in range(first, min(first + chunk, len(infos))):  # The culprit raises with its number.
-                    _decoder(file, record, infos[0], actions, layout).decode([infos[record]])
-                raise
-    except UnityException as error:
-        raise StorageError(str(error)) from error
-    return shared.spec, _joined(parts, choices)
+    decoder = _decoder(file, 0, infos[0], actions, layout)
+    record_bytes = max(decoder.observation_bytes + 8 * choices, 1)
+    chunks, step = [], int(np.clip(_CHUNK_BYTES // record_bytes, 1, _CHUNK_RECORDS))
+    for start in range(0, len(infos), step):
+        try:
+            chunks.append(decoder.decode(infos[start : start + step]))
+        except UnityException:  # Decode them again one by one, for an error that has the bad record's number.
+            for number, info in enumerate(infos[start : start + step], start):
+                _decoder(file, number, infos[0], actions, layout).decode([info])
+            raise
+    return decoder.spec, _concatenated(chunks, choices)
 
 
-def _joined(parts: list[Records], choices: int) -> Records:
-    columns: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("agent_id", "reward", "done", "max_step_reached", "group_id", "group_reward")
-    }
-    obs = tuple(np.concatenate(pieces) for pieces in zip(*(part.obs for part in parts), strict=True))
-    if all(part.forbidden is None for part in parts):
+def _concatenated(chunks: list[Records], choices: int) -> Records:
+    names = ("agent_id", "reward", "done", "max_step_reached", "group_id", "group_reward")
+    columns = {name: np.concatenate([getattr(chunk, name) for chunk in chunks]) for name in names}
+    obs = tuple(np.concatenate(pieces) for pieces in zip(*(chunk.obs for chunk in chunks), strict=True))
+    if all(chunk.forbidden is None for chunk in chunks):
         return Records(obs=obs, forbidden=None, **columns)
-    masks = [np.zeros((len(part.done), choices), bool) if part.forbidden is None else part.forbidden for part in parts]
+    masks = [np.zeros((len(each.done), choices), bool) if each.forbidden is None else each.forbidden for each in chunks]
     return Records(obs=obs, forbidden=np.concatenate(masks), **columns)

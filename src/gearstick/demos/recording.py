@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, StorageError
+from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, StorageError
 from gearstick.envs import Codec
 
 logger = logging.getLogger(__name__)
 
-_ROUNDING = 1e-5
+_BOUNDS_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -54,22 +54,24 @@ class Recording:
 
     def _reordered(self, spec: BehaviorSpec, owner: str) -> "Recording":
         ours, theirs = self.spec.layout, spec.layout
+        # A sensor with no values need not be on both sides.
         seen = [i for i, each in enumerate(self.spec.observation_specs) if all(each.shape)]
         wanted = [each for each in spec.observation_specs if all(each.shape)]
-        seen = [seen[i] for i in _order([self.spec.observation_specs[i] for i in seen], wanted)]
+        seen = [seen[i] for i in _matching_order([self.spec.observation_specs[i] for i in seen], wanted)]
         recorded = [self.spec.observation_specs[i] for i in seen]
         if _describe_observations(recorded) != _describe_observations(wanted):
             raise self._mismatch("observes", _describe_observations(recorded), owner, _describe_observations(wanted))
 
-        branches, dimensions = _order(ours.branches, theirs.branches), _order(ours.dimensions, theirs.dimensions)
+        branches = _matching_order(ours.branches, theirs.branches)
+        dimensions = _matching_order(ours.dimensions, theirs.dimensions)
         actions = ActionSpec(len(dimensions), tuple(ours.branches[i].size for i in branches))
         if self.branches_guessed and len(branches) == len(theirs.branches):
             actions = ActionSpec(len(dimensions), theirs.spec.discrete_branches)
         if actions != theirs.spec:
             raise self._mismatch("has", _describe_actions(actions), owner, _describe_actions(theirs.spec))
 
-        starts, columns = _first_choices(ours), iter(seen)
-        choices = [starts[i] + choice for i in branches for choice in range(ours.branches[i].size)]
+        columns = iter(seen)
+        choices = [ours.starts[i] + choice for i in branches for choice in range(ours.branches[i].size)]
         return replace(
             self,
             spec=spec,
@@ -87,7 +89,7 @@ class Recording:
     def checked(self) -> "Recording":
         """Refuse actions that do not exist. Unity lets a person ignore masks and bounds, so that is a warning."""
         layout = self.spec.layout
-        outside = (self.discrete < 0) | (self.discrete >= np.array(layout.spec.discrete_branches))
+        outside = (self.discrete < 0) | (self.discrete >= layout.sizes)
         if outside.any():
             row, column = np.argwhere(outside)[0]
             branch = layout.branches[column]
@@ -103,23 +105,22 @@ class Recording:
             )
         decided, (low, high) = self.decided[:, None], self.bounds()
         excess = np.maximum(low - self.continuous, self.continuous - high)
-        beyond = (excess > _ROUNDING * (1 + np.abs(self.continuous))) & _in_force(layout, self.discrete)[1]
+        beyond = (excess > _BOUNDS_TOLERANCE * (1 + np.abs(self.continuous))) & layout.in_force(self.discrete)[1]
         self._warn(beyond & decided, layout.dimensions, "beyond its bounds", "clipped")
         if self.mask is None:
             return self
         forbidden = forbidden_choices(layout, self.discrete, self.mask) & decided
         self._warn(forbidden, layout.branches, "masked", "taken to be legal")
         mask = self.mask.copy()
-        mask[np.arange(len(self))[:, None], self.discrete + _first_choices(layout)] |= forbidden
+        mask[np.arange(len(self))[:, None], self.discrete + layout.starts] |= forbidden
         return replace(self, mask=mask)
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """(N, C) each: the recorded bounds, or else the widest."""
         if self.low is not None and self.high is not None:
             return self.low, self.high
-        widest = np.array([(part.low, part.high) for part in self.spec.layout.dimensions], np.float32).reshape(-1, 2)
-        low, high = (np.broadcast_to(side, self.continuous.shape) for side in widest.T)
-        return low, high
+        layout, shape = self.spec.layout, self.continuous.shape
+        return np.broadcast_to(layout.low, shape), np.broadcast_to(layout.high, shape)
 
     def _warn(self, wrong: np.ndarray, parts: Sequence, fault: str, remedy: str) -> None:
         if wrong.any():
@@ -140,28 +141,12 @@ class Recording:
         )
 
 
-def _in_force(layout: ActionLayout, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(N, D) and (N, C) bool: the branches and values that count, given the choices `discrete`."""
-    chosen = discrete + _first_choices(layout)
-    branch_of = np.repeat(np.arange(len(layout.branches)), np.array(layout.spec.discrete_branches, np.int64))
-    owners = [part.owner for part in layout.branches] + [part.owner for part in layout.dimensions]
-    counts = np.ones((len(discrete), len(owners)), bool)
-    for column, owner in enumerate(owners):
-        if owner != NO_OWNER:
-            counts[:, column] = counts[:, branch_of[owner]] & (chosen[:, branch_of[owner]] == owner)
-    return counts[:, : len(layout.branches)], counts[:, len(layout.branches) :]
-
-
 def forbidden_choices(layout: ActionLayout, discrete: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """(N, D) bool: the choices that count and that `mask` rules out."""
-    return ~np.take_along_axis(mask, discrete + _first_choices(layout), 1) & _in_force(layout, discrete)[0]
+    return ~np.take_along_axis(mask, discrete + layout.starts, 1) & layout.in_force(discrete)[0]
 
 
-def _first_choices(layout: ActionLayout) -> np.ndarray:
-    return np.cumsum([0, *layout.spec.discrete_branches])[:-1]
-
-
-def _order(ours: Sequence, theirs: Sequence) -> list[int]:
+def _matching_order(ours: Sequence, theirs: Sequence) -> list[int]:
     """Where each of `theirs` is among `ours`: by name if both have the same ones, since Minari sorts keys."""
     position = {part.name: i for i, part in enumerate(ours)}
     if len(position) == len(ours) and sorted(position) == sorted(part.name for part in theirs):

@@ -4,7 +4,8 @@ Fields from 100 up are ours, and ML-Agents skips them. They hold what Unity has 
 as JSON, and the bounds on the values that are chosen next.
 """
 
-from gearstick.unity.messages import SCHEMA, build_messages
+from gearstick.core.protobuf import build_messages
+from gearstick.unity.messages import SCHEMA
 
 SUFFIX = ".demo"
 BRAIN_OFFSET = 33

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from google.protobuf.proto import serialize_length_prefixed
 from PIL import Image
 
 from gearstick.core import ObservationSpec, Steps, StorageError
 from gearstick.demos.framing import is_demo
 from gearstick.demos.schema import BRAIN_OFFSET, NOTES_VERSION, SUFFIX, messages
 from gearstick.envs import Codec
-from gearstick.unity.messages import varint
 from gearstick.unity.sensors import CHANNELS_FIRST
 
 
@@ -34,23 +34,20 @@ class DemoWriter:
         self._path, self._behavior, self._codec, self._env = path, behavior, codec, env
         self._open_episodes: dict[int, list[Any]] = {}
         self._last_actions: dict[int, dict[str, list]] = {}
-        self._file: BinaryIO | None = None
+        self._file: Any = None
         self._records, self._reward = 0, 0.0
         self._replace = replace
-        with self._explained():
+        with self._reporting_errors():
             self._check_replaceable()
 
     def add_states(self, steps: Steps) -> None:
         """What agents see as they decide or, if `steps.terminated` is given, as their episodes end."""
         self._codec = self._codec.having_seen(steps)
         spec = self._codec.spec
-        nothing = {
-            "continuous": [0] * spec.action_spec.continuous_size,
-            "discrete": [0] * spec.action_spec.discrete_size,
-        }
+        zeros = {"continuous": [0] * len(spec.layout.dimensions), "discrete": [0] * len(spec.layout.branches)}
         for row, agent in enumerate(steps.agent_id.tolist()):
             episode = self._open_episodes.setdefault(agent, [])
-            record = messages.Record(action=self._last_actions.pop(agent, nothing))
+            record = messages.Record(action=self._last_actions.pop(agent, zeros))  # the action that led here
             record.info.reward = steps.reward[row] if episode else 0
             for each, column in zip(spec.observation_specs, steps.obs, strict=True):
                 record.info.observations.add(**_observation(each, column[row]))
@@ -77,10 +74,10 @@ class DemoWriter:
         # Unity counts one episode more than have ended.
         episodes = self.episodes + 1
         meta = _meta(records=self._records, episodes=episodes, mean_reward=self._reward / episodes)
-        with self._explained(), self._file as file:
-            file.write(meta)
+        with self._reporting_errors(), self._file as file:
+            file.write(meta.SerializeToString())
             file.seek(0)
-            file.write(_with_length(meta))
+            serialize_length_prefixed(meta, file)
         self._file = None
 
     def _finish(self, agent: int, *, truncated: bool) -> None:
@@ -88,11 +85,11 @@ class DemoWriter:
         if len(episode) < 2:
             return
         episode[-1].info.done, episode[-1].info.max_step_reached = True, truncated
-        with self._explained():
+        with self._reporting_errors():
             if self._file is None:
                 self._file = self._create()
-                self._file.write(_with_length(_meta()).ljust(BRAIN_OFFSET, b"\0") + _with_length(self._brain()))
-            self._file.writelines(_with_length(record.SerializeToString()) for record in episode)
+            for record in episode:
+                serialize_length_prefixed(record, self._file)
             self._file.flush()
         self.episodes += 1
         self._records += len(episode)
@@ -103,7 +100,11 @@ class DemoWriter:
         self._check_replaceable()  # again, since a file may have appeared during the first episode
         if self._replace:
             self._path.unlink(missing_ok=True)  # so that a link's other name keeps what it has
-        return self._path.open("xb")
+        file = self._path.open("xb")
+        serialize_length_prefixed(_meta(), file)
+        file.write(bytes(BRAIN_OFFSET - file.tell()))
+        serialize_length_prefixed(self._brain(), file)
+        return file
 
     def _check_replaceable(self) -> None:
         if not os.path.lexists(self._path):
@@ -113,7 +114,7 @@ class DemoWriter:
         if not is_demo(self._path):
             raise StorageError(f"{self._path} is not a recording, so it is not replaced. Choose another name.")
 
-    def _brain(self) -> bytes:
+    def _brain(self) -> Any:
         actions = self._codec.spec.action_spec
         notes = {"format_version": NOTES_VERSION, "codec": self._codec.to_json(), "env": self._env}
         return messages.Brain(
@@ -124,23 +125,19 @@ class DemoWriter:
                 "branch_sizes": actions.discrete_branches,
             },
             notes=json.dumps(notes, separators=(",", ":")),
-        ).SerializeToString()
+        )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise StorageError(f"Cannot write {self._path}: {error.strerror or error}.") from error
 
 
-def _meta(**counts: float) -> bytes:
+def _meta(**counts: float) -> Any:
     # The name is short enough for the largest counts to fit before the Brain.
-    return messages.Meta(api_version=1, name="gearstick", **counts).SerializeToString()
-
-
-def _with_length(message: bytes) -> bytes:
-    return varint(len(message)) + message
+    return messages.Meta(api_version=1, name="gearstick", **counts)
 
 
 def _observation(spec: ObservationSpec, values: np.ndarray) -> dict[str, Any]:
@@ -151,7 +148,7 @@ def _observation(spec: ObservationSpec, values: np.ndarray) -> dict[str, Any]:
     }
     if spec.dtype != "uint8":
         return fields | {"floats": {"data": values.ravel().tolist()}}
-    channels = len(values)
+    channels = len(values)  # three to a PNG file
     planes = np.zeros((3 * math.ceil(channels / 3), *values.shape[1:]), np.uint8)
     planes[:channels] = values
     files = io.BytesIO()

@@ -9,8 +9,6 @@ import numpy as np
 from PIL import Image
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_CHUNK_START = struct.Struct(">I4s")
-_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # the rest of the header, for 8 bits a channel and no interlacing
 
 
 class BadImage(ValueError):
@@ -21,50 +19,39 @@ def read_files(data: bytes, height: int, width: int) -> Iterator[np.ndarray]:
     """Each file in `data` as (3, height, width) uint8. A file of another size is refused unopened."""
     start = 0
     while start < len(data):
-        header, pixels, end = _read_chunks(data, start)
-        columns, rows = struct.unpack_from(">II", header)
+        (columns, rows), end = measure_file(data, start)
         if (rows, columns) not in ((height, width), (width, height)):
             raise BadImage(f"is {columns}×{rows} pixels, but its sensor declares {width}×{height}")
         try:
-            if header[8:] == _PLAIN_RGB:  # several times quicker than opening it as a file
-                image = Image.frombytes("RGB", (columns, rows), pixels, "zip", "RGB")
-            else:
-                image = Image.open(io.BytesIO(data[start:end]), formats=["PNG"]).convert("RGB")
-        except (OSError, ValueError, SyntaxError) as error:
+            image = Image.open(io.BytesIO(data[start:end]), formats=["PNG"]).convert("RGB")
+        except Exception as error:  # Pillow raises all kinds.
             raise BadImage("is a damaged PNG") from error
-        planes = np.frombuffer(image.tobytes(), np.uint8).reshape(rows, columns, 3).transpose(2, 0, 1)
+        planes = np.asarray(image).transpose(2, 0, 1)
         # A grid sensor declares (x, z), but draws z rows of x columns.
         yield planes if rows == height else planes.transpose(0, 2, 1)
         start = end
 
 
-def first_size(data: bytes) -> tuple[int, int]:
-    """The width and height of the first file in `data`."""
-    return struct.unpack_from(">II", _read_chunks(data, 0)[0])
+def measure_file(data: bytes, start: int = 0) -> tuple[tuple[int, int], int]:
+    """The width and height of the file at `start`, and where it ends.
 
-
-def _read_chunks(data: bytes, start: int) -> tuple[bytes, bytes, int]:
-    """The header and compressed pixels of the file at `start`, and where it ends.
-
-    Chunks are walked, since the letters IEND can also occur among the pixels.
+    Its chunks are walked, since the letters IEND, which end a file, can also occur among the pixels.
     """
     if not data.startswith(_SIGNATURE, start):
         raise BadImage("is not a PNG")
-    offset, header, pixels = start + len(_SIGNATURE), b"", []
-    while offset + 12 <= len(data):
-        size, kind = _CHUNK_START.unpack_from(data, offset)
-        end = offset + 8 + size
-        if end + 4 > len(data):
+    offset, size = start + len(_SIGNATURE), None
+    while offset + 12 <= len(data):  # a chunk is a length, a kind, the content and a checksum
+        length, kind = struct.unpack_from(">I4s", data, offset)
+        end = offset + 12 + length
+        if end > len(data):
             break
-        if zlib.crc32(data[offset + 4 : end]) != int.from_bytes(data[end : end + 4]):
+        if zlib.crc32(data[offset + 4 : end - 4]) != int.from_bytes(data[end - 4 : end]):
             raise BadImage("is a damaged PNG")
-        if kind == b"IDAT":
-            pixels.append(data[offset + 8 : end])
-        elif kind == b"IHDR":
-            if header or size != 13:
+        if kind == b"IHDR":
+            if size or length != 13:  # A second header could claim another size.
                 raise BadImage("is a damaged PNG")
-            header = data[offset + 8 : end]
-        elif kind == b"IEND" and header:
-            return header, b"".join(pixels), end + 4
-        offset = end + 4
+            size = struct.unpack_from(">II", data, offset + 8)
+        elif kind == b"IEND" and size:
+            return size, end
+        offset = end
     raise BadImage("is a PNG that was cut short")

@@ -1,11 +1,16 @@
-"""Decoding all of a behaviour's AgentInfo records at once.
+"""Decoding all of a behaviour's AgentInfo records at once, with no loop over agents (see docs/benchmarks.md).
 
-Protobuf appends when a repeated field occurs again, and merges when a sub-message does. So records laid end
-to end, and read with every field repeated, come out as columns. Zero fields are never sent, so a separator
-between the records puts an end mark and a zero in each column: a record's value is the one before its mark.
+Protobuf appends when a repeated field occurs again, and merges when a sub-message does. So if records are joined
+end to end, and parsed with every field declared as repeated, each field comes out as one column.
+
+But a field that is zero is left off the wire, so a column alone does not say whose values it holds. A separator
+between the records therefore adds to each column a mark, which no real value equals, and then a zero:
+
+    mark, 0, [first record's value], mark, 0, [second record's value], mark, 0
+
+Whatever stands just before a mark is a record's value: the one that it sent, or else the separator's zero.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +19,11 @@ from typing import Any, Literal
 import numpy as np
 
 from gearstick.core import ActionSpec, BehaviorSpec, SpaceError
+from gearstick.core.protobuf import build_messages
 from gearstick.unity.errors import UnityObservationException
-from gearstick.unity.messages import build_messages, malformed, parse, varint, wire
+from gearstick.unity.messages import malformed, parse, wire
 from gearstick.unity.png import BadImage
-from gearstick.unity.sensors import ImageOrder, Sensor, float_layout, players_order
+from gearstick.unity.sensors import ImageOrder, Sensor, float_layout, package_order
 
 MAX_DECODED_IMAGE_BYTES = 1 << 31
 MAX_MASK_VALUES = 1 << 27  # agents times discrete choices
@@ -62,7 +68,7 @@ class Records:
 
 
 def read_action_spec(brain: Any) -> ActionSpec:
-    """Raises SpaceError if it is impossible."""
+    """From a Brain message of any age. Raises SpaceError if no action can have those sizes."""
     sent, sizes = brain.action_spec, brain.deprecated_sizes
     if sent.continuous_size or sent.discrete_size:
         spec = ActionSpec(sent.continuous_size, tuple(sent.branch_sizes))
@@ -100,7 +106,7 @@ class RecordDecoder:
                 f"{place} has {len(observations):,} sensors, over the limit of {MAX_SENSORS:,}. Join some of them."
             )
         layout = float_layout(package_version, image_layout)
-        image_order = image_order or partial(players_order, package_version=package_version, layout=layout)
+        image_order = image_order or partial(package_order, package_version=package_version, layout=layout)
         self._sensors = [
             Sensor(observation, f"{place}, sensor {index}", image_order(observation), png_dtype)
             for index, observation in enumerate(observations)
@@ -108,10 +114,10 @@ class RecordDecoder:
         self.spec = BehaviorSpec(tuple(sensor.spec for sensor in self._sensors), action_spec, image_layout=layout)
         self._shapes = [size for sensor in self._sensors for size in sensor.declared_shape]
         self._float_count = sum(sensor.float_count for sensor in self._sensors)
-        images = [sensor.spec for sensor in self._sensors if sensor.is_png]
-        self._png_count = len(images)
-        self._image_bytes = sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in images)
-        self._mask_offsets = np.arange(-sum(action_spec.discrete_branches), 0)
+        self._png_count = sum(sensor.is_png for sensor in self._sensors)
+        self._image_bytes = sum(sensor.nbytes for sensor in self._sensors if sensor.is_png)
+        self.observation_bytes = sum(sensor.nbytes for sensor in self._sensors)  # of one record, once decoded
+        self._mask_offsets = np.arange(-sum(action_spec.discrete_branches), 0)  # from the mark that follows a mask
 
     def decode(self, records: Sequence[bytes]) -> Records:
         columns = parse(_Columns, _SEPARATOR.join([b"", *records, b""]), self._place)
@@ -138,16 +144,13 @@ class RecordDecoder:
         return values.astype(dtype)
 
     def _rewards(self, column: Any, name: str, agent_id: np.ndarray) -> np.ndarray:
-        count = len(agent_id)
-        if len(column) == 2 * count + 2:
-            return np.zeros(count, np.float32)
-        rewards = self._scalars(column, count, _FLOAT_MARK, np.uint32).view(np.float32)
-        if _count_finite(rewards) != count:
+        rewards = self._scalars(column, len(agent_id), _FLOAT_MARK, np.uint32).view(np.float32)
+        if not _all_finite(rewards):
             raise _not_finite(f"{self._place}, {name}", rewards[:, None], agent_id)
         return rewards
 
     def _masks(self, column: Any, count: int) -> np.ndarray | None:
-        if len(column) == count + 1 or not len(self._mask_offsets):
+        if len(column) == count + 1 or not len(self._mask_offsets):  # nothing but marks, or no branches
             return None
         flags = _integers(column)
         (marks,) = (flags == _BOOL_MARK).nonzero()
@@ -162,7 +165,7 @@ class RecordDecoder:
         return (flags.take(marks[1:, None] + self._mask_offsets, mode="clip") != 0) & complete[:, None]
 
     def _observations(self, columns: Any, records: Sequence[bytes], agent_id: np.ndarray) -> tuple[np.ndarray, ...]:
-        count, stride = len(records), self._float_count + 1
+        count, stride = len(records), self._float_count + 1  # each record's floats, and a mark
         floats = _floats(columns.floats)
         if (
             len(floats) != count * stride + 1
@@ -185,13 +188,13 @@ class RecordDecoder:
             else:
                 observation = sensor.from_floats(floats[:, next_float : next_float + sensor.float_count])
                 next_float += sensor.float_count
-                if _count_finite(observation) != observation.size:
+                if not _all_finite(observation):
                     raise _not_finite(sensor.place, observation.reshape(count, -1), agent_id)
             observations.append(observation)
         return tuple(observations)
 
     def _mismatch(self, records: Sequence[bytes]) -> Exception:
-        """Find the record that spoiled the columns."""
+        """The error that names the first record whose sensors differ from the behaviour's."""
         expected = [_describe(s.declared_shape, s.is_png, s.float_count) for s in self._sensors]
         for record in records:
             info = parse(wire.AgentInfo, record, self._place)
@@ -226,13 +229,14 @@ def _integers(column: Any) -> np.ndarray:
 
 
 def _floats(message: Any) -> np.ndarray:
-    """Written out again, they are one packed field, which NumPy reads as it stands."""
-    count = len(message.bits)
-    return np.frombuffer(message.SerializeToString(), "<f4", count, offset=1 + len(varint(4 * count)))
+    """Serialised again, the message ends in all its floats side by side, which NumPy reads as they stand."""
+    message.DiscardUnknownFields()
+    data = message.SerializeToString()
+    return np.frombuffer(data, "<f4", offset=len(data) - 4 * len(message.bits))
 
 
-def _count_finite(values: np.ndarray) -> int:
-    return int(np.count_nonzero(np.isfinite(values)))  # on small arrays, quicker than all()
+def _all_finite(values: np.ndarray) -> bool:
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)  # on small arrays, quicker than all()
 
 
 def _not_finite(place: str, values: np.ndarray, agent_id: np.ndarray) -> UnityObservationException:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from functools import cached_property
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +11,7 @@ from gearstick.core import DimensionProperty, ObservationSpec, ObservationType
 from gearstick.unity.errors import UnityObservationException
 from gearstick.unity.png import BadImage, read_files
 
-MAX_OBSERVATION_VALUES = 1 << 26  # room for a 4096×4096 picture in four channels
+MAX_OBSERVATION_VALUES = 1 << 26  # enough for a 4096×4096 picture in four channels
 MAX_PNG_CHANNELS = 4096
 CHANNELS_LAST, CHANNELS_FIRST = (2, 2, 1), (1, 2, 2)  # the dimension properties of an image
 
@@ -42,7 +41,8 @@ class ImageOrder(NamedTuple):
         return cls(shape_last, shape_last if layout == "declared" else layout == "hwc")
 
 
-def players_order(observation: Any, package_version: str, layout: str) -> ImageOrder:
+def package_order(observation: Any, package_version: str, layout: str) -> ImageOrder:
+    """The order of a live player's image. Where the sensor does not say, packages before 3.0 declare channels last."""
     properties = tuple(observation.dimension_properties)
     if properties in (CHANNELS_LAST, CHANNELS_FIRST):
         return ImageOrder.of(properties == CHANNELS_LAST, layout)
@@ -59,7 +59,7 @@ class Sensor:
         self.place = f"{place} ({first.name!r})" if first.name else place
         self.declared_shape = shape = tuple(first.shape)
         self.is_png = first.compression != 0
-        self._check(first)
+        self._check_shape(first)
         self.float_count = 0 if self.is_png else math.prod(shape)
 
         properties = tuple(first.dimension_properties) or (0,) * len(shape)
@@ -73,6 +73,7 @@ class Sensor:
             first.name,
             png_dtype if self.is_png else "float32",
         )
+        self.nbytes = math.prod(shape) * np.dtype(self.spec.dtype).itemsize  # of one agent's, once decoded
         if self.is_png:
             self._map_planes(list(first.channel_mapping))
 
@@ -86,25 +87,23 @@ class Sensor:
     def from_png(self, data: bytes) -> np.ndarray:
         """One agent's files as (C, H, W)."""
         channels, height, width = self.spec.shape
-        wanted = self._file_count
-        files = list(islice(read_files(data, height, width), wanted + self._mapped))
-        if not files or len(files) > wanted or (len(files) < wanted and not self._mapped):
+        wanted = math.ceil(len(self._channel_of_plane) / 3)
+        # Without a mapping, Unity may send more files than the channels need. With one, that is an error.
+        files = list(islice(read_files(data, height, width), wanted + 1 if self._has_mapping else wanted))
+        if not files or len(files) > wanted or (len(files) < wanted and not self._has_mapping):
             raise BadImage(f"does not consist of the {wanted} PNG files that its {channels} channels need")
         # A stacked sensor starts an episode with one black file a frame, even if a frame takes several.
-        files[:0] = [np.zeros_like(files[0]) for _ in range(wanted - len(files))]
-        planes = files[0] if wanted == 1 else np.concatenate(files)
+        missing = [np.zeros_like(files[0])] * (wanted - len(files))
+        planes = files[0] if wanted == 1 else np.concatenate(missing + files)
         if self._averages:
-            image = np.stack([planes[sources].mean(axis=0, dtype=np.float32) for sources in self._sources])
-            return image.round().astype(np.uint8) if self.spec.dtype == "uint8" else image / np.float32(255)
-        image = planes[self._first_sources]
+            sources = (np.flatnonzero(self._channel_of_plane == channel) for channel in range(channels))
+            image = np.stack([planes[source].mean(axis=0, dtype=np.float32) for source in sources])
+            image = image.round() if self.spec.dtype == "uint8" else image
+        else:
+            image = planes[self._plane_of_channel]
         return image if self.spec.dtype == "uint8" else image / np.float32(255)
 
-    @cached_property
-    def _sources(self) -> list[np.ndarray]:
-        """The planes of each channel."""
-        return [np.flatnonzero(self._mapping == channel) for channel in range(self.spec.shape[0])]
-
-    def _check(self, first: Any) -> None:
+    def _check_shape(self, first: Any) -> None:
         shape, problem = self.declared_shape, ""
         if not 1 <= len(shape) <= 3 or min(shape) < 0:
             problem = "only vectors, entity lists and images are supported"
@@ -118,22 +117,20 @@ class Sensor:
             raise UnityObservationException(f"{self.place} has shape {shape}: {problem}. Change the sensor.")
 
     def _map_planes(self, mapping: list[int]) -> None:
-        """Work out which colour planes make each channel."""
+        """`mapping` gives the channel of each colour plane, or -1 for a plane that is only padding."""
         channels = self.spec.shape[0]
         if channels > MAX_PNG_CHANNELS:
             raise UnityObservationException(
                 f"{self.place} has {channels:,} channels, over the limit of {MAX_PNG_CHANNELS:,}. Change the sensor."
             )
-        self._mapped = bool(mapping)
+        self._has_mapping = bool(mapping)
         mapping = mapping or ([0, 0, 0] if channels == 1 else list(range(channels)))
         if set(mapping) - {-1} != set(range(channels)) or len(mapping) > 3 * channels:
             raise UnityObservationException(
                 f"{self.place} has {channels} channels, which its channel mapping does not match. "
                 "Correct the sensor's CompressionSpec."
             )
-        self._file_count = math.ceil(len(mapping) / 3)
-        self._mapping = np.array(mapping, np.int16)
-        used, firsts = np.unique(self._mapping, return_index=True)
-        firsts = firsts[used >= 0]
-        self._averages = np.count_nonzero(self._mapping >= 0) > channels
-        self._first_sources = slice(channels) if (firsts == np.arange(channels)).all() else firsts
+        self._channel_of_plane = np.array(mapping, np.int16)
+        used = np.argsort(mapping)[mapping.count(-1) :].astype(np.int16)  # in the channels' order
+        self._averages = len(used) > channels  # as red, green and blue are averaged for grey
+        self._plane_of_channel = slice(channels) if used.tolist() == [*range(channels)] else used  # a slice is quicker
