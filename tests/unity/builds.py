@@ -9,6 +9,9 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from gearstick.settings.run import EngineSettings, EnvSettings
+from gearstick.unity.options import PlayerOptions
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -23,6 +26,13 @@ def free_ports(count=1):
         except OSError:
             continue
         return first
+
+
+def player_options(log_folder=None, first_worker=0, **settings):
+    """From keys of `env_settings` and `engine_settings`, which are left unvalidated, as a script's are."""
+    engine = EngineSettings(**{key: settings.pop(key) for key in settings.keys() & EngineSettings.model_fields})
+    assert settings.keys() <= EnvSettings.model_fields.keys()
+    return PlayerOptions(EnvSettings.model_construct(**{"seed": 0} | settings), engine, log_folder, first_worker)
 
 
 class Build:

@@ -2,9 +2,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from gearstick.unity.options import PlayerOptions
 from gearstick.unity.players import UnityPlayers
-from tests.unity.builds import Build, free_ports
+from tests.unity.builds import Build, free_ports, player_options
 from tests.unity.client import Client
 
 
@@ -32,7 +31,7 @@ def players(port, connect):
 
         def open_players(**options):
             options = {"base_port": port, "editor_port": port} | options
-            return stack.enter_context(UnityPlayers(PlayerOptions(**options)))
+            return stack.enter_context(UnityPlayers(player_options(**options)))
 
         yield open_players
 

@@ -54,10 +54,10 @@ def test_a_hung_player_is_killed_and_restarted(players, build, tmp_path, caplog)
     env = players(env_path=build.path, env_args=["--fault", "hang", "--once", tmp_path / "once"], log_folder=tmp_path)
     play_until_heard(env, 0)
     hung = psutil.Process(int((tmp_path / "Player-0.log").read_text()))
-    (connection,) = env._connections
-    connection._timeout = 0.5  # a start-up on a busy machine needs longer
+    (connection,) = env._connections.values()
+    connection._settings.timeout_wait = 0.5  # a start-up on a busy machine needs longer
     assert next(tick for tick in play(env) if tick.lost_workers).lost_workers == [0]
-    connection._timeout = 60
+    connection._settings.timeout_wait = 60
     assert not is_running(hung)
     assert "has been silent for 0.5 s" in caplog.text
     play_until_heard(env, 0)
@@ -160,9 +160,11 @@ def test_impossible_options_are_refused_at_once(players, options, expected):
 
 TRAINER = """
 import sys
-from gearstick.unity.players import PlayerOptions, UnityPlayers
+from gearstick.unity.players import UnityPlayers
+from tests.unity.builds import player_options
 from tests.unity.client import play_until_heard
-env = UnityPlayers(PlayerOptions(sys.argv[1], ["--fault", "hang", "--fault-tick", "1"], int(sys.argv[2]), 2))
+hang = ["--fault", "hang", "--fault-tick", "1"]
+env = UnityPlayers(player_options(env_path=sys.argv[1], env_args=hang, base_port=int(sys.argv[2]), num_envs=2))
 play_until_heard(env, 0, 1)
 print("playing", flush=True)
 input()

@@ -5,6 +5,7 @@ import pytest
 
 from gearstick.unity import UnityEnvironmentException
 from gearstick.unity.launch import Player, find_executable
+from tests.unity.builds import player_options
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def test_the_first_of_these_files_is_the_player(tmp_path, monkeypatch, platform,
 
 
 def test_the_users_own_log_file_wins_in_any_letter_case():
-    player = Player(Path("game"), 0, 5005, no_graphics=True, log_folder="logs", arguments=["-LOGFILE", "mine"])
+    player = Player(Path("game"), 0, player_options(no_graphics=True, log_folder="logs", env_args=["-LOGFILE", "mine"]))
     assert player.command == ["game", "-nographics", "-batchmode", "--mlagents-port", "5005", "-LOGFILE", "mine"]
 
 
@@ -37,4 +38,4 @@ def test_the_users_own_log_file_wins_in_any_letter_case():
 def test_a_player_that_may_not_be_executed_says_so(tmp_path):
     (tmp_path / "game").touch()
     with pytest.raises(UnityEnvironmentException, match=r"chmod \+x"):
-        Player(tmp_path / "game", 0, 5005, no_graphics=False, log_folder=None, arguments=[]).start()
+        Player(tmp_path / "game", 0, player_options()).start()

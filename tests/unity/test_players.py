@@ -14,7 +14,8 @@ import pytest
 from gearstick.acting import roster
 from gearstick.acting.collector import Collector
 from gearstick.core import WORKER_SHIFT, Stream
-from gearstick.unity.options import PlayerOptions, Sampler
+from gearstick.unity.options import Sampler
+from tests.unity.builds import player_options
 from tests.unity.client import answer, next_tick, play, play_until_heard, record, workers_in
 from tests.unity.player import stat_frame
 
@@ -60,7 +61,7 @@ def test_each_player_gets_its_port_seed_arguments_and_settings(players, build, p
 
 
 def test_actions_reach_the_right_agents_of_every_player_and_behaviour(players, build):
-    env = players(env_path=build.path, env_args=["--scene", "late", "--agents", 3], num_envs=2, base_port=None)
+    env = players(env_path=build.path, env_args=["--scene", "late", "--agents", 3], num_envs=2)
     late_ticks, shared_ticks = Counter(), 0
     while min(late_ticks[0], late_ticks[1]) < 10 or not shared_ticks:
         tick, actions = next_tick(env), {}
@@ -141,7 +142,7 @@ def test_memory_levels_off_over_100_000_ids_of_which_some_vanish(editor, monkeyp
 
 
 def test_options_can_be_sent_to_another_process_and_nothing_needs_torch():
-    options = PlayerOptions("game", ["-x"], base_port=None)
+    options = player_options(env_path="game", env_args=["-x"], width=320)
     assert pickle.loads(pickle.dumps(options)) == options
     code = "import sys, gearstick.unity.players, gearstick.unity.environment; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -36,12 +36,8 @@ WALKER = Stream("Walker")
 RESET = 1
 
 
-@pytest.mark.parametrize("internals", ["present", "changed"])
-def test_the_handshake_a_step_and_the_goodbye(players, port, connect, monkeypatch, caplog, internals):
-    if internals == "changed":
-        monkeypatch.setattr(server, "_INTERNALS", ["Server.renamed"])
+def test_the_handshake_a_step_and_the_goodbye(players, port, connect):
     env, unity = players(seed=-5, num_areas=3), connect(port)
-    assert ("will be slower" in caplog.text) == (internals == "changed")
     greeting, first_command = unity.shake_hands(package="2.0.1")
     step, last = unity.report(record(0)), unity.report(record(0))
     answer(env, next_tick(env))
@@ -227,10 +223,7 @@ def test_a_bad_message_is_refused_and_unity_is_told_to_stop(editor, monkeypatch,
     assert reply(refused).header.status == 400
 
 
-@pytest.mark.parametrize("internals", ["present", "changed"])
-def test_a_vast_message_is_refused_by_grpc_and_the_limit_is_named(players, port, connect, monkeypatch, internals):
-    if internals == "changed":
-        monkeypatch.setattr(server, "_INTERNALS", ["Server.renamed"])
+def test_a_vast_message_is_refused_by_grpc_and_the_limit_is_named(players, port, connect, monkeypatch):
     for module in (server, connection):
         monkeypatch.setattr(module, "MAX_MESSAGE_BYTES", 1000, raising=False)
     env, unity = players(), connect(port)

@@ -50,9 +50,7 @@ def learn(settings: RunSettings, ray: str | None = None) -> int | None:
     with ExitStack() as stack:
         folder = stack.enter_context(closing(_open_folder(root, resume=start.resume, force=start.force)))
         spec = LearnSpec(settings, root, folder, first_weights)
-        options = PlayerOptions(
-            **dict([*settings.env_settings, *settings.engine_settings]), log_folder=spec.layout.logs
-        )
+        options = PlayerOptions(settings.env_settings, settings.engine_settings, log_folder=spec.layout.logs)
         spec.players = UnityPlayers(options) if ray is None else ClusterPlayers(ray, options)
         stack.callback(spec.players.close)
 

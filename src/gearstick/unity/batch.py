@@ -22,7 +22,7 @@ def stream_of(key: str) -> Stream:
     return Stream(match[1], int(match[2])) if match else Stream(key)
 
 
-class Part(NamedTuple):
+class WorkerRecords(NamedTuple):
     """What one worker sent under one key."""
 
     worker: int
@@ -31,17 +31,15 @@ class Part(NamedTuple):
 
 
 class Behavior:
-    """What lasts from one batch to the next."""
+    """What the batches of one behaviour share."""
 
     def __init__(self, name: str, decoder: RecordDecoder) -> None:
-        self.name, self.decoder = name, decoder
-        self._sizes = np.array(decoder.spec.action_spec.discrete_branches, np.intp)
-        self._starts = self._sizes.cumsum() - self._sizes
+        self.name, self.decoder, self.layout = name, decoder, decoder.spec.layout
         self._warned = False
 
     def legal_choices(self, forbidden: np.ndarray) -> np.ndarray:
-        """Unity's masks in our polarity. A release build can forbid a whole branch, which then is all legal."""
-        blocked = np.logical_and.reduceat(forbidden, self._starts, axis=1)
+        """Unity's masks, inverted. A release build can forbid a whole branch, which then counts as all legal."""
+        blocked = np.logical_and.reduceat(forbidden, self.layout.starts, axis=1)
         if not np.count_nonzero(blocked):
             return ~forbidden
         if not self._warned:
@@ -52,16 +50,13 @@ class Behavior:
                 self.name,
                 blocked.nonzero()[1][0],
             )
-        return ~forbidden | blocked.repeat(self._sizes, axis=1)
-
-    def first_legal(self, forbidden: np.ndarray) -> np.ndarray:
-        return np.stack([branch.argmin(axis=1) for branch in np.split(forbidden, self._starts[1:], axis=1)], 1)
+        return ~forbidden | blocked[:, self.layout.branch_of_choice]
 
 
 class Batch:
     """One tick of one stream."""
 
-    def __init__(self, behavior: Behavior, parts: list[Part]) -> None:
+    def __init__(self, behavior: Behavior, parts: list[WorkerRecords]) -> None:
         self._behavior, self._parts = behavior, parts
         worker, _, sent = parts[0]
         workers: Any = worker
@@ -74,11 +69,11 @@ class Batch:
         if np.count_nonzero(records.group_id):
             self._group_ids = np.where(records.group_id != 0, pack_ids(workers, records.group_id), 0)
 
-        # Unity wants an action for each of the slots. The trainer decides on all of them, unless they tangle.
-        (self._slots,) = (~records.done).nonzero()
-        self._deciding, (ended,) = self._slots, records.done.nonzero()
-        if _tangled(self._ids, records.done):
-            ended, self._deciding = _untangle(self._ids, records)
+        # Unity wants an action for every decision. The trainer is shown them all, unless an agent reported twice.
+        (self._requested,) = (~records.done).nonzero()
+        self._deciding, (ended,) = self._requested, records.done.nonzero()
+        if _has_extra_records(self._ids, records.done):
+            ended, self._deciding = _drop_extra_records(self._ids, records)
         everyone = len(self._deciding) == len(self._ids)
         self.report = Report(
             self._steps(ended, ending=True) if len(ended) else None,
@@ -87,15 +82,15 @@ class Batch:
 
     def split(self, actions: ActionTuple | None) -> Iterator[tuple[int, str, ActionTuple]]:
         """The trainer's actions for `report.deciding`, as each worker's list."""
-        spec = self._behavior.decoder.spec.action_spec
+        spec = self._behavior.layout.spec
         actions = actions or spec.empty_action(0)
         check_actions(self._behavior.name, spec, len(self._deciding), actions)
-        if len(self._deciding) != len(self._slots):
-            actions = self._fill_slots(actions)
+        if len(self._deciding) != len(self._requested):
+            actions = self._with_dropped_decisions(actions)
         if len(self._parts) == 1:
-            yield *self._parts[0][:2], actions
+            yield self._parts[0].worker, self._parts[0].key, actions
             return
-        edges = self._slots.searchsorted([0, *accumulate(len(records) for _, _, records in self._parts)])
+        edges = self._requested.searchsorted([0, *accumulate(len(records) for _, _, records in self._parts)])
         for (worker, key, _), start, end in zip(self._parts, edges, edges[1:], strict=False):
             yield worker, key, ActionTuple(actions.continuous[start:end], actions.discrete[start:end])
 
@@ -112,27 +107,28 @@ class Batch:
             steps.group_reward = records.group_reward[rows]
         return steps
 
-    def _fill_slots(self, actions: ActionTuple) -> ActionTuple:
+    def _with_dropped_decisions(self, actions: ActionTuple) -> ActionTuple:
         """Give a harmless action to each decision that the trainer was not shown."""
-        filled = self._behavior.decoder.spec.action_spec.empty_action(len(self._slots))
+        filled = self._behavior.layout.spec.empty_action(len(self._requested))
         if self._records.forbidden is not None:
-            filled.discrete[:] = self._behavior.first_legal(self._records.forbidden[self._slots])
-        rows = self._slots.searchsorted(self._deciding)
+            filled.discrete[:] = self._behavior.layout.first_legal(~self._records.forbidden[self._requested])
+        rows = self._requested.searchsorted(self._deciding)
         filled.continuous[rows], filled.discrete[rows] = actions.continuous, actions.discrete
         return filled
 
 
-def _tangled(ids: np.ndarray, done: np.ndarray) -> bool:
+def _has_extra_records(ids: np.ndarray, done: np.ndarray) -> bool:
     """Whether some agent's records are anything but one record, or an ending and then a decision."""
     if len(set(ids.tolist())) == len(ids):
         return False
     order = ids.argsort(kind="stable")
     ids = ids[order]
     (repeats,) = (ids[1:] == ids[:-1]).nonzero()
-    return bool(np.count_nonzero(done[order[repeats]] <= done[order[repeats + 1]]))
+    earlier, later = order[repeats], order[repeats + 1]
+    return not (done[earlier] & ~done[later]).all()
 
 
-def _untangle(ids: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray]:
+def _drop_extra_records(ids: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray]:
     """The rows of each agent's first ending, and of its decision if that is its last record.
 
     A game that ends an episode while collecting observations sends a decision and then the ending. That
@@ -143,10 +139,10 @@ def _untangle(ids: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray
         rows_of[agent].append(row)
     ended, deciding = [], []
     for rows in rows_of.values():
-        for row, following in pairwise(rows):
+        for row, next_row in pairwise(rows):
             if not records.done[row]:
-                records.reward[following] += records.reward[row]
-                records.group_reward[following] += records.group_reward[row]
+                records.reward[next_row] += records.reward[row]
+                records.group_reward[next_row] += records.group_reward[row]
         ended += [row for row in rows if records.done[row]][:1]
         if not records.done[rows[-1]]:
             deciding.append(rows[-1])

@@ -23,6 +23,17 @@ class _OutgoingChannel(SideChannel):
             f"Unity wrote to {type(self).__name__}, which only sends. Give the game's channel its own id."
         )
 
+    def _send(self, key: str | None, integers: Sequence[int], floats: Sequence[float] = ()) -> None:
+        """Queue one message: the key if there is one, the int32s, and then the float32s."""
+        message = OutgoingMessage()
+        if key is not None:
+            message.write_string(key)
+        for integer in integers:
+            message.write_int32(integer)
+        for value in floats:
+            message.write_float32(value)
+        self.queue_message_to_send(message)
+
 
 class EngineConfig(NamedTuple):
     """None leaves a setting as it is."""
@@ -63,19 +74,17 @@ class EngineConfigurationChannel(_OutgoingChannel):
     ) -> None:
         if (width is None) != (height is None):
             raise UnitySideChannelException("Give width and height together, or neither.")
-        settings = (width, height), (quality_level,), (time_scale,), (target_frame_rate,), (capture_frame_rate,)
-        for kind, values in zip(self.ConfigurationType, settings, strict=True):
-            message = OutgoingMessage()
-            message.write_int32(kind)
-            for value in values:
-                if value is None:
-                    break
-                if kind is self.ConfigurationType.TIME_SCALE:
-                    message.write_float32(value)
-                else:
-                    message.write_int32(int(value))
-            else:
-                self.queue_message_to_send(message)
+        kinds = self.ConfigurationType
+        if width is not None and height is not None:
+            self._send(None, [kinds.SCREEN_RESOLUTION, int(width), int(height)])
+        if quality_level is not None:
+            self._send(None, [kinds.QUALITY_LEVEL, int(quality_level)])
+        if time_scale is not None:
+            self._send(None, [kinds.TIME_SCALE], [time_scale])
+        if target_frame_rate is not None:
+            self._send(None, [kinds.TARGET_FRAME_RATE, int(target_frame_rate)])
+        if capture_frame_rate is not None:
+            self._send(None, [kinds.CAPTURE_FRAME_RATE, int(capture_frame_rate)])
 
     def set_configuration(self, config: EngineConfig) -> None:
         self.set_configuration_parameters(*config)
@@ -112,15 +121,6 @@ class EnvironmentParametersChannel(_OutgoingChannel):
         kind = self.SamplerTypes.MULTIRANGEUNIFORM
         self._send(key, [self.EnvironmentDataTypes.SAMPLER, seed, kind, len(edges)], edges)
 
-    def _send(self, key: str, integers: list[int], floats: list[float]) -> None:
-        message = OutgoingMessage()
-        message.write_string(key)
-        for integer in integers:
-            message.write_int32(integer)
-        for value in floats:
-            message.write_float32(value)
-        self.queue_message_to_send(message)
-
 
 class StatsAggregationMethod(Enum):
     AVERAGE = 0
@@ -135,7 +135,7 @@ def read_stats(side_channel: bytes) -> list[Stat]:
 
 
 def _read_stat(payload: bytes) -> Stat:
-    """Without `IncomingMessage`, which is too slow for a game that sends one for every agent."""
+    """A string, a float32 and an int32. Read in one go, because a game may send one for every agent."""
     key_end = 4 + int.from_bytes(payload[:4], "little")
     try:
         value, aggregation = _STAT_END.unpack_from(payload, key_end)

@@ -15,8 +15,8 @@ from gearstick.unity.errors import (
     UnityException,
     UnityTimeOutException,
 )
-from gearstick.unity.launch import Player
-from gearstick.unity.messages import CARRY_ON, CLOSING, malformed, parse, wire
+from gearstick.unity.launch import Player, find_executable
+from gearstick.unity.messages import STATUS_CLOSING, STATUS_OK, malformed, parse, wire
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.records import RecordDecoder, read_action_spec
 from gearstick.unity.sensors import version_numbers
@@ -24,79 +24,102 @@ from gearstick.unity.server import MAX_MESSAGE_BYTES, Call
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.05
-GRACE_SECONDS = 3.0
+GRACE_SECONDS = 3.0  # for a player to exit after it has quit, or to call once more when we close
 _SEND_LESS = "Compress its images as PNG, or put fewer agents in each player."
 
 
-class News(NamedTuple):
-    """What one call brings: serialised AgentInfo records by key, with no empty lists."""
+class UnityOutput(NamedTuple):
+    """What Unity sends with one call."""
 
-    records: dict[str, list[bytes]]
+    records: dict[str, list[bytes]]  # serialised AgentInfo messages, by keys such as "Walker?team=0"; none is empty
     side_channel: bytes
 
 
-class Stage(Enum):
-    ABSENT = auto()
-    GREETED = auto()  # until the first RESET, Unity takes a goodbye to mean "play on without a trainer"
+class State(Enum):
+    DISCONNECTED = auto()
+    CONNECTED = auto()  # but not yet reset. A goodbye now would mean "play on without a trainer".
     PLAYING = auto()
-    LEAVING = auto()
+    QUITTING = auto()
 
 
 class Connection:
-    """`player` is None for the Editor. Once `accept` gives news, Unity waits for `step` or `reset`."""
+    """With one worker: a player, or the Editor if `player` is None.
 
-    def __init__(self, port: int, player: Player | None, seed: int, options: PlayerOptions) -> None:
-        self.port, self.player = port, player
-        self.name = f"The player on port {port}" if player else "The Unity Editor"
-        self.stage = Stage.ABSENT
+    Unity makes every call. Once `accept` has returned its output, Unity waits for `step` or `reset`.
+    """
+
+    def __init__(self, worker: int, options: PlayerOptions) -> None:
+        self.worker, self._settings = worker, options.env
+        path = options.env.env_path
+        self.player = None if path is None else Player(find_executable(path), worker, options)
+        self.port = self.player.port if self.player else options.env.editor_port
+        self.name = f"The player on port {self.port}" if self.player else "The Unity Editor"
+        self.state = State.DISCONNECTED
         self.package_version: str | None = None
-        self._greeting = replies.greeting(seed, options.num_areas)
-        self._timeout, self._image_layout = options.timeout_wait, options.image_layout
+        self.outgoing = b""  # side-channel frames, which leave with the next step or reset
+        self.answered_at = self.step_seconds = 0.0  # when its step began, and how long the one before took
         self._action_specs: dict[str, ActionSpec] = {}
         self._deprecated_actions = self._lost_message = False
-        self._pending: Call | None = None
-        self._silence, self._checked_at = 0.0, time.monotonic()
+        self._unanswered: Call | None = None
+        self._silent_seconds, self._checked_at = 0.0, time.monotonic()
+        self._restart_times: list[float] = []
 
     @property
     def waiting(self) -> bool:
         """Whether Unity is waiting for our answer."""
-        return self._pending is not None
+        return self._unanswered is not None
 
     def start(self) -> None:
-        """Launch the player, afresh if need be, or ask for the Editor. The port must be listening."""
-        self.say_goodbye()
-        self.stage, self._action_specs = Stage.ABSENT, {}
+        """Launch the player, or ask for the Editor. The port must be listening."""
+        self.state, self._action_specs = State.DISCONNECTED, {}
         self._lost_message = False
-        self._silence, self._checked_at = 0.0, time.monotonic()
+        self._silent_seconds, self._checked_at = 0.0, time.monotonic()
         if self.player:
             self.player.start()
         else:
             logger.info("Listening on port %d. Press Play in the Unity Editor.", self.port)
 
-    def accept(self, call: Call) -> News | None:
-        """Take a call. None means that it is dealt with."""
+    def restart(self, fault: UnityException) -> None:
+        """Start again after `fault`, or raise it if the limits on restarts allow no more."""
+        settings, now = self._settings, time.monotonic()
+        period = settings.restarts_rate_limit_period_s
+        recent = sum(now - moment < period for moment in self._restart_times)
+        exceeded = None
+        if 0 <= settings.max_lifetime_restarts <= len(self._restart_times):
+            exceeded = f"max_lifetime_restarts ({settings.max_lifetime_restarts})"
+        elif 0 <= settings.restarts_rate_limit_n <= recent:
+            exceeded = f"restarts_rate_limit_n ({settings.restarts_rate_limit_n} in {period:g} s)"
+        if exceeded:
+            raise type(fault)(f"{fault} Another restart would exceed {exceeded}: fix the game, or raise that limit.")
+        logger.warning("%s Restarting it.", fault)
+        self._restart_times.append(now)
+        self.start()
+
+    def accept(self, call: Call) -> UnityOutput | None:
+        """None if the call has been answered here: a handshake, a goodbye, or one that is turned away."""
         if call.request is None:
             call.answer(replies.GOODBYE)
-            restarting = self.stage is Stage.ABSENT and self.package_version is not None
-            self._lost_message = not (restarting or self.waiting)  # or else it was another process's
+            # It may have come from the process that a restart has just killed, or from a second one.
+            restarting = self.state is State.DISCONNECTED and self.package_version is not None
+            self._lost_message = not (restarting or self.waiting)
             return None
         try:
-            message = self._read(call.request)
+            message = self._parse(call.request)
             init = message.output.init
-            if self.stage is Stage.ABSENT and init.protocol_version:
-                self._greet(call, init)
+            if self.state is State.DISCONNECTED and init.protocol_version:
+                self._shake_hands(call, init)
                 return None
         except UnityException:
             call.answer(replies.GOODBYE)
             raise
-        if self.waiting or init.protocol_version or self.stage in (Stage.ABSENT, Stage.LEAVING):
+        if self.waiting or init.protocol_version or self.state in (State.DISCONNECTED, State.QUITTING):
             call.answer(replies.GOODBYE)  # a second process, or one that we have given up on
             return None
-        self._pending, self._silence = call, 0.0
-        if message.header.status == CLOSING:
+        self._unanswered, self._silent_seconds = call, 0.0
+        self.step_seconds = time.monotonic() - self.answered_at
+        if message.header.status == STATUS_CLOSING:
             self.say_goodbye()
-            self.stage = Stage.LEAVING
+            self.state = State.QUITTING
             return None
         for brain in init.brains:
             try:
@@ -107,46 +130,47 @@ class Connection:
                 ) from error
         step = message.output.step
         records = {entry.key: found for entry in step.infos if (found := entry.value.records[:])}
-        return News(records, step.side_channel)
+        return UnityOutput(records, step.side_channel)
 
-    def decoder(self, key: str, first: bytes, *, place: str, png_dtype: Literal["float32", "uint8"]) -> RecordDecoder:
-        """For the records under `key`, of which `first` is one."""
+    def decoder(self, key: str, first: bytes, *, name: str, png_dtype: Literal["float32", "uint8"]) -> RecordDecoder:
+        """For the records under `key`, of which `first` is one. Its errors call the behaviour `name`."""
         if key not in self._action_specs:
             raise UnityCommunicationException(f"{self.name} sent agents of {key!r} without describing it.")
         return RecordDecoder(
-            place,
+            f"Behaviour {name!r}",
             self._action_specs[key],
             first,
             package_version=self.package_version or "",
-            image_layout=self._image_layout,
+            image_layout=self._settings.image_layout,
             png_dtype=png_dtype,
         )
 
-    def step(self, actions: Mapping[str, ActionTuple], side_channel: bytes) -> None:
-        self._answer(replies.step_reply(actions, side_channel, self._deprecated_actions))
+    def step(self, actions: Mapping[str, ActionTuple]) -> None:
+        frames, self.outgoing = self.outgoing, b""
+        self._answer(replies.step_reply(actions, frames, self._deprecated_actions))
 
-    def reset(self, side_channel: bytes) -> None:
-        self._answer(replies.reset_reply(side_channel))
-        self.stage = Stage.PLAYING
+    def reset(self) -> None:
+        frames, self.outgoing = self.outgoing, b""
+        self._answer(replies.reset_reply(frames))
+        self.state = State.PLAYING
 
     def say_goodbye(self) -> None:
         if self.waiting:
             self._answer(replies.GOODBYE)
 
     def fault(self) -> UnityException | None:
-        """Why this process is lost, if it is. To be asked regularly while waiting for it."""
+        """Why this process is lost, if it is. Ask regularly while waiting for it, since that runs the timeout."""
         now = time.monotonic()
         # A long gap is the trainer's doing, or a sleeping laptop's, and is not held against Unity.
-        self._silence += 0.0 if self.waiting else min(now - self._checked_at, 1.0)
+        self._silent_seconds += 0.0 if self.waiting else min(now - self._checked_at, 1.0)
         self._checked_at = now
         code = self.player.exit_code() if self.player else None
         log = f" See {self.player.log_file}." if self.player and self.player.log_file else ""
-        if self.stage is Stage.LEAVING:
-            if self.player and code is None and self._silence < GRACE_SECONDS:
+        if self.state is State.QUITTING:
+            if self.player and code is None and self._silent_seconds < GRACE_SECONDS:
                 return None
             return UnityCommunicatorStoppedException(f"{self.name} has stopped playing.{log}")
-        # A process that dies while it is sending looks the same, so the player may be restarted.
-        if self._lost_message:
+        if self._lost_message:  # gRPC does not tell these two causes apart
             return UnityCommunicationException(
                 f"{self.name} sent a message over the limit of {MAX_MESSAGE_BYTES:,} bytes, or stopped in the "
                 f"middle of one. {_SEND_LESS}{log}"
@@ -154,31 +178,32 @@ class Connection:
         if code is not None:
             how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             return UnityEnvironmentException(f"{self.name} {how}.{log}")
-        if self._silence < self._timeout:
+        timeout = self._settings.timeout_wait
+        if self._silent_seconds < timeout:
             return None
-        if self.stage is Stage.ABSENT:
-            first = "Check that the build starts" if self.player else f"Press Play (its port: {self.port})"
+        if self.state is State.DISCONNECTED:
+            fix = "Check that the build starts" if self.player else f"Press Play (its port: {self.port})"
             return UnityTimeOutException(
-                f"{self.name} did not connect within {self._timeout:g} s. {first}, with an agent whose "
+                f"{self.name} did not connect within {timeout:g} s. {fix}, with an agent whose "
                 f"Behavior Type is Default, or raise timeout_wait.{log}"
             )
         return UnityTimeOutException(
-            f"{self.name} has been silent for {self._timeout:g} s. Check that an agent requests decisions, "
+            f"{self.name} has been silent for {timeout:g} s. Check that an agent requests decisions, "
             f"or raise timeout_wait.{log}"
         )
 
-    def _read(self, request: bytes) -> Any:
+    def _parse(self, request: bytes) -> Any:
         if len(request) > MAX_MESSAGE_BYTES:
             raise UnityCommunicationException(
                 f"{self.name} sent {len(request):,} bytes at once, over the limit of {MAX_MESSAGE_BYTES:,}. "
                 + _SEND_LESS
             )
         message = parse(wire.Message, request, self.name)
-        if message.header.status not in (CARRY_ON, CLOSING):
+        if message.header.status not in (STATUS_OK, STATUS_CLOSING):
             raise malformed(self.name)
         return message
 
-    def _greet(self, call: Call, init: Any) -> None:
+    def _shake_hands(self, call: Call, init: Any) -> None:
         version = version_numbers(init.protocol_version)
         if version[:1] != version_numbers(replies.PROTOCOL_VERSION)[:1]:
             raise UnityEnvironmentException(
@@ -187,11 +212,12 @@ class Connection:
             )
         self.package_version = init.package_version
         self._deprecated_actions = version < (1, 3)
-        self.stage, self._silence = Stage.GREETED, 0.0
-        call.answer(self._greeting)
+        self.state, self._silent_seconds = State.CONNECTED, 0.0
+        call.answer(replies.greeting(self._settings.seed + self.worker, self._settings.num_areas))
         logger.info("%s has connected, with ML-Agents package %s.", self.name, init.package_version)
 
     def _answer(self, reply: bytes) -> None:
-        call, self._pending = self._pending, None
+        call, self._unanswered = self._unanswered, None
         assert call is not None, "Unity is not waiting for an answer"
         call.answer(reply)
+        self.answered_at = time.monotonic()

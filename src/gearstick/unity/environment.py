@@ -3,25 +3,26 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 from uuid import UUID
 
 import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec
-from gearstick.unity.connection import POLL_SECONDS, News, Stage
+from gearstick.settings.run import EngineSettings, EnvSettings
+from gearstick.unity.connection import State, UnityOutput
 from gearstick.unity.errors import UnityActionException, UnityEnvironmentException
-from gearstick.unity.options import BASE_PORT, EDITOR_PORT, PlayerOptions
+from gearstick.unity.options import PlayerOptions
 from gearstick.unity.records import RecordDecoder, Records
 from gearstick.unity.replies import PROTOCOL_VERSION, check_actions
-from gearstick.unity.session import Session
+from gearstick.unity.session import POLL_SECONDS, Session
 from gearstick.unity.side_channel import IncomingMessage, SideChannel, split_frames, take_frames
 from gearstick.unity.steps import DecisionSteps, TerminalSteps
 
 logger = logging.getLogger(__name__)
 
 
-class _NotDeciding(UnityActionException, IndexError):
+class _NoDecisionRequested(UnityActionException, IndexError):
     """Scripts written for ML-Agents catch this one as an IndexError."""
 
 
@@ -33,8 +34,8 @@ class UnityEnvironment(Session):
     """
 
     API_VERSION = PROTOCOL_VERSION
-    DEFAULT_EDITOR_PORT = EDITOR_PORT
-    BASE_ENVIRONMENT_PORT = BASE_PORT
+    DEFAULT_EDITOR_PORT = EnvSettings.model_fields["editor_port"].default
+    BASE_ENVIRONMENT_PORT = EnvSettings.model_fields["base_port"].default
 
     def __init__(
         self,
@@ -56,28 +57,26 @@ class UnityEnvironment(Session):
         self._channels = {channel.channel_id.bytes_le: channel for channel in side_channels or ()}
         if len(self._channels) != len(side_channels or ()):
             raise UnityEnvironmentException("Two side channels have the same id. Give each its own.")
-        options = PlayerOptions(
+        # Not validated as a config file is, since a script may give any seed, a Path, or half a second.
+        env = EnvSettings.model_construct(
             env_path=file_name,
             env_args=additional_args,
             base_port=self.BASE_ENVIRONMENT_PORT if base_port is None else base_port,
             editor_port=self.DEFAULT_EDITOR_PORT if base_port is None else base_port,
-            first_worker=worker_id,
             num_areas=num_areas,
-            seed=seed - worker_id,  # here the seed is sent as it is given
+            seed=seed - worker_id,  # so that this worker gets `seed` itself
             timeout_wait=timeout_wait,
-            no_graphics=no_graphics,
-            no_graphics_monitor=no_graphics_monitor,
-            log_folder=log_folder,
             listen_address=listen_address,
             image_layout=image_layout,
         )
+        engine = EngineSettings.model_construct(no_graphics=no_graphics, no_graphics_monitor=no_graphics_monitor)
         self._decoders: dict[str, RecordDecoder] = {}
         self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
         self._actions: dict[str, ActionTuple] = {}
         self._unknown_channels: set[bytes] = set()
         self._step_completed = True
-        super().__init__(options)
-        (self._connection,) = self._connections
+        super().__init__(PlayerOptions(env, engine, log_folder, first_worker=worker_id))
+        (self._connection,) = self._connections.values()
         try:
             self._wait()
         except BaseException:
@@ -93,20 +92,22 @@ class UnityEnvironment(Session):
         """Restart every episode, and run until some agent has something to report."""
         self._require_open()
         if not self._connection.waiting:  # the last step was interrupted
-            self._deliver(self._wait().side_channel)
-        self._connection.reset(take_frames(self._channels.values()))
+            self._dispatch(self._wait().side_channel)
+        self._connection.outgoing = take_frames(self._channels.values())
+        self._connection.reset()
         self._receive()
 
     def step(self) -> None:
         """Send the actions, zeros where none were set, and run until some agent has something to report."""
         self._require_open()
-        if self._connection.stage is Stage.GREETED:
+        if self._connection.state is State.CONNECTED:  # as in ML-Agents, the first step is a reset
             self.reset()
             return
         if not self._step_completed:
             raise UnityEnvironmentException("The last step failed or was interrupted. Call reset() first.")
-        actions = {name: self._chosen_actions(name) for name in self._steps}
-        self._connection.step(actions, take_frames(self._channels.values()))
+        actions = {name: self._pending_actions(name) for name in self._steps}
+        self._connection.outgoing = take_frames(self._channels.values())
+        self._connection.step(actions)
         self._receive()
 
     def get_steps(self, behavior_name: str) -> tuple[DecisionSteps, TerminalSteps]:
@@ -122,7 +123,7 @@ class UnityEnvironment(Session):
         """Set one agent's action, given as a single row."""
         row = self.get_steps(behavior_name)[0].agent_id_to_index.get(agent_id)
         if row is None:
-            raise _NotDeciding(f"Agent {agent_id} of {behavior_name!r} has not asked for a decision this step.")
+            raise _NoDecisionRequested(f"Agent {agent_id} of {behavior_name!r} has not asked for a decision this step.")
         self._set_rows(behavior_name, slice(row, row + 1), 1, action)
 
     def _require_open(self) -> None:
@@ -135,7 +136,7 @@ class UnityEnvironment(Session):
             raise UnityActionException(f"There is no behaviour {name!r}. {known}")
         return self._decoders[name].spec
 
-    def _chosen_actions(self, name: str) -> ActionTuple:
+    def _pending_actions(self, name: str) -> ActionTuple:
         if name not in self._actions:
             self._actions[name] = self._spec(name).action_spec.empty_action(len(self.get_steps(name)[0]))
         return self._actions[name]
@@ -145,33 +146,33 @@ class UnityEnvironment(Session):
         if not isinstance(action, ActionTuple):
             raise UnityActionException(f"Behaviour {name!r} needs an ActionTuple, not {type(action).__name__}.")
         check_actions(name, spec, agents, action)
-        chosen = self._chosen_actions(name)
+        pending = self._pending_actions(name)
         if spec.continuous_size:
-            chosen.continuous[rows] = action.continuous
+            pending.continuous[rows] = action.continuous
         if spec.discrete_size:
-            chosen.discrete[rows] = action.discrete
+            pending.discrete[rows] = action.discrete
 
-    def _wait(self) -> News:
+    def _wait(self) -> UnityOutput:
         while True:
             call = self._server.poll(POLL_SECONDS)
-            if call and (news := self._connection.accept(call)):
-                return news
+            if call and (output := self._connection.accept(call)):
+                return output
             if fault := self._connection.fault():
                 self.close()
                 raise fault
 
     def _receive(self) -> None:
         self._steps, self._actions, self._step_completed = {}, {}, False
-        news = self._wait()
-        for name, records in news.records.items():
+        output = self._wait()
+        for name, records in output.records.items():
             if name not in self._decoders:
-                place = f"Behaviour {name!r}"
-                self._decoders[name] = self._connection.decoder(name, records[0], place=place, png_dtype="float32")
+                self._decoders[name] = self._connection.decoder(name, records[0], name=name, png_dtype="float32")
             self._steps[name] = _split(self._decoders[name].decode(records), self._spec(name))
         self._step_completed = True
-        self._deliver(news.side_channel)
+        self._dispatch(output.side_channel)
 
-    def _deliver(self, side_channel: bytes) -> None:
+    def _dispatch(self, side_channel: bytes) -> None:
+        """Hand each of Unity's side-channel messages to its channel."""
         for channel, payload in split_frames(side_channel):
             if channel in self._channels:
                 self._channels[channel].on_message_received(IncomingMessage(payload))
@@ -182,25 +183,16 @@ class UnityEnvironment(Session):
 
 def _split(records: Records, spec: BehaviorSpec) -> tuple[DecisionSteps, TerminalSteps]:
     (deciding,), (ended,) = (~records.done).nonzero(), records.done.nonzero()
-    branches, masks = spec.action_spec.discrete_branches, None
-    if branches and len(deciding):
+    layout, masks = spec.layout, None
+    if layout.branches and len(deciding):
         flat = records.forbidden
-        flat = np.zeros((len(deciding), sum(branches)), bool) if flat is None else flat[deciding]
-        masks = np.split(flat, np.cumsum(branches)[:-1], axis=1)
-    decisions = DecisionSteps(
-        [sensor[deciding] for sensor in records.obs],
-        records.reward[deciding],
-        records.agent_id[deciding],
-        masks,
-        records.group_id[deciding],
-        records.group_reward[deciding],
-    )
-    endings = TerminalSteps(
-        [sensor[ended] for sensor in records.obs],
-        records.reward[ended],
-        records.max_step_reached[ended],
-        records.agent_id[ended],
-        records.group_id[ended],
-        records.group_reward[ended],
-    )
+        flat = np.zeros((len(deciding), layout.choice_count), bool) if flat is None else flat[deciding]
+        masks = np.split(flat, layout.starts[1:], axis=1)
+    decisions = DecisionSteps(action_mask=masks, **_common_fields(records, deciding))
+    endings = TerminalSteps(interrupted=records.max_step_reached[ended], **_common_fields(records, ended))
     return decisions, endings
+
+
+def _common_fields(records: Records, rows: np.ndarray) -> dict[str, Any]:
+    fields = {name: getattr(records, name)[rows] for name in ("reward", "agent_id", "group_id", "group_reward")}
+    return fields | {"obs": [sensor[rows] for sensor in records.obs]}

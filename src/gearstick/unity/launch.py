@@ -4,13 +4,13 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from gearstick.core.processes import ProcessGroup
 from gearstick.settings.fields import expand_home
 from gearstick.unity.errors import UnityEnvironmentException
+from gearstick.unity.options import PlayerOptions
 
 logger = logging.getLogger(__name__)
 
@@ -41,21 +41,16 @@ def find_executable(env_path: str | os.PathLike[str], platform: str = sys.platfo
 class Player:
     """One worker's process, which can be started again after it is stopped."""
 
-    def __init__(
-        self,
-        executable: Path,
-        worker: int,
-        port: int,
-        *,
-        no_graphics: bool,
-        log_folder: str | os.PathLike[str] | None,
-        arguments: Sequence[str],
-    ) -> None:
+    def __init__(self, executable: Path, worker: int, options: PlayerOptions) -> None:
+        self.port = options.env.base_port + worker
         self.log_file: Path | None = None
-        self.command = [str(executable), *(["-nographics", "-batchmode"] if no_graphics else [])]
-        self.command += ["--mlagents-port", str(port)]
-        if log_folder is not None and "-logfile" not in map(str.lower, arguments):
-            self.log_file = Path(log_folder).absolute() / f"Player-{worker}.log"
+        self.command = [str(executable)]
+        if options.engine.no_graphics or (options.engine.no_graphics_monitor and worker != 0):
+            self.command += ["-nographics", "-batchmode"]
+        self.command += ["--mlagents-port", str(self.port)]
+        arguments = [str(argument) for argument in options.env.env_args or ()]
+        if options.log_folder is not None and "-logfile" not in map(str.lower, arguments):
+            self.log_file = Path(options.log_folder).absolute() / f"Player-{worker}.log"
             self.command += ["-logFile", str(self.log_file)]
         self.command += arguments
         self._running: ProcessGroup | None = None

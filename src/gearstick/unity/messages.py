@@ -1,18 +1,16 @@
-"""Unity's protobuf messages, built from a table so that no generated code ties us to one protobuf release.
+"""Unity's protobuf messages.
 
 Only numbers and types travel, so the names are ours, and one message can be read under several schemas.
 """
 
-from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from gearstick.core.protobuf import build_messages
 from gearstick.unity.errors import UnityCommunicationException
 
-CARRY_ON, CLOSING = 200, 400
+STATUS_OK, STATUS_CLOSING = 200, 400
 
 # A field is "number name type", with [] for repeated. A map is a repeated entry, and an enum an int32.
 SCHEMA = {
@@ -44,27 +42,6 @@ SCHEMA = {
 }
 
 
-def build_messages(schema: Mapping[str, str]) -> SimpleNamespace:
-    """A class for each row of `schema`, in a pool of their own so that they clash with nobody's."""
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="unity.proto", package="unity", syntax="proto3")
-    for message_name, fields in schema.items():
-        message = file.message_type.add(name=message_name)
-        for number, name, kind in map(str.split, fields.split(",")):
-            label = kinds.LABEL_REPEATED if kind.endswith("[]") else kinds.LABEL_OPTIONAL
-            field = message.field.add(name=name, number=int(number), label=label)
-            kind = kind.removesuffix("[]")
-            if kind in schema:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".unity.{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return SimpleNamespace(
-        **{name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"unity.{name}")) for name in schema}
-    )
-
-
 wire = build_messages(SCHEMA)
 
 
@@ -78,17 +55,3 @@ def parse(kind: Any, data: bytes, source: str) -> Any:
 
 def malformed(source: str) -> UnityCommunicationException:
     return UnityCommunicationException(f"{source}: the data is malformed, or is not from Unity ML-Agents.")
-
-
-def varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
-
-
-def delimited(number: int, payload: bytes) -> bytes:
-    """A string, bytes, packed or message field, present even when it is empty."""
-    return varint(number << 3 | 2) + varint(len(payload)) + payload

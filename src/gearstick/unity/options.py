@@ -1,49 +1,27 @@
-"""How the trainer runs Unity, as plain values that can be sent to another process."""
+"""What the trainer tells its players: how they are launched and run, and their environment parameters."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from gearstick.settings.run import EngineSettings, EnvSettings
 from gearstick.unity.channels import EngineConfig, EngineConfigurationChannel, EnvironmentParametersChannel
 from gearstick.unity.side_channel import take_frames
-
-EDITOR_PORT, BASE_PORT = 5004, 5005
 
 
 @dataclass(frozen=True)
 class PlayerOptions:
-    """The keys of `env_settings` and `engine_settings`, and a few of our own."""
+    """It can be sent to another process. Worker `w` gets the port `env.base_port + w` and the seed `env.seed + w`."""
 
-    env_path: str | os.PathLike[str] | None = None  # None waits for the Editor
-    env_args: Sequence[str] | None = ()
-    base_port: int | None = BASE_PORT  # None takes any free ports
-    num_envs: int = 1
-    num_areas: int = 1
-    seed: int = 0
-    timeout_wait: float = 60
-    max_lifetime_restarts: int = 10  # for each worker; -1 is unlimited
-    restarts_rate_limit_n: int = 1  # the same, within each period
-    restarts_rate_limit_period_s: float = 60
-
-    width: int = 84
-    height: int = 84
-    quality_level: int = 5
-    time_scale: float = 20
-    target_frame_rate: int = -1
-    capture_frame_rate: int = 60
-    no_graphics: bool = False
-    no_graphics_monitor: bool = False
-
+    env: EnvSettings
+    engine: EngineSettings
     log_folder: str | os.PathLike[str] | None = None
-    listen_address: str | None = None  # besides loopback
-    image_layout: Literal["auto", "hwc", "chw"] = "auto"
-    editor_port: int = EDITOR_PORT
-    first_worker: int = 0  # a worker's number decides its port, seed, log file and agent ids
+    first_worker: int = 0  # the workers count up from it
 
     def engine_frames(self) -> bytes:
         channel = EngineConfigurationChannel()
-        channel.set_configuration(EngineConfig(*(getattr(self, name) for name in EngineConfig._fields)))
+        channel.set_configuration(EngineConfig(*(getattr(self.engine, name) for name in EngineConfig._fields)))
         return take_frames([channel])
 
 

@@ -1,30 +1,38 @@
-"""The life of a server and its Unity processes, from the first port taken to the last one freed."""
+"""What `UnityEnvironment` and `UnityPlayers` share: a server and its connections, from launch to shutdown."""
 
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Self
 
 from gearstick.unity import replies
-from gearstick.unity.connection import GRACE_SECONDS, Connection, Stage
+from gearstick.unity.connection import GRACE_SECONDS, Connection, State
 from gearstick.unity.errors import UnityEnvironmentException
-from gearstick.unity.launch import Player, find_executable
 from gearstick.unity.options import PlayerOptions
-from gearstick.unity.server import Server, any_free_port, free_addresses, open_server
+from gearstick.unity.server import Server
+
+POLL_SECONDS = 0.05  # how often, while waiting, we look for players that have died
 
 
 class Session:
     """Listens and launches, without waiting for Unity."""
 
     def __init__(self, options: PlayerOptions) -> None:
-        self._server = open_server()
-        self._connections: list[Connection] = []
-        self._shut_down = weakref.finalize(self, _shut_down, self._server, self._connections, options.timeout_wait)
+        settings = options.env
+        workers = range(options.first_worker, options.first_worker + settings.num_envs)
+        if settings.image_layout not in ("auto", "hwc", "chw"):
+            raise UnityEnvironmentException(f"image_layout is {settings.image_layout!r}. Use 'auto', 'hwc' or 'chw'.")
+        if settings.env_path is None and list(workers) != [0]:
+            raise UnityEnvironmentException("There is only one Editor. To run several games, give the path of a build.")
+        connections = [Connection(worker, options) for worker in workers]
+        self._connections = {connection.port: connection for connection in connections}
+        self._server = Server()
+        self._shut_down = weakref.finalize(self, _shut_down, self._server, self._connections, settings.timeout_wait)
         try:
             # Every port is taken before any player starts, so a busy one costs no launch.
-            for worker in range(options.first_worker, options.first_worker + options.num_envs):
-                self._connections.append(_open_connection(self._server, options, worker))
-            for connection in self._connections:
+            for port in self._connections:
+                self._server.listen(port, settings.listen_address)
+            for connection in connections:
                 connection.start()
         except BaseException:
             self.close()
@@ -41,54 +49,30 @@ class Session:
         self.close()
 
 
-def _open_connection(server: Server, options: PlayerOptions, worker: int) -> Connection:
-    """Listen for one worker, which is not yet started."""
-    if options.image_layout not in ("auto", "hwc", "chw"):
-        raise UnityEnvironmentException(f"image_layout is {options.image_layout!r}. Use 'auto', 'hwc' or 'chw'.")
-    if options.env_path is None:
-        if worker != 0:
-            raise UnityEnvironmentException("There is only one Editor. To run several games, give the path of a build.")
-        port, player = options.editor_port, None
-    else:
-        port = any_free_port() if options.base_port is None else options.base_port + worker
-        player = Player(
-            find_executable(options.env_path),
-            worker,
-            port,
-            no_graphics=options.no_graphics or (options.no_graphics_monitor and worker != 0),
-            log_folder=options.log_folder,
-            arguments=[str(argument) for argument in options.env_args or ()],
-        )
-    server.listen(port, free_addresses(port, options.listen_address))
-    return Connection(port, player, options.seed + worker, options)
+def _shut_down(server: Server, connections: Mapping[int, Connection], timeout: float) -> None:
+    """Say goodbye to every process, give players `timeout` to exit, kill the rest, and free the ports."""
 
+    def worth_waiting_for(connection: Connection) -> bool:
+        elapsed = time.monotonic() - started
+        if connection.player and connection.player.exit_code() is not None:
+            return False
+        if connection.port in mid_step:
+            return elapsed < min(timeout, GRACE_SECONDS)
+        return connection.player is not None and elapsed < timeout
 
-def _shut_down(server: Server, connections: Sequence[Connection], timeout: float) -> None:
-    """Say goodbye to every process, give players `timeout` to exit, kill the rest, and free the ports.
-
-    A process that does not call to hear it gets only a few seconds.
-    """
     try:
         started = time.monotonic()
-        busy = {c.port for c in connections if c.stage is Stage.PLAYING and not c.waiting}
-        staying = [c for c in connections if c.stage in (Stage.PLAYING, Stage.LEAVING)]
-        for connection in connections:
+        playing = [each for each in connections.values() if each.state in (State.PLAYING, State.QUITTING)]
+        # A goodbye can only be the answer to a call, so these must call once more to get it.
+        mid_step = {each.port for each in playing if each.state is State.PLAYING and not each.waiting}
+        for connection in connections.values():
             connection.say_goodbye()
-        while True:
-            elapsed = time.monotonic() - started
-            staying = [
-                c
-                for c in staying
-                if (c.player.exit_code() is None if c.player else c.port in busy)
-                and elapsed < (min(timeout, GRACE_SECONDS) if c.port in busy else timeout)
-            ]
-            if not staying:
-                return
+        while playing := list(filter(worth_waiting_for, playing)):
             if call := server.poll(0.01):
                 call.answer(replies.GOODBYE)
-                busy.discard(call.port)
+                mid_step.discard(call.port)
     finally:
-        for connection in connections:
+        for connection in connections.values():
             if connection.player:
                 connection.player.stop()
         server.close()

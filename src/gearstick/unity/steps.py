@@ -1,6 +1,7 @@
 """What `UnityEnvironment.get_steps` returns: arrays with a row per agent, which also map ids to rows."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -34,7 +35,9 @@ class TerminalStep(NamedTuple):
 Step = TypeVar("Step")
 
 
-class _Batch(Mapping[int, Step]):
+class _ByAgent(Mapping[int, Step]):
+    """Arrays with a row for each agent, seen as a mapping from an agent's id to its row."""
+
     agent_id: np.ndarray
 
     @cached_property
@@ -53,24 +56,20 @@ class _Batch(Mapping[int, Step]):
         return iter(np.asarray(self.agent_id).tolist())
 
 
-class DecisionSteps(_Batch[DecisionStep]):
+@dataclass(eq=False)
+class DecisionSteps(_ByAgent[DecisionStep]):
     """The agents that are waiting for actions.
 
     `obs` has an array for each sensor. `action_mask` has a bool array for each branch, where True means
     forbidden; it is None without branches or agents. Rewards are sums since the agent's previous report.
     """
 
-    def __init__(
-        self,
-        obs: list[np.ndarray],
-        reward: np.ndarray,
-        agent_id: np.ndarray,
-        action_mask: list[np.ndarray] | None,
-        group_id: np.ndarray,
-        group_reward: np.ndarray,
-    ) -> None:
-        self.obs, self.reward, self.agent_id, self.action_mask = obs, reward, agent_id, action_mask
-        self.group_id, self.group_reward = group_id, group_reward
+    obs: list[np.ndarray]
+    reward: np.ndarray
+    agent_id: np.ndarray
+    action_mask: list[np.ndarray] | None
+    group_id: np.ndarray
+    group_reward: np.ndarray
 
     def __getitem__(self, agent_id: int) -> DecisionStep:
         row = self._row(agent_id)
@@ -84,20 +83,16 @@ class DecisionSteps(_Batch[DecisionStep]):
         return DecisionSteps(_no_observations(spec), floats, ids, None, ids, floats)
 
 
-class TerminalSteps(_Batch[TerminalStep]):
+@dataclass(eq=False)
+class TerminalSteps(_ByAgent[TerminalStep]):
     """The agents whose episodes have ended. `interrupted` marks a time limit, rather than a true ending."""
 
-    def __init__(
-        self,
-        obs: list[np.ndarray],
-        reward: np.ndarray,
-        interrupted: np.ndarray,
-        agent_id: np.ndarray,
-        group_id: np.ndarray,
-        group_reward: np.ndarray,
-    ) -> None:
-        self.obs, self.reward, self.interrupted, self.agent_id = obs, reward, interrupted, agent_id
-        self.group_id, self.group_reward = group_id, group_reward
+    obs: list[np.ndarray]
+    reward: np.ndarray
+    interrupted: np.ndarray
+    agent_id: np.ndarray
+    group_id: np.ndarray
+    group_reward: np.ndarray
 
     def __getitem__(self, agent_id: int) -> TerminalStep:
         row = self._row(agent_id)

@@ -68,15 +68,16 @@ class ClusterPlayers(RemoteEnv):
     """Stands in for `UnityPlayers`, with each player in an actor. The build must lie at one path on every node."""
 
     def __init__(self, address: str, options: PlayerOptions) -> None:
-        if options.env_path is None:
+        if options.env.env_path is None:
             raise ConfigError("--ray runs built players, and cannot reach the Editor. Give a build with --env.")
-        each = replace(options, env_path=Path(options.env_path).absolute(), num_envs=1)
+        one_player = {"env_path": str(Path(options.env.env_path).absolute()), "num_envs": 1}
+        each = replace(options, env=options.env.model_copy(update=one_player))
         if options.log_folder is not None:
             each = replace(each, log_folder=Path(options.log_folder).absolute())
         cluster = Cluster(address)
         # The players have a timeout of their own.
-        cluster.start([_Player(replace(each, first_worker=host)) for host in range(options.num_envs)], math.inf)
-        super().__init__(cluster, options.seed, self._note_version)
+        cluster.start([_Player(replace(each, first_worker=host)) for host in range(options.env.num_envs)], math.inf)
+        super().__init__(cluster, options.env.seed, self._note_version)
         self.package_version: str | None = None
 
     def _note_version(self, host: int, version: str | None) -> None:
