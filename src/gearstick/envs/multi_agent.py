@@ -33,6 +33,8 @@ class MultiAgent(Adapter):
     """
 
     index_bits = 16
+    _deciding: _Rows
+    _finished: list[int]  # the copies whose game has just ended
 
     def __init__(
         self, envs: Sequence[Any], seed: int, rules: RoleRules, readings: Readings, owned: Sequence[Any]
@@ -94,8 +96,7 @@ class MultiAgent(Adapter):
 
     def _begin(self, starts: list[GameStep]) -> None:
         self._playing: list[dict[Hashable, _Agent]] = [{} for _ in starts]
-        self._deciding: _Rows = defaultdict(list)
-        self._finished: list[int] = []
+        self._deciding, self._finished = defaultdict(list), []
         for copy, result in enumerate(starts):
             self._add_deciding(copy, result)
         self._report({})
@@ -131,9 +132,9 @@ class MultiAgent(Adapter):
                 self._watch.inspect(self.codecs[stream.behavior], env, env.action_space(agent.name), info)
 
     def _encode_agents(self, stream: Stream, rows: list[tuple[_Agent, AgentStep]], *, final: bool) -> Steps:
-        codec, own_steps = self.codecs[stream.behavior], []
+        space, own_steps = self.codecs[stream.behavior].observation_space, []
         for _, (obs, reward, terminated, truncated, info) in rows:
-            obs, info = split_mask(codec.observation_space, obs, info)
+            obs, info = split_mask(space, obs, info)
             own_steps.append((obs, reward, terminated, truncated, info))
         ids = np.array([agent.id for agent, _ in rows], np.int64)
         try:

@@ -10,7 +10,16 @@ import gymnasium as gym
 import numpy as np
 
 from gearstick.core import EnvError
-from gearstick.spaces.batches import RowError, check_finite, describe, is_rows, leaf_array, numeric, snapshot
+from gearstick.spaces.batches import (
+    RowError,
+    check_finite,
+    describe,
+    is_rows,
+    leaf_array,
+    numeric,
+    snapshot,
+    to_float32,
+)
 from gearstick.spaces.bounds import BOUNDS_KEY
 from gearstick.spaces.masks import MASK_KEY
 
@@ -42,7 +51,9 @@ def read_step(result: Any) -> AgentStep:
         reward = _one_number_each([reward], 1)[0]
     if terminated is not False or truncated is not False:
         terminated, truncated = read_flag(terminated, "terminated"), read_flag(truncated, "truncated")
-    return snapshot(obs), reward, terminated, truncated, read_info(info)
+    obs = obs.copy() if type(obs) is np.ndarray and not obs.dtype.hasobject else snapshot(obs)
+    info = {} if type(info) is dict and not info else read_info(info)
+    return obs, reward, terminated, truncated, info
 
 
 def step_error(result: Any) -> EnvError:
@@ -83,8 +94,7 @@ def read_infos(info: Any) -> Any:
 
 def read_rewards(rewards: Any, count: int) -> np.ndarray:
     """(count,) float32."""
-    with np.errstate(over="ignore"):
-        values = _one_number_each(rewards, count).astype(np.float32)
+    values = to_float32(_one_number_each(rewards, count))
     check_finite(values, "The reward")
     return values
 
@@ -112,10 +122,10 @@ def read_flag(value: Any, name: str) -> bool:
 
 
 def read_flags(values: Any, count: int, name: str) -> np.ndarray:
-    """(count,) bool, from a batch or from one value for all."""
+    """(count,) bool, from a batch or from one value for all. It may be the environment's own array."""
     flags = numeric(values)
     if flags is not None and flags.shape == (count,):
-        return flags.astype(bool)
+        return flags.astype(bool, copy=False)
     if values is None or (flags is not None and flags.size == 1):
         return np.full(count, read_flag(values, name))
     return leaf_array(values, count, (), name).astype(bool)

@@ -125,6 +125,13 @@ class ActionCodec:
 
     def _decode(self, part: ActionPart, discrete: np.ndarray, continuous: np.ndarray, batched: bool) -> Any:
         space, count = part.space, len(discrete)
+        if part.start is not None:
+            array = (discrete[:, part.branches].astype(space.dtype) + part.start).reshape(count, *shape_of(space))
+            return array if batched else list(array)
+        if isinstance(space, Box):
+            array = _box_values(space, continuous[:, part.dimensions].reshape(count, *space.shape))
+            # A Box of shape () holds arrays, where iterating would give scalars.
+            return array if batched else [array[i, ...] for i in range(count)]
         if part.index:
             arms = discrete[:, part.branches.start].astype(np.int64)
             chosen: list[Any] = [None] * count
@@ -134,19 +141,10 @@ class ActionCodec:
                 for row, value in zip(rows.tolist(), values, strict=True):
                     chosen[row] = (arm, value)
             return tuple(chosen) if batched else chosen
-        if isinstance(space, COMPOSITES):
-            columns = [self._decode(child, discrete, continuous, batched) for child in part.children.values()]
-            if batched:
-                return part.assemble(columns)
-            return [part.assemble(row) for row in (zip(*columns, strict=True) if columns else [()] * count)]
-        if isinstance(space, Box):
-            array = _box_values(space, continuous[:, part.dimensions].reshape(count, *space.shape))
-        else:
-            array = (discrete[:, part.branches].astype(space.dtype) + part.start).reshape(count, *shape_of(space))
+        columns = [self._decode(child, discrete, continuous, batched) for child in part.children.values()]
         if batched:
-            return array
-        # A Box of shape () holds arrays, where iterating would give scalars.
-        return [array[i, ...] for i in range(count)] if isinstance(space, Box) else list(array)
+            return part.assemble(columns)
+        return [part.assemble(row) for row in (zip(*columns, strict=True) if columns else [()] * count)]
 
     def encode(self, values: list[Any]) -> ActionTuple:
         """The inverse of `decode`. Arms that were not chosen get zeros."""

@@ -79,9 +79,10 @@ def column(batch: Any, key: Any) -> Any:
             return None
         rows = [row.get(key) if row else None for row in batch]
         return rows if any(row is not None for row in rows) else None
-    values, present = batch.get(key), batch.get(f"_{key}")
-    # Gymnasium fills the gaps with zeros, and flags the real entries.
-    if present is None or not isinstance(values, np.ndarray) or present.all():
+    values = batch.get(key)
+    # Gymnasium fills the gaps in an array with zeros, and flags the real entries.
+    present = batch.get(f"_{key}") if isinstance(values, np.ndarray) else None
+    if present is None or present.all():
         return values
     return [row if flag else None for row, flag in zip(values, present, strict=True)]
 
@@ -204,6 +205,12 @@ def split_arms(batch: Any, count: int, arms: int, name: str) -> tuple[np.ndarray
     index, values = index.astype(np.int64), part_of(rows, 1, name)
     positions = {int(arm): np.flatnonzero(index == arm) for arm in np.unique(index)}
     return index, {arm: (at, take(values, at)) for arm, at in positions.items()}
+
+
+@np.errstate(over="ignore")
+def to_float32(array: np.ndarray) -> np.ndarray:
+    """A copy. What is too large becomes infinite, for `check_finite` to report."""
+    return array.astype(np.float32)
 
 
 def check_finite(array: np.ndarray, name: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space
 
 from gearstick.core import ObservationSpec, SpaceError
-from gearstick.spaces.batches import RowError, check_finite, leaf_array, part_of, split_arms, take
+from gearstick.spaces.batches import RowError, check_finite, leaf_array, part_of, split_arms, take, to_float32
 from gearstick.spaces.images import (
     IMAGE,
     VECTOR,
@@ -128,8 +128,7 @@ class ObservationCodec:
         array = leaf_array(batch, count, shape_of(leaf.space), leaf.name)
         if array.dtype.kind == "f":
             if array.dtype != np.float32 and leaf.start is None:
-                with np.errstate(over="ignore"):
-                    array = array.astype(np.float32)
+                array = to_float32(array)
             check_finite(array, leaf.name)
         if leaf.start is not None:
             array = _clamped(leaf, array.reshape(count, -1).astype(np.int64) - leaf.start, warn)
