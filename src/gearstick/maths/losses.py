@@ -17,8 +17,8 @@ def clipped_policy_loss(log_ratio: Tensor, advantage: Tensor, valid: Tensor, *, 
     # Bound before exp: padding can overflow, and inf * 0 would make the gradient NaN.
     ratio = log_ratio.clamp(max=20.0).exp()
     advantage = advantage[..., None]
-    surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
-    return -masked_mean(surrogate, valid)
+    clipped = ratio.clamp(1 - clip, 1 + clip)  # type: ignore[arg-type]  # it takes two tensors or two numbers
+    return -masked_mean(torch.minimum(ratio * advantage, clipped * advantage), valid)
 
 
 def approximate_kl(log_ratio: Tensor, valid: Tensor) -> Tensor:
