@@ -39,7 +39,7 @@ class Agent:
         self._checkpoint = checkpoint.for_acting()
         self._env = env  # as the user gave it; None leaves only the checkpoint's name for it
         self._codecs, self._warn = checkpoint.codecs, WarnOnce()
-        self._casting = _casting(checkpoint)
+        self._roles = _trained_roles(checkpoint)
         self._seed: int | None = None
         self._players: dict[str, Collector] = {}
         self._ids: dict[Any, int] = {}  # of the names that `act` has met since `reset`
@@ -64,7 +64,7 @@ class Agent:
         if behavior not in self._players:
             self._players[behavior] = Collector(actor)
         self._players[behavior].actor = actor
-        if self._casting.trained:
+        if self._roles.trained:
             obs, info = split_mask(codec.observation_space, obs, info)
         steps = codec.encode(obs, info, self._warn)
         self._codecs[behavior] = codec.having_seen(steps)
@@ -143,9 +143,9 @@ class Agent:
 
     def _behavior(self, name: Any) -> str:
         """The behaviour that `name` is, or that the agent of that name has."""
-        trained = self._casting.trained
+        trained = self._roles.trained
         if name is not None:
-            for behavior in (trained.get(str(name)), str(name), self._casting.trained_behavior(str(name))):
+            for behavior in (trained.get(str(name)), str(name), self._roles.trained_behavior(str(name))):
                 if behavior in self._policies:
                     return behavior
         # An agent that appears in mid-game can have any name.
@@ -179,8 +179,8 @@ class Agent:
     @contextmanager
     def _opened(self, env: Any, copies: int, seed: int, *, render: bool = False) -> Iterator[Adapter]:
         codecs = {behavior: self._codec(behavior) for behavior in self._policies}
-        recipe = EnvConfig(self._source(env), None, copies, seed, render, self._casting, trained=codecs)
-        with closing(recipe.open()) as opened:
+        config = EnvConfig(self._source(env), None, copies, seed, render, self._roles, trained=codecs)
+        with closing(config.open()) as opened:
             for behavior, codec in opened.codecs.items():
                 if behavior not in codecs:
                     raise ConfigError(
@@ -199,7 +199,7 @@ class Agent:
         return Collectors(lambda stream: Collector(actors[stream.behavior]))
 
 
-def _casting(checkpoint: Checkpoint) -> RoleRules:
+def _trained_roles(checkpoint: Checkpoint) -> RoleRules:
     """Gives agents the policies that they had in training. Teams and groups matter only there."""
     rules = next(iter(checkpoint.behaviors.values())).settings.agents or {}
     behaviors = {pattern: {"behavior": rule.behavior} for pattern, rule in rules.items() if rule.behavior}

@@ -11,15 +11,17 @@ from typing import Any
 
 import torch
 
+from gearstick.acting.actor import Actor
+from gearstick.acting.collector import Collector
 from gearstick.acting.drive import Actions, Collectors, drive
-from gearstick.algorithms import Context
+from gearstick.algorithms import Context, policy_actor
+from gearstick.algorithms.sizes import check_sizes
 from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, Tick
 from gearstick.demos import UnknownImageLayout, is_recording, load_recordings
 from gearstick.envs import Adapter, EnvConfig
 from gearstick.settings import BehaviorSettings, RunSettings, read_overrides, read_run_settings
 from gearstick.settings.reader import read_document
-from gearstick.training.start import Fresh, make_learner
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +41,6 @@ def check(target: str, image_layout: str) -> dict[str, Any]:
 
 
 def _check_config(path: Path) -> dict[str, Any]:
-
     keys = read_document(path).values.keys()
     if keys & BehaviorSettings.model_fields.keys() and not keys & RunSettings.model_fields.keys():
         # One behaviour block, for `train`. The few defaults that depend on the spaces are those of a small one.
@@ -50,7 +51,6 @@ def _check_config(path: Path) -> dict[str, Any]:
 
 
 def _check_recording(source: str, image_layout: str) -> dict[str, Any]:
-
     try:
         recordings = load_recordings(source, image_layout=image_layout)
     except UnknownImageLayout as error:  # Nothing that is counted here depends on the order of the values.
@@ -74,7 +74,6 @@ def _check_recording(source: str, image_layout: str) -> dict[str, Any]:
 
 def _check_env(source: str) -> dict[str, Any]:
     """Describe the spaces, and play for a while with an untrained policy to see what the environment reports."""
-
     with closing(EnvConfig(source).open()) as env:
         returns, history = _play_untrained(env)
         behaviors = {
@@ -100,12 +99,8 @@ def _check_env(source: str) -> dict[str, Any]:
 
 def _play_untrained(env: Adapter) -> tuple[list[float], list[tuple[bytes, Actions]]]:
     """The returns, and each tick's digest with its actions."""
-    learners = {}
-    for name, spec in env.behaviors.items():
-        settings = tuned_settings(read_overrides(None), "ppo", spec, DEFAULT_STEPS)
-        learners[name] = make_learner(name, spec, settings, Context(0, torch.device("cpu"), compile=True), Fresh())
-        learners[name].stop_learning()
-    collectors = Collectors(lambda stream: learners[stream.behavior].collector(stream.team))
+    actors = {name: _untrained_actor(spec) for name, spec in env.behaviors.items()}
+    collectors = Collectors(lambda stream: Collector(actors[stream.behavior]))
     returns: list[float] = []
     history = []
 
@@ -120,6 +115,12 @@ def _play_untrained(env: Adapter) -> tuple[list[float], list[tuple[bytes, Action
     return returns, history
 
 
+def _untrained_actor(spec: BehaviorSpec) -> Actor:
+    settings = tuned_settings(read_overrides(None), "ppo", spec, DEFAULT_STEPS)
+    check_sizes(spec, settings)
+    return policy_actor(spec, settings, Context(0, torch.device("cpu"), compile=True), deterministic=False)
+
+
 def _digest(tick: Tick) -> bytes:
     digest = hashlib.sha256(repr(list(tick.reports)).encode())
     for report in tick.reports.values():
@@ -131,7 +132,6 @@ def _digest(tick: Tick) -> bytes:
 
 def _check_seed(source: str, history: list[tuple[bytes, Actions]]) -> tuple[bool | None, list[str]]:
     """Whether the actions of `history` lead a new instance to the same ticks, and what to say about that."""
-
     try:
         env = EnvConfig(source).open()
     except Exception as error:  # Some simulators start only once in a process, which is enough to train.

@@ -126,8 +126,8 @@ def _recordings(
     if env is None:
         return recordings, first.behavior, first.codec
     trained = {first.behavior: first.codec} if first.codec else {}
-    recipe = EnvConfig(env, None, 1, 0, observations=overrides.get("observations") or {}, trained=trained)
-    with closing(recipe.open()) as opened:
+    config = EnvConfig(env, observations=overrides.get("observations") or {}, trained=trained)
+    with closing(config.open()) as opened:
         name = first.behavior if first.behavior in opened.codecs else next(iter(opened.codecs))
         codec = opened.codecs[name]
     return [each.fitted_to(codec.spec, "the environment").checked() for each in recordings], name, codec

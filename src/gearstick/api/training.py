@@ -16,7 +16,6 @@ from gearstick.core import ConfigError
 from gearstick.core.files import as_path
 from gearstick.envs.names import refuse_during_import
 from gearstick.envs.workers.pool import TIMEOUT
-from gearstick.reporting.events import Events
 from gearstick.reporting.progress import ProgressDisplay
 from gearstick.run import run
 from gearstick.settings import Overrides, read_overrides
@@ -24,6 +23,7 @@ from gearstick.storage.layouts import TrainLayout
 from gearstick.storage.run_folder import RunFolder
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
+from gearstick.training.statistics import Summary
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ def run_training(
         observers: list[Observer] = [ProgressDisplay()] if options.progress else []
         if folder:
             layout.behaviors = list(env.behaviors)
-            observers.append(Events(folder))
+            observers.append(_TensorBoard(folder))
         if len(env.behaviors) > 1:
             observers.append(_Budget(spec.steps))
         if callback:
@@ -136,6 +136,21 @@ class _Budget(Observer):
 
     def on_tick(self, loop: Loop) -> None:
         loop.stopping |= loop.steps >= self._steps
+
+
+class _TensorBoard(Observer):
+    """The figures under the names that metrics.csv gives them."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._file: Any = None
+
+    def on_summary(self, loop: Loop, learner: Learner, summary: Summary) -> None:
+        from gearstick.reporting.events import EventFile  # slow, and a run that writes nothing does without
+
+        self._file = self._file or EventFile(self._folder.manifest, self._folder.path, min(loop.first_steps.values()))
+        prefix = f"{learner.name}/" if len(loop.learners) > 1 else ""
+        self._file.scalars(summary.steps, {prefix + tag: value for tag, value in summary.scalars.items()})
 
 
 class _CallbackObserver(Observer):

@@ -98,8 +98,6 @@ class Reports(Observer):
     """`lessons` is read at each summary."""
 
     def __init__(self, folder: RunFolder, lessons: Mapping[str, int]) -> None:
-        import tensorboard.summary  # noqa: F401  (slow, so it is done while Unity starts and not while it waits)
-
         self._folder, self._lessons = folder, lessons
         self._events: dict[str, EventFile] = {}
         self._reported_at: dict[str, int] = {}

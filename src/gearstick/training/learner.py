@@ -80,16 +80,13 @@ class Learner:
         self, team: int, report: Report, decision: Decision | None = None
     ) -> tuple[ActionTuple | None, Episodes | None]:
         actions, episodes, steps = self.collector(team).step(report, decision)
-        self.count(team, steps, episodes)
-        return actions, episodes
-
-    def count(self, team: int, steps: int, episodes: Episodes | None) -> None:
         if self.self_play and not self.trains(team):
             self.self_play.opponent_steps += steps
-            return
-        self.steps += steps
-        if episodes:
-            self.statistics.add_episodes(episodes)
+        else:
+            self.steps += steps
+            if episodes:
+                self.statistics.add_episodes(episodes)
+        return actions, episodes
 
     def meet(self, other: "Learner") -> None:
         """Show `other` to a critic that spans behaviours, if both train by the algorithm that has one."""
