@@ -8,11 +8,13 @@ from pydantic.fields import FieldInfo
 
 from gearstick.settings import TRAINERS, BehaviorSettings, RewardSignals, RunSettings
 from gearstick.settings.behavior import AgentSettings
+from gearstick.settings.command_line import flag_keys
+from gearstick.settings.document import MAX_DEPTH, MAX_VALUES
 from gearstick.settings.fields import MAX_DIGITS, MAX_PATH, Block, block_type
 from gearstick.settings.networks import EncoderSettings, MemorySettings, NetworkSettings
 from gearstick.settings.parameters import SAMPLERS, CompletionCriteria, Lesson, SamplerSettings
-from gearstick.settings.reader import MAX_BYTES, MAX_CHARACTERS, MAX_DEPTH, MAX_KEY, MAX_VALUES
-from gearstick.settings.run_reader import MAX_BEHAVIORS, flag_keys
+from gearstick.settings.run_checks import MAX_BEHAVIORS
+from gearstick.settings.yaml_file import MAX_BYTES, MAX_CHARACTERS, MAX_KEY
 
 PAGE = Path(__file__).with_name("settings.md")
 
@@ -111,7 +113,7 @@ def keys_of_several(title: str, noun: str, kinds: dict[str, type[Block]]) -> str
 def keys_with_flags(heading: str) -> str:
     flags = {key: flag for flag, key in flag_keys().items()}
     fields = block_type(RunSettings.model_fields[heading]).model_fields
-    rows = ([f"`{key}`", f"`{flags[f'{heading}.{key}']}`", default(f), meaning(f)] for key, f in fields.items())
+    rows = ([f"`{key}`", f"`{flags[heading, key]}`", default(f), meaning(f)] for key, f in fields.items())
     return table(f"### {heading}", ["Key", "Flag", "Default", "Meaning"], rows)
 
 

@@ -14,7 +14,7 @@ class Course:
     """Parameters of three lessons each, and behaviours A and B whose results the test makes up."""
 
     def __init__(self, reached=(), **criteria):
-        parameters = {name: Curriculum.of(name, curriculum([1, 2, 3], **each)) for name, each in criteria.items()}
+        parameters = {name: Curriculum.model_validate(curriculum([1, 2, 3], **each)) for name, each in criteria.items()}
         self.resets, self.sent = 0, []
         self.lessons = Lessons(parameters, {name: {"lesson_num": dict(reached).get(name)} for name in parameters})
         self.env = SimpleNamespace(set_parameters=self.sent.append)

@@ -9,7 +9,7 @@ import pytest
 from docs.generate_settings import PAGE, page
 from gearstick.core import ConfigError
 from gearstick.settings import parse_count, read_overrides, read_run_settings, resolve_behavior
-from gearstick.settings.reader import MAX_BYTES
+from gearstick.settings.yaml_file import MAX_BYTES
 
 TEXT = """\
 # Größe
@@ -190,6 +190,11 @@ def test_a_huge_key_is_shortened_in_its_message():
     assert len(str(refusal.value)) < 1000
 
 
+def test_an_invisible_character_in_a_key_is_spelt_out():
+    with pytest.raises(ConfigError, match=r"does not show: 'seed\\u200b'"):
+        by_train({"seed\N{ZERO WIDTH SPACE}": 1})
+
+
 def test_aliases_do_not_multiply_warnings(write, caplog):
     keys = ", ".join(f"k{number}: 1" for number in range(40))
     others = "".join(f"  B{number}: *a\n" for number in range(9))
@@ -228,6 +233,9 @@ def test_a_bare_heading_gets_a_warning_that_says_how_it_was_read(read, text, rea
         ("ppo", "target_kl", "'kl_penalty'"),
         ("td3", "target_kl", "td3 has nothing like it"),
         ("ppo", "gamma", "under reward_signals.extrinsic"),
+        ("ppo", "share_features_extractor", "'shared_critic'"),
+        ("poca", "share_features_extractor", "poca has nothing like it"),
+        ("sac", "shared_critic", "a setting of ppo only"),
         ("ppo", "taus", "The keys here are"),
     ],
 )
@@ -294,6 +302,12 @@ def test_anchors_merge_and_the_last_of_a_repeated_key_counts(write, caplog):
     settings = read_run_settings(path, {}).behaviors["B"]
     assert (settings.max_steps, settings.summary_freq) == (30, 5)
     assert "line 6: 'max_steps' was already set on line 5" in caplog.text
+
+
+def test_two_merge_lines_both_count(write):
+    path = write("behaviors:\n  A: &a {max_steps: 1}\n  B: &b {summary_freq: 2}\n  C:\n    <<: *a\n    <<: *b")
+    settings = read_run_settings(path, {}).behaviors["C"]
+    assert (settings.max_steps, settings.summary_freq) == (1, 2)
 
 
 def test_the_reference_page_is_current():

@@ -1,8 +1,9 @@
 import pytest
 
+import gearstick as gs
 from gearstick.algorithms import find_algorithm
 from gearstick.core import ActionSpec, BehaviorSpec, ConfigError, ObservationSpec
-from gearstick.settings import read_overrides, resolve_behavior
+from gearstick.settings import check_overrides, read_overrides, resolve_behavior
 
 TUNED = {"hyperparameters": {"batch_size": 256, "buffer_size": 1024, "beta": 0.1}}
 
@@ -77,6 +78,37 @@ def test_a_mistake_is_told_with_its_line_and_its_fix(text, message, write):
 def test_a_bad_assignment_is_quoted(assignment, message):
     with pytest.raises(ConfigError, match=message):
         resolve(None, assignment)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"hyperparameters": {"tau": 2}}, "tau: must be less than or equal to 1"),
+        ({"hyperparameters": {"beta": 0.1}}, "beta: unknown key"),
+        ({"network_settings": {"memory": True}}, "memory: expected a block"),
+        ({"trainer_type": "td3"}, "says td3, but the algorithm is sac"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_environment_is_opened(given, message):
+    with pytest.raises(ConfigError, match=message):
+        gs.train(lambda: pytest.fail("It was opened."), algorithm="sac", settings=given)
+
+
+def test_what_the_defaults_may_mend_is_not_refused_without_them():
+    overrides = read_overrides({"hyperparameters": {"buffer_size": 16}, "reward_signals": {"gail": {"strength": 2}}})
+    check_overrides(overrides, "ppo")
+    found = resolve_behavior(overrides, "ppo", {"reward_signals": {"gail": {"demo_path": "stored.demo"}}})
+    assert (found.hyperparameters.batch_size, found.reward_signals.gail.demo_path) == (16, "stored.demo")
+
+
+def test_a_bare_heading_keeps_the_tuned_defaults(write):
+    assert resolve(write("hyperparameters:\nnetwork_settings:")).hyperparameters.beta == 0.1
+
+
+def test_poca_takes_shared_critic_only_as_stored_runs_spell_it():
+    assert not resolve(None, "hyperparameters.shared_critic=false", algorithm="poca").hyperparameters.shared_critic
+    with pytest.raises(ConfigError, match="shared_critic: poca's critic sees the whole group"):
+        resolve(None, "hyperparameters.shared_critic=true", algorithm="poca")
 
 
 def test_the_users_dict_is_left_as_it_was():

@@ -1,14 +1,15 @@
 import json
+import re
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import yaml
 
 from gearstick.cli import main
-from gearstick.cli.learn import FLAGS
 from gearstick.core import ConfigError
 from gearstick.settings import read_run_settings
-from gearstick.settings.run_reader import flag_keys
+from gearstick.settings.command_line import flag_keys
 
 REAL_CONFIGS = sorted((Path(__file__).parents[3] / "shared/unity/data/configs").glob("*/*.yaml"))
 
@@ -77,9 +78,21 @@ def test_typed_flags_beat_the_file(write):
     assert settings.behavior("A").network_settings.deterministic
 
 
-def test_every_key_of_a_run_has_a_flag():
-    offered = {flag for flags in FLAGS.values() for flag in flags} | {"--env-args", "--load", "--train", "--debug"}
-    assert offered == {*flag_keys(), "--deterministic", "--ray"}
+def test_the_help_offers_every_flag_that_works_with_its_default(capsys):
+    with pytest.raises(SystemExit):
+        main(["learn", "--help"])
+    text = " ".join(capsys.readouterr().out.split())
+    offered = set(re.findall(r"--[a-z-]+", text))
+    assert offered == {*flag_keys(), "--deterministic", "--ray", "--help"} - {"--load", "--train"}
+    assert "--base-port N The first player's port; the others count up. Default: 5005" in text
+
+
+def test_flags_may_be_abbreviated_and_switches_flip_their_defaults():
+    with patch("gearstick.mlagents.learn.learn", return_value=None) as learn:
+        assert main(["learn", "--time-s", "3", "--no-compile", "--force", "--env-args", "--seed", "1"]) == 0
+    settings = learn.call_args.args[0]
+    assert (settings.engine_settings.time_scale, settings.env_settings.env_args) == (3, ["--seed", "1"])
+    assert (settings.torch_settings.compile, settings.checkpoint_settings.force) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +122,7 @@ def test_numbers_samplers_and_curricula_are_all_lessons(write):
         "mass": [("gaussian", 2, 1)],
         "height": [("multirangeuniform", 1, 2, 4, 8), ("constant", 10)],
     }
+    assert [each.curriculum[0].name for each in parameters.values()] == ["gravity", "mass", "Low"]
 
 
 def test_what_ml_agents_ignores_gets_a_warning_with_its_line(write, caplog):
@@ -193,6 +207,12 @@ def check(path, capsys, *flags):
     idle = ("time_horizon: ignored, because sac", "reward_signal_steps_per_update: ignored")
     assert [line for line in printed.err.splitlines() if not any(key in line for key in idle)] == []
     return printed.out
+
+
+@pytest.mark.parametrize("text", ["max_steps: 1\nmax_steps: 2", "debug: true\ndebug: false"])
+def test_check_gives_each_warning_once(text, write, capsys):
+    assert main(["check", str(write(text))]) == 0
+    assert capsys.readouterr().err.count("was already set") == 1
 
 
 def test_resolved_settings_serve_as_a_config(write, capsys):

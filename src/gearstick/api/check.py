@@ -20,8 +20,7 @@ from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, Tick
 from gearstick.demos import UnknownImageLayout, is_recording, load_recordings
 from gearstick.envs import Adapter, EnvConfig
-from gearstick.settings import BehaviorSettings, RunSettings, read_overrides, read_run_settings
-from gearstick.settings.reader import read_document
+from gearstick.settings import RunSettings, read_config, read_overrides
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +40,12 @@ def check(target: str, image_layout: str) -> dict[str, Any]:
 
 
 def _check_config(path: Path) -> dict[str, Any]:
-    keys = read_document(path).values.keys()
-    if keys & BehaviorSettings.model_fields.keys() and not keys & RunSettings.model_fields.keys():
-        # One behaviour block, for `train`. The few defaults that depend on the spaces are those of a small one.
-        overrides = read_overrides(path)
-        name, spec = overrides.get("trainer_type", "ppo"), BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, ()))
-        return tuned_settings(overrides, name, spec, overrides.get("max_steps", DEFAULT_STEPS)).model_dump(mode="json")
-    return read_run_settings(path, {}).model_dump(mode="json")
+    config = read_config(path)
+    if isinstance(config, RunSettings):
+        return config.model_dump(mode="json")
+    # One behaviour block, for `train`. The few defaults that depend on the spaces are those of a small one.
+    name, spec = config.get("trainer_type", "ppo"), BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, ()))
+    return tuned_settings(config, name, spec, config.get("max_steps", DEFAULT_STEPS)).model_dump(mode="json")
 
 
 def _check_recording(source: str, image_layout: str) -> dict[str, Any]:

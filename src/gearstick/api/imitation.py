@@ -26,6 +26,7 @@ from gearstick.settings import (
     Overrides,
     RewardSignals,
     RewardSignalSettings,
+    check_overrides,
     read_overrides,
     resolve_behavior,
 )
@@ -79,6 +80,8 @@ def clone(
     refuse_during_import("clone")
     if not isinstance(settings, Overrides):
         settings = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
+    algorithm = algorithm or settings.get("trainer_type", "ppo")
+    check_overrides(settings, algorithm)
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
         raise ConfigError(f"held_out is {held_out!r}. Give a share of the episodes: 0 or more, and below 1.")
     seed = count("seed", (settings.get("seed") or 0) if seed is None else seed, least=0)
@@ -133,10 +136,7 @@ def _recordings(
     return [each.fitted_to(codec.spec, "the environment").checked() for each in recordings], name, codec
 
 
-def _resolve(
-    overrides: Overrides, algorithm: str | None, recording: Recording, seed: int, *, tuned: bool
-) -> BehaviorSettings:
-    algorithm = algorithm or overrides.get("trainer_type", "ppo")
+def _resolve(overrides: Overrides, algorithm: str, recording: Recording, seed: int, *, tuned: bool) -> BehaviorSettings:
     defaults = find_algorithm(algorithm).tuned_defaults(recording.spec, DEFAULT_STEPS) if tuned else {}
     settings = resolve_behavior(overrides, algorithm, defaults, goals=not tuned)
     # These need an environment. They start fresh in the run that goes on from the clone.

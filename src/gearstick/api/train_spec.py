@@ -18,7 +18,7 @@ from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.core import BehaviorSpec, ConfigError, StorageError
 from gearstick.envs import Codec, CodecEnv, EnvConfig, RoleRules, reference
 from gearstick.envs.workers.pool import Workers
-from gearstick.settings import Overrides
+from gearstick.settings import Overrides, check_overrides
 from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 from gearstick.training.devices import find_device
@@ -59,6 +59,7 @@ class TrainSpec(RunSpec):
         self._algorithm, kind = str(algorithm).lower(), find_algorithm(algorithm)
         if stored and stored.trainer_type != self._algorithm:
             raise ConfigError(f"The run in {options.out} uses {stored.trainer_type}. Resume it with that algorithm.")
+        check_overrides(overrides, self._algorithm)
         self.steps = self._choose("steps", "max_steps", sum(each.settings.max_steps for each in saved) or DEFAULT_STEPS)
         self._seed = self._choose("seed", "seed", (stored and stored.seed) or 0, least=0)
         self._copies = self._choose("envs", "envs", stored and stored.envs)

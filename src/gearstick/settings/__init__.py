@@ -1,10 +1,17 @@
-"""The one settings model, and its readers for `train` and `learn`."""
+"""The one settings model, and its reader."""
 
 from gearstick.settings.behavior import BehavioralCloningSettings, BehaviorSettings, SelfPlaySettings
 from gearstick.settings.fields import parse_count
 from gearstick.settings.hyperparameters import TRAINERS, Hyperparameters
 from gearstick.settings.networks import EncoderSettings, MemorySettings, NetworkSettings
-from gearstick.settings.overrides import Overrides, read_overrides, resolve_behavior
+from gearstick.settings.reader import (
+    Overrides,
+    check_overrides,
+    read_config,
+    read_overrides,
+    read_run_settings,
+    resolve_behavior,
+)
 from gearstick.settings.rewards import (
     CuriositySettings,
     GAILSettings,
@@ -13,7 +20,6 @@ from gearstick.settings.rewards import (
     RNDSettings,
 )
 from gearstick.settings.run import RunSettings
-from gearstick.settings.run_reader import read_run_settings
 
 __all__ = [
     "TRAINERS",
@@ -34,7 +40,9 @@ __all__ = [
     "RunSettings",
     "SACHyperparameters",
     "SelfPlaySettings",
+    "check_overrides",
     "parse_count",
+    "read_config",
     "read_overrides",
     "read_run_settings",
     "resolve_behavior",

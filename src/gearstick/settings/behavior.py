@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from gearstick.settings.fields import (
     ANY_CASE,
@@ -20,6 +20,8 @@ from gearstick.settings.fields import (
 from gearstick.settings.hyperparameters import TRAINERS, Hyperparameters
 from gearstick.settings.networks import NetworkSettings
 from gearstick.settings.rewards import RewardSignals
+
+DEFAULT_ALGORITHM = "ppo"
 
 
 class BehavioralCloningSettings(Block):
@@ -62,8 +64,16 @@ TRAIN_ONLY = {
 }
 
 
+def _check_algorithm(name: str) -> str:
+    if name not in TRAINERS:
+        raise ValueError(f"expected one of {', '.join(TRAINERS)}, but got {describe(name)}")
+    return name
+
+
 class BehaviorSettings(Block):
-    trainer_type: Annotated[str, ANY_CASE] = setting("ppo", f"The algorithm: {', '.join(TRAINERS)}.")
+    trainer_type: Annotated[str, ANY_CASE, AfterValidator(_check_algorithm)] = setting(
+        DEFAULT_ALGORITHM, f"The algorithm: {', '.join(TRAINERS)}."
+    )
     hyperparameters: SerializeAsAny[Hyperparameters] = block("The algorithm's own settings.")
     network_settings: NetworkSettings = block("The actor's and critic's networks.")
     reward_signals: RewardSignals = block("What is rewarded; extrinsic alone unless any are listed.")
@@ -88,13 +98,6 @@ class BehaviorSettings(Block):
     seed: Integer | None = setting(None, "For `train` only: the run's seed. `learn` has env_settings.seed.", ge=0)
     envs: Integer | None = setting(None, "For `train` only: copies of the environment; null lets it choose.", ge=1)
     behavioral_cloning: BehavioralCloningSettings | None = setting(None, "Also imitate demonstrations.")
-
-    @field_validator("trainer_type")
-    @classmethod
-    def _check_trainer(cls, name: str) -> str:
-        if name not in TRAINERS:
-            raise ValueError(f"expected one of {', '.join(TRAINERS)}, but got {describe(name)}")
-        return name
 
     @field_validator("hyperparameters", mode="before")
     @classmethod

@@ -1,11 +1,16 @@
 """Nested values that remember where each one was written."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any
 
-from gearstick.core import ConfigError
-from gearstick.settings.fields import Block, describe
+from gearstick.core import ConfigError, printable
+from gearstick.settings.fields import describe
+
+logger = logging.getLogger(__name__)
 
 KeyPath = tuple[str | int, ...]
 MAX_DEPTH = 20
@@ -39,31 +44,21 @@ class Document:
         return cls(copy(values, ()), places)
 
     @classmethod
-    def of_key(cls, dotted_key: str, value: Any, place: str) -> "Document":
-        return cls.of_path(dotted_key.split("."), value, place)
-
-    @classmethod
     def of_path(cls, path: Sequence[str], value: Any, place: str) -> "Document":
-        *parents, last = path
-        values = {last: value}
-        for key in reversed(parents):
-            values = {key: values}
-        return cls.of(values, place)
+        for key in reversed(path):
+            value = {key: value}
+        return cls.of(value, place)
 
     def at(self, *path: str | int) -> Any:
         """The value at a path, or None."""
-        value: Any = self.values
-        for key in path:
-            if isinstance(value, list) and isinstance(key, int):
-                value = value[key]
-            else:
-                value = dict(value) if isinstance(value, Block) else value
-                value = value.get(key) if isinstance(value, dict) else None
-        return value
+        try:
+            return reduce(getitem, path, self.values)
+        except (LookupError, TypeError):
+            return None
 
     def block(self, *path: str) -> dict[str, Any]:
         """The keys under a heading; none if it is absent or empty."""
-        value = self.at(*path)
+        value = self.block(*path[:-1]).get(path[-1]) if path else self.values
         if value is not None and not isinstance(value, dict):
             raise self.error(path, f"expected a block of `key: value` lines, but got {describe(value)}")
         return value or {}
@@ -82,17 +77,19 @@ class Document:
         """`text` behind the place and name of a key. A key never written has the place of its block."""
         prefixes = (path[:length] for length in range(len(path), -1, -1))
         place = next((self.places[prefix] for prefix in prefixes if prefix in self.places), "")
-        name = "".join(f"[{key}]" if isinstance(key, int) else f".{printable(key)}" for key in path)[1:]
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{shortened(key)}" for key in path)[1:]
         return ": ".join(filter(None, (place, name, text))) + ("" if text.endswith("?") else ".")
 
     def error(self, path: KeyPath, text: str) -> ConfigError:
         return ConfigError(self.message(path, text))
 
+    def warn(self, path: KeyPath, text: str) -> None:
+        logger.warning("%s", self.message(path, text))
 
-def printable(text: str) -> str:
-    """A user's text for a message: not too long, and with no code that a terminal would obey."""
-    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text[:_LONGEST_SHOWN])
-    return shown + "..." if len(text) > _LONGEST_SHOWN else shown
+
+def shortened(text: str) -> str:
+    """A user's text, fit for a message."""
+    return printable(text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "...")
 
 
 def merge(base: Any, top: Any) -> Any:

@@ -6,11 +6,11 @@ from typing import Any
 import yaml
 
 from gearstick.core import ConfigError
-from gearstick.settings.behavior import BehaviorSettings
+from gearstick.settings.behavior import DEFAULT_ALGORITHM, BehaviorSettings
 from gearstick.settings.document import Document, merge
 from gearstick.settings.hyperparameters import TRAINERS
 from gearstick.settings.networks import MemorySettings, NetworkSettings
-from gearstick.settings.run import RunSettings
+from gearstick.settings.run import BEHAVIOR_HEADINGS, RunSettings
 
 _MARKS = {"trainer", "use_recurrent", "batch_size", "buffer_size", "hidden_units"}
 _MOST_SHOWN = 3
@@ -18,7 +18,7 @@ _MOST_SHOWN = 3
 
 def refuse_flat_format(document: Document) -> None:
     blocks = {name: block for name, block in document.values.items() if isinstance(block, dict)}
-    if document.values.keys() & {"behaviors", "default_settings"}:
+    if document.values.keys() & BEHAVIOR_HEADINGS:
         return
     known = RunSettings.model_fields | BehaviorSettings.model_fields
     first = next((name for name, block in blocks.items() if name not in known and block.keys() & _MARKS), None)
@@ -38,9 +38,10 @@ def _nested(flat: dict[str, Any]) -> dict[str, Any]:
     def among(kind: Any) -> dict[str, Any]:
         return {key: value for key, value in flat.items() if key in kind.model_fields}
 
-    trainer = str(flat.get("trainer", "ppo")).lower()
+    trainer = str(flat.get("trainer", DEFAULT_ALGORITHM)).lower()
     network = among(NetworkSettings)
     if str(flat.get("use_recurrent")).lower() in ("true", "yes", "on"):
         network["memory"] = among(MemorySettings)
-    blocks = {"hyperparameters": among(TRAINERS.get(trainer, TRAINERS["ppo"])), "network_settings": network}
+    hyperparameters = among(TRAINERS[trainer if trainer in TRAINERS else DEFAULT_ALGORITHM])
+    blocks = {"hyperparameters": hyperparameters, "network_settings": network}
     return {"trainer_type": trainer} | blocks | among(BehaviorSettings)

@@ -2,12 +2,12 @@
 
 import difflib
 from collections.abc import Sequence
-from functools import cache
 
-from gearstick.settings.behavior import TRAIN_ONLY, BehaviorSettings
-from gearstick.settings.document import KeyPath
-from gearstick.settings.fields import Block, block_type
+from gearstick.settings.behavior import DEFAULT_ALGORITHM, TRAIN_ONLY, BehaviorSettings
+from gearstick.settings.document import Document, KeyPath
+from gearstick.settings.fields import Block, block_type, describe
 from gearstick.settings.hyperparameters import TRAINERS
+from gearstick.settings.run import BEHAVIOR_HEADINGS, RunSettings
 
 # Stable-Baselines3's names, and our nearest keys. The first that the algorithm takes is suggested.
 STABLE_BASELINES = {
@@ -61,17 +61,27 @@ STABLE_BASELINES = {
 _LONGEST_COMPARED = 100
 
 
-def advise(
-    parent: KeyPath, key: str, known: Sequence[str], root: type[Block] = BehaviorSettings, algorithm: str | None = None
-) -> str:
-    """Where `algorithm` is known, only keys that it takes are suggested."""
+def written_algorithm(document: Document, path: KeyPath) -> str | None:
+    """That of the run's behaviour in which `path` lies. None outside of one, or if there is no such algorithm."""
+    if not path or path[0] not in BEHAVIOR_HEADINGS:
+        return None
+    own = document.at(*path[:2], "trainer_type") if path[0] == "behaviors" else None
+    name = str(own or document.at("default_settings", "trainer_type") or DEFAULT_ALGORITHM).strip().lower()
+    return name if name in TRAINERS else None
+
+
+def advise(parent: KeyPath, key: str, known: Sequence[str], algorithm: str | None) -> str:
+    """Within a behaviour, only keys that its `algorithm` takes are suggested. Outside of one, any key of a run is."""
+    if not key.isprintable():
+        return f"It holds a character that does not show: {describe(key)}. Type it anew"
+    root = BehaviorSettings if algorithm else RunSettings
     homes = _homes(root, algorithm)
     if key in homes:
         return f"It belongs {homes[key]}"
     if owners := [name for name, kind in TRAINERS.items() if key in kind.offered_fields()]:
         return f"It is a setting of {' and '.join(owners)} only. Remove it or change the algorithm"
     if key in STABLE_BASELINES:
-        return _translate(key, _homes(root, algorithm or "ppo"), algorithm or "ppo")
+        return _translate(key, root, algorithm or DEFAULT_ALGORITHM)
     if "." in key:
         return "Write each part of a dotted name as a block of its own"
     typed = key[:_LONGEST_COMPARED].lower()
@@ -79,19 +89,19 @@ def advise(
         return f"Did you mean {near[0]!r}?"
     if near := difflib.get_close_matches(typed, homes, n=1, cutoff=0.75):
         return f"Did you mean {near[0]!r}, which belongs {homes[near[0]]}?"
-    if not parent and root is not BehaviorSettings:
+    if not parent and root is RunSettings:
         return f"A behaviour's settings go under `behaviors`. The keys here are {', '.join(known)}"
     return f"The keys here are {', '.join(known)}"
 
 
-def _translate(key: str, homes: dict[str, str], algorithm: str) -> str:
+def _translate(key: str, root: type[Block], algorithm: str) -> str:
+    homes = _homes(root, algorithm)
     for ours in STABLE_BASELINES[key]:
         if ours in homes:
             return f"It is a name from Stable-Baselines3. The nearest for {algorithm} is {ours!r}, {homes[ours]}"
     return f"It is a name from Stable-Baselines3, and {algorithm} has nothing like it. Remove it"
 
 
-@cache
 def _homes(root: type[Block], algorithm: str | None) -> dict[str, str]:
     """Where each key lives. Of several blocks that have it, the shallowest."""
     homes: dict[str, str] = {}
@@ -100,7 +110,7 @@ def _homes(root: type[Block], algorithm: str | None) -> dict[str, str]:
     top = "at the top of a behaviour's settings" if root is BehaviorSettings else "at the top of the file"
     for path, kind in queue:
         for key, field in kind.offered_fields().items():
-            if key in TRAIN_ONLY and kind is BehaviorSettings and root is not BehaviorSettings:
+            if key in TRAIN_ONLY and kind is BehaviorSettings and root is RunSettings:
                 continue
             homes.setdefault(key, f"under {path[1:]}" if path else top)
             if key == "default_settings":  # `behaviors` has the same keys, and is the more usual place.

@@ -1,16 +1,49 @@
 """Valid settings that change nothing, given the algorithm and the other settings."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from gearstick.settings.behavior import BehaviorSettings
 from gearstick.settings.document import Document, KeyPath
-from gearstick.settings.fields import Block, Idle, parse_count
+from gearstick.settings.fields import Idle, parse_count
 from gearstick.settings.networks import EncoderSettings
 from gearstick.settings.rewards import RewardModelSettings
+from gearstick.settings.run import DEPRECATED, RunSettings
+
+# A run's settings.yaml spells out even these, which a person leaves out unless they are wanted.
+_MARKS_OF_A_DUMP = {"init_path", "self_play", "behavioral_cloning"}
 
 
-def idle_settings(
-    settings: BehaviorSettings, written: Document, heading: KeyPath = (), *, goals: bool
+def idle_in_overrides(
+    written: Document, settings: BehaviorSettings, defaults: dict[str, Any], *, goals: bool
+) -> Iterator[tuple[KeyPath, str]]:
+    """The warnings of `train`. A run's settings.yaml spells out every default, which is no mistake."""
+    dumped = written.values.keys() >= _MARKS_OF_A_DUMP
+    for path, text in _warnings(settings, written, goals=goals).items():
+        is_tuned_default = Document(settings.model_dump()).at(*path) == Document(defaults).at(*path)
+        if not (dumped and (is_tuned_default or _has_default(settings, path))):
+            yield path, text
+
+
+def idle_in_run(written: Document, settings: RunSettings) -> Iterator[tuple[KeyPath, str]]:
+    """The warnings of `learn`. No default gets one, as a run's configuration.yaml spells them out."""
+    for name, behavior in settings.behaviors.items():
+        for path, text in _warnings(behavior, written, ("behaviors", name)).items():
+            if not _has_default(behavior, path):
+                yield ("behaviors", name, *path), text
+    if default := settings.default_settings:
+        # Every behaviour inherits these, so they are idle only if none has a use for them.
+        heirs = [_warnings(each, written, ("default_settings",)) for each in settings.behaviors.values()]
+        for path, text in _warnings(default, written, ("default_settings",)).items():
+            if not _has_default(default, path) and all(path in idle for idle in heirs):
+                yield ("default_settings", *path), text
+    for key, advice in DEPRECATED.items():
+        if getattr(settings.checkpoint_settings, key):
+            yield ("checkpoint_settings", key), f"deprecated, and has no effect. {advice}"
+
+
+def _warnings(
+    settings: BehaviorSettings, written: Document, heading: KeyPath = (), *, goals: bool = True
 ) -> dict[KeyPath, str]:
     """A warning for each idle key that is `written` under `heading`, by its path from there.
 
@@ -29,16 +62,11 @@ def idle_settings(
     }
 
 
-def has_default(settings: BehaviorSettings, path: KeyPath) -> bool:
+def _has_default(settings: BehaviorSettings, path: KeyPath) -> bool:
     """Whether the value at `path` is the one that `learn` would take if none were written."""
-    *parents, key = map(str, path)
-    block: Any = settings
-    for parent in parents:
-        block = block[parent] if isinstance(block, dict) else getattr(block, parent)
-    value, field = getattr(block, key), type(block).model_fields[key]
-    if isinstance(value, Block) and field.default_factory:
-        return value.model_dump() == type(value)().model_dump()
-    return value == field.default
+    changed = Document(settings.model_dump(exclude_defaults=True)).at(*path)
+    # An unchanged block is dumped as {}. That is the default of network_settings, while `memory` is off by default.
+    return changed is None or (changed == {} and path[-1] == "network_settings")
 
 
 def _idle_keys(settings: BehaviorSettings, goals: bool) -> Idle:

@@ -126,12 +126,13 @@ class Curriculum(Block):
         self.curriculum[-1].completion_criteria = None
         return self
 
+    @model_validator(mode="before")
     @classmethod
-    def of(cls, name: str, value: Any) -> "Curriculum":
-        """A number or a sampler is a curriculum of one lesson."""
+    def _read_one_value(cls, value: Any) -> Any:
+        """A number or a sampler is a curriculum of one lesson, which the run names after its parameter."""
         if isinstance(value, Mapping) and not value.keys() & SamplerSettings.model_fields.keys():
-            return cls.model_validate(value)
-        return cls(curriculum=[Lesson(name=name, value=SamplerSettings.model_validate(_as_sampler(value)))])
+            return value
+        return {"curriculum": [Lesson(name="", value=SamplerSettings.model_validate(_as_sampler(value)))]}
 
 
 def _as_sampler(value: Any) -> Any:

@@ -1,180 +1,209 @@
-"""Reads YAML as people save it. Every scalar but null stays text, for the model to interpret."""
+"""Reads the settings of every command: merge the documents, then validate the result with the model.
 
-import logging
+`train` and `clone` lay the user's `Overrides` over tuned defaults, which wait for the environment's spaces.
+`learn` lays its flags over a file, and the model supplies the defaults of ML-Agents.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import charset_normalizer
-import yaml
+from pydantic import TypeAdapter, ValidationError
 
 from gearstick.core import ConfigError
-from gearstick.settings.document import MAX_DEPTH, MAX_VALUES, Document, KeyPath, printable
-from gearstick.settings.fields import describe, expand_home
-
-logger = logging.getLogger(__name__)
-
-MAX_BYTES = 256 * 1024
-MAX_CHARACTERS = 1_000_000
-MAX_KEY = 1024
-_TAG = "tag:yaml.org,2002:"
-_PLAIN_TAGS = {"null", "bool", "int", "float", "str", "timestamp", "value", "merge", "seq", "map", "python/tuple"}
-_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-# A few names say little about their encoding, so each further one would make the others less sure.
-_CODE_PAGES = ["cp1252", "cp1251", "gbk"]
-_ENCODINGS = _UNICODE + _CODE_PAGES
-
-
-def read_document(path: str | Path) -> Document:
-    try:
-        with Path(expand_home(path)).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is over {MAX_BYTES // 1024} KiB, the limit for a settings file.")
-    reader = _Reader(_decode(data, path), str(path), numbered=True)
-    values = reader.read()
-    if values is None:
-        logger.warning("%s is empty, so it sets nothing.", path)
-    elif not isinstance(values, dict):
-        expected = "`key: value` lines, with a space after each colon"
-        raise ConfigError(f"{path}: expected {expected}, but got {describe(values)}. Is this a YAML file?")
-    return Document(values or {}, {(): str(path)} | reader.places, tuple(reader.blanks))
+from gearstick.settings import run_checks
+from gearstick.settings.behavior import DEFAULT_ALGORITHM, BehaviorSettings
+from gearstick.settings.command_line import flag_keys, read_assignment
+from gearstick.settings.document import Document, KeyPath, merge
+from gearstick.settings.fields import Block, block_type, describe
+from gearstick.settings.flat_format import refuse_flat_format
+from gearstick.settings.hyperparameters import TRAINERS
+from gearstick.settings.idle import idle_in_overrides, idle_in_run
+from gearstick.settings.lookup import field_at, is_block, types_at, written_blocks
+from gearstick.settings.networks import MemorySettings
+from gearstick.settings.problems import explain, holds_with_any_defaults
+from gearstick.settings.run import BEHAVIOR_HEADINGS, RunSettings
+from gearstick.settings.yaml_file import read_document
 
 
-def read_value(text: str, place: str) -> Any:
-    """One value typed on the command line."""
-    return _Reader(text, place, numbered=False).read()
+@dataclass(frozen=True)
+class Overrides:
+    """The user's values for one behaviour, as and where they were written."""
 
+    document: Document
+    warned: set[KeyPath] = field(default_factory=set, compare=False, repr=False)
+    """Several behaviours may be resolved from the same values, and one warning is enough."""
 
-def _decode(data: bytes, path: str | Path) -> str:
-    # All of the file counts, and nothing is too messy: settings are no prose, and may hold a single foreign name.
-    match = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=MAX_BYTES, threshold=10.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    if match.encoding in _CODE_PAGES:
-        advice = "If a name in it comes out wrong, save it as UTF-8 with a byte-order mark (BOM)"
-        logger.warning("%s was read as %s. %s.", path, match.encoding, advice)
-    return str(match)
-
-
-class _Loader(yaml.SafeLoader):
-    """Text from a web page is often laid out with no-break spaces, so they count as spaces in YAML's grammar.
-
-    Within a value they stay, because the scanner copies values without `peek`.
-    """
-
-    def peek(self, index: int = 0) -> str:
-        character = super().peek(index)
-        return " " if character == "\N{NO-BREAK SPACE}" else character
-
-
-class _Reader:
-    def __init__(self, text: str, name: str, *, numbered: bool) -> None:
-        self.text, self.name, self.numbered = text, name, numbered
-        self.places: dict[KeyPath, str] = {}
-        self.blanks: list[KeyPath] = []
-        self.repeated: set[yaml.Node] = set()
-        self.count = self.characters = 0
-
-    def read(self) -> Any:
+    def get(self, dotted_key: str, default: Any = None) -> Any:
+        """The user's value in its proper type, or `default` if they gave none. A block is a dict, as written."""
+        path = tuple(dotted_key.split("."))
+        block, info = self.document.block(*path[:-1]), field_at(BehaviorSettings, path)
+        if info is None or block_type(info) or path[-1] not in block:
+            return block.get(path[-1], default)
         try:
-            self._check_depth()
-            node = yaml.compose(self.text, _Loader)
-        except yaml.MarkedYAMLError as error:
-            raise self._syntax_error(error) from None
-        except yaml.reader.ReaderError as error:
-            place = self._place(self.text.count("\n", 0, error.position))
-            raise ConfigError(f"{place}: a control character. Is this a YAML file?") from None
-        except ConfigError:
-            raise
-        except (ValueError, OverflowError):  # PyYAML's own slip, on an escape such as \UFFFFFFFF
-            raise ConfigError(f"{self.name}: not valid YAML (an escape or a version is out of range).") from None
-        return None if node is None else self._convert(node, (), 0)
+            annotation: Any = Annotated[info.annotation, info]
+            return TypeAdapter(annotation).validate_python(block[path[-1]])
+        except ValidationError as error:
+            raise explain(error.errors(), self.document, DEFAULT_ALGORITHM, path) from None
 
-    def _place(self, line: int) -> str:
-        return f"{self.name}, line {line + 1}" if self.numbered else self.name
+    def with_value(self, dotted_key: str, value: Any, place: str) -> "Overrides":
+        """These values, and one more above them."""
+        return replace(self, document=Document.of_path(dotted_key.split("."), value, place).over(self.document))
 
-    def _error(self, node: Any, text: str) -> ConfigError:
-        return ConfigError(f"{self._place(node.start_mark.line)}: {text}.")
 
-    def _check_depth(self) -> None:
-        # Before composing, which recurses.
-        depth = 0
-        for event in yaml.parse(self.text, _Loader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise self._error(event, f"nested more than {MAX_DEPTH} levels deep")
+def read_overrides(source: Mapping[str, Any] | str | Path | None, assignments: Sequence[str] = ()) -> Overrides:
+    """Read a nested dict or a YAML file, then `dotted.key=value` assignments on top of it."""
+    if isinstance(source, str | Path):
+        return _overrides(read_document(source), assignments)
+    if source is None or isinstance(source, Mapping):
+        return _overrides(Document.of(source or {}, "settings"), assignments)
+    raise ConfigError(f"settings must be a dict or the path of a YAML file, but got {describe(source)}.")
 
-    def _syntax_error(self, error: Any) -> ConfigError:
-        mark = error.problem_mark
-        if self.text[mark.index : mark.index + 1] == "\t":
-            return ConfigError(f"{self._place(mark.line)}: YAML does not allow a tab here. Use spaces.")
-        if self.text.startswith("```", mark.index):
-            return ConfigError(f"{self._place(mark.line)}: this is Markdown's mark for code. Remove the ``` lines.")
-        problem = printable(", ".join(filter(None, (error.context, error.problem))))
-        if "escape" in str(error.problem):
-            return ConfigError(
-                f"{self._place(mark.line)}: not valid YAML ({problem}). Put a path with backslashes in single quotes."
-            )
-        return ConfigError(
-            f"{self._place(mark.line)}: not valid YAML ({problem}). "
-            "Check the indentation, colons and quotes here and just above."
-        )
 
-    def _visit(self, node: yaml.Node, depth: int) -> None:
-        self.count += 1
-        if self.count > MAX_VALUES:
-            raise self._error(node, f"more than {MAX_VALUES:,} values once aliases are expanded")
-        if depth > MAX_DEPTH:
-            raise self._error(node, f"nested more than {MAX_DEPTH} levels deep once aliases are expanded")
-        if isinstance(node, yaml.ScalarNode):
-            self.characters += len(node.value)
-        if self.characters > MAX_CHARACTERS:
-            raise self._error(node, f"more than {MAX_CHARACTERS:,} characters once aliases are expanded")
-        if node.tag.removeprefix(_TAG) not in _PLAIN_TAGS:
-            tag = printable(node.tag.replace(_TAG, "!!"))
-            raise self._error(node, f"tags such as {tag} are not read. Remove them, and write plain keys and values")
+def read_run_settings(path: str | Path | None, flags: Mapping[str, Any]) -> RunSettings:
+    """`flags` holds only those that were typed, such as {"--seed": "3", "--resume": True}."""
+    return _run_settings(Document({"default_settings": {}}) if path is None else read_document(path), flags)
 
-    def _convert(self, node: yaml.Node, path: KeyPath, depth: int) -> Any:
-        self._visit(node, depth)
-        if isinstance(node, yaml.ScalarNode):
-            if node.tag != _TAG + "null":
-                return node.value
-            if not node.value:
-                self.blanks.append(path)
-            return None
-        if isinstance(node, yaml.SequenceNode):
-            self.places |= {(*path, i): self._place(item.start_mark.line) for i, item in enumerate(node.value)}
-            return [self._convert(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
-        values = {}
-        for name, (key, value) in self._entries(node, depth).items():
-            self.places[*path, name] = self._place(key.start_mark.line)
-            values[name] = self._convert(value, (*path, name), depth + 1)
-        return values
 
-    def _entries(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """The key and value nodes of a block, with those that `<<` merges in."""
-        if not isinstance(node, yaml.MappingNode):
-            raise self._error(node, "`<<` can only merge a block of keys")
-        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-        for key, value in node.value:
-            self._visit(key, depth)
-            if not isinstance(key, yaml.ScalarNode):
-                raise self._error(key, "a key must be a plain name")
-            if len(key.value) > MAX_KEY:
-                raise self._error(key, f"a key may have at most {MAX_KEY:,} characters")
-            if key.tag == _TAG + "merge":
-                for source in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
-                    self._visit(source, depth)
-                    merged |= self._entries(source, depth + 1)
-                continue
-            if key.value in own and key not in self.repeated:
-                self.repeated.add(key)  # Aliases would repeat the warning.
-                place, first = self._place(key.start_mark.line), own[key.value][0].start_mark.line + 1
-                logger.warning("%s: %r was already set on line %d. The last one counts.", place, key.value, first)
-            own[key.value] = key, value
-        return merged | own
+def read_config(path: str | Path) -> Overrides | RunSettings:
+    """A file for either `train` or `learn`. Its keys tell which."""
+    document = read_document(path)
+    keys = document.values.keys()
+    if keys & BehaviorSettings.model_fields.keys() and not keys & RunSettings.model_fields.keys():
+        return _overrides(document, ())
+    return _run_settings(document, {})
+
+
+def check_overrides(overrides: Overrides, algorithm: str) -> None:
+    """Refuse wrong values and unknown keys without the defaults, so before a slow environment is opened."""
+    algorithm = _agreed_algorithm(overrides, algorithm)
+    try:
+        BehaviorSettings.model_validate(overrides.document.values | {"trainer_type": algorithm})
+    except ValidationError as error:
+        if certain := list(filter(holds_with_any_defaults, error.errors())):
+            raise explain(certain, overrides.document, algorithm) from None
+
+
+def resolve_behavior(
+    overrides: Overrides, algorithm: str, defaults: Mapping[str, Any], *, goals: bool = False
+) -> BehaviorSettings:
+    """The user's values over `defaults`. A ConfigError is the user's mistake, a RuntimeError ours.
+
+    `goals` says that observations may be marked as goals, as Unity's may.
+    """
+    algorithm = _agreed_algorithm(overrides, algorithm)
+    base = merge({"trainer_type": algorithm, "reward_signals": {"extrinsic": {}}}, defaults)
+    try:
+        settings = BehaviorSettings.model_validate(_over_defaults(overrides, base))
+    except ValidationError as error:
+        try:
+            BehaviorSettings.model_validate(_over_defaults(Overrides(Document()), base))
+        except ValidationError as ours:
+            raise RuntimeError(f"gearstick's defaults for {algorithm} are invalid; this is a bug.") from ours
+        raise explain(error.errors(), overrides.document, algorithm) from None
+    for path, text in idle_in_overrides(overrides.document, settings, base, goals=goals):
+        if path not in overrides.warned:
+            overrides.warned.add(path)
+            overrides.document.warn(path, text)
+    return settings
+
+
+def _overrides(document: Document, assignments: Sequence[str]) -> Overrides:
+    if document.values.keys() & BEHAVIOR_HEADINGS:
+        _check_form(document, RunSettings)
+        document = _only_behavior(document)
+    else:
+        _check_form(document, BehaviorSettings)
+    for assignment in assignments:
+        document = read_assignment(assignment).over(document)
+    _drop_empty_headings(document, BehaviorSettings)
+    return Overrides(document)
+
+
+def _run_settings(document: Document, flags: Mapping[str, Any]) -> RunSettings:
+    _check_form(document, RunSettings)
+    _drop_empty_headings(document, RunSettings)
+    run_checks.check_behaviors(document)
+    run_checks.drop_ignored_keys(document)
+    for flag, path in flag_keys().items():
+        if flag in flags:
+            document.block(*path[:-1])  # A flag must not hide that its block is malformed.
+            document = Document.of_path(path, flags[flag], flag).over(document)
+    try:
+        settings = RunSettings.model_validate(document.values)
+    except ValidationError as error:
+        raise explain(error.errors(), document) from None
+    if flags.get("--deterministic"):
+        for behavior in settings.every_behavior():
+            behavior.network_settings.deterministic = True
+    run_checks.choose_start(document, settings, flags)
+    run_checks.check_parameters(document, settings)
+    for idle_path, text in idle_in_run(document, settings):
+        document.warn(idle_path, text)
+    return settings
+
+
+def _check_form(document: Document, root: type[Block]) -> None:
+    refuse_flat_format(document)
+    # YAML reads a key with nothing after it as null, where its writer may have meant the defaults.
+    for path in document.blanks:
+        types = types_at(root, path)
+        if type(None) in types and is_block(types[0]):
+            advice = "Write `{}` after it to turn it on with its defaults, or `null` to leave it off"
+            document.warn(path, f"has nothing beneath it, so it is read as off. {advice}")
+        elif type(None) in types:
+            document.warn(path, "has no value, so it is read as null. Give it a value, or write `null`")
+
+
+def _drop_empty_headings(document: Document, root: type[Block]) -> None:
+    """A bare `hyperparameters:` sets nothing, so it must not wipe out the defaults beneath it."""
+    for _, block, kind in written_blocks(document, root):
+        for key, info in kind.model_fields.items():
+            if info.default_factory and block.get(key) is None:
+                block.pop(key, None)
+
+
+def _only_behavior(document: Document) -> Document:
+    """The one behaviour of a file written for `learn`."""
+    names = list(document.block("behaviors"))
+    if len(names) > 1:
+        problem = f"`train` takes one behaviour, but this lists {', '.join(names)}. Keep one"
+        raise document.error(("behaviors",), problem)
+    for key, value in document.values.items():
+        if key not in BEHAVIOR_HEADINGS and value:
+            raise document.error((key,), "beside `behaviors`, `train` reads only default_settings. Remove it")
+    shared = document.part("default_settings")
+    return document.part("behaviors", names[0]).over(shared) if names else shared
+
+
+def _agreed_algorithm(overrides: Overrides, algorithm: str) -> str:
+    algorithm = str(algorithm).lower()
+    if algorithm not in TRAINERS:
+        raise ConfigError(f"Unknown algorithm {algorithm!r}. Choose one of {', '.join(TRAINERS)}.")
+    if (written := overrides.get("trainer_type", algorithm)) != algorithm:
+        problem = f"this says {written}, but the algorithm is {algorithm}. Make them agree"
+        raise overrides.document.error(("trainer_type",), problem)
+    return algorithm
+
+
+def _over_defaults(overrides: Overrides, defaults: dict[str, Any]) -> dict[str, Any]:
+    """Merge, moving our defaults until sequence_length <= batch_size <= buffer_size. The user's values stay."""
+    values = merge(defaults, overrides.document.values)
+    if rules := overrides.get("agents"):
+        values["agents"] |= rules  # A rule replaces the whole of a resumed run's rule for that name.
+
+    given_length = overrides.get("network_settings.memory.sequence_length")
+    given_batch = overrides.get("hyperparameters.batch_size")
+    given_buffer = overrides.get("hyperparameters.buffer_size")
+    sizes, fields = values.setdefault("hyperparameters", {}), TRAINERS[defaults["trainer_type"]].model_fields
+    batch = given_batch or max(sizes.get("batch_size", fields["batch_size"].default), given_length or 1)
+    if given_buffer and not given_batch:
+        batch = min(batch, given_buffer)
+    buffer = given_buffer or max(sizes.get("buffer_size", fields["buffer_size"].default), batch)
+    sizes.update(batch_size=batch, buffer_size=buffer)
+    memory = values.get("network_settings", {}).get("memory")
+    if memory is not None and not given_length:
+        length = memory.get("sequence_length", MemorySettings.model_fields["sequence_length"].default)
+        memory["sequence_length"] = min(length, batch)
+    return values

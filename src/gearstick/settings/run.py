@@ -2,19 +2,24 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import SerializerFunctionWrapHandler, ValidationInfo, field_validator, model_serializer, model_validator
 
 from gearstick.core import ConfigError
 from gearstick.settings.behavior import BehaviorSettings
+from gearstick.settings.document import merge
 from gearstick.settings.fields import ANY_CASE, Block, Conflict, Integer, PathText, Real, Text, block, setting
+from gearstick.settings.hyperparameters import TRAINERS
 from gearstick.settings.parameters import LARGEST_SEED, Curriculum
 
+BEHAVIOR_HEADINGS = {"behaviors", "default_settings"}
+# Keys of checkpoint_settings, each with its advice.
+DEPRECATED = {"load_model": "To go on with a run, use --resume", "train_model": "Leave it out"}
 _LAST_PORT = 65535
 
 
 class EnvSettings(Block):
-    env_path: PathText | None = setting(None, "The built player to launch; null waits for the Editor.")
-    env_args: list[Text] | None = setting(None, "Further arguments for the player.")
+    env_path: PathText | None = setting(None, "The built player to launch. Without one, wait for the Editor.")
+    env_args: list[Text] | None = setting(None, "Further arguments for the player; as a flag, all that follows it.")
     base_port: Integer = setting(5005, "The first player's port; the others count up.", ge=1, le=_LAST_PORT)
     num_envs: Integer = setting(1, "Players to run at once.", ge=1)
     num_areas: Integer = setting(1, "Training areas in each player, if its scene replicates them.", ge=1, lt=2**31)
@@ -42,8 +47,8 @@ _INT32 = {"ge": -(2**31), "lt": 2**31}
 
 
 class EngineSettings(Block):
-    width: Integer = setting(84, "Of the player's window.", **_INT32)
-    height: Integer = setting(84, "Of the player's window.", **_INT32)
+    width: Integer = setting(84, "Width of the player's window.", **_INT32)
+    height: Integer = setting(84, "Height of the player's window.", **_INT32)
     quality_level: Integer = setting(5, "Unity's quality level.", **_INT32)
     time_scale: Real = setting(20.0, "How much faster than real time the game runs.", ge=0, le=1e30)
     target_frame_rate: Integer = setting(-1, "Unity's target frame rate; -1 is no cap.", **_INT32)
@@ -55,7 +60,7 @@ class EngineSettings(Block):
 class CheckpointSettings(Block):
     run_id: Text = setting("ppo", "The run's folder, inside results_dir.", min_length=1)
     results_dir: PathText = setting("results", "The folder that holds the runs.")
-    resume: bool = setting(False, "Go on from the last whole checkpoints, with the lessons reached.")
+    resume: bool = setting(False, "Go on from the last whole checkpoints and lessons, also of mlagents-learn.")
     force: bool = setting(False, "Replace the run in that folder.")
     initialize_from: PathText | None = setting(None, "The run_id of a run to take the first weights from.")
     inference: bool = setting(False, "Only act, until stopped. Use it with resume.")
@@ -64,8 +69,8 @@ class CheckpointSettings(Block):
 
 
 class TorchSettings(Block):
-    device: Text | None = setting(None, "cpu, cuda, cuda:N or mps; null is cpu.")
-    compile: bool = setting(True, "false runs every step in plain PyTorch.")
+    device: Text | None = setting(None, "cpu (if none is given), cuda, cuda:N or mps.")
+    compile: bool = setting(True, "Not compiling runs every step in plain PyTorch.")
 
 
 class RunSettings(Block):
@@ -79,6 +84,19 @@ class RunSettings(Block):
     checkpoint_settings: CheckpointSettings = block("Where the run is kept, and what it starts from.")
     torch_settings: TorchSettings = block("Where the networks compute.")
     debug: bool = setting(False, "Log more, and show the players' output.")
+
+    @field_validator("behaviors", mode="before")
+    @classmethod
+    def _inherit(cls, behaviors: Any, info: ValidationInfo) -> Any:
+        if "default_settings" not in info.data:  # It is wrong, and has its own error.
+            return {}
+        return {name: _over_default(own or {}, info.data["default_settings"]) for name, own in behaviors.items()}
+
+    @model_validator(mode="after")
+    def _name_lessons(self) -> Self:
+        for name, parameter in self.environment_parameters.items():
+            parameter.curriculum[0].name = parameter.curriculum[0].name or name
+        return self
 
     @model_serializer(mode="wrap")
     def _list_active_signals(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -101,3 +119,18 @@ class RunSettings(Block):
                 "add `default_settings`, or change the Behavior Name in Unity."
             )
         return settings
+
+
+def _over_default(own: dict[str, Any], default: BehaviorSettings | None) -> dict[str, Any]:
+    """A behaviour inherits all of the completed default block, as in ML-Agents."""
+    if default is None:
+        return own
+    inherited = default.model_dump(mode="json")
+    trainer = str(own.get("trainer_type", default.trainer_type)).strip().lower()
+    if trainer != default.trainer_type and trainer in TRAINERS:
+        # Another algorithm has its own defaults, and takes only the written hyperparameters that it knows.
+        written = default.model_dump(mode="json", exclude_unset=True).get("hyperparameters", {})
+        inherited["hyperparameters"] = {key: written[key] for key in written if key in TRAINERS[trainer].model_fields}
+        if default.network_settings.continuous_head == default.hyperparameters.default_head:
+            del inherited["network_settings"]["continuous_head"]
+    return merge(inherited, own)
