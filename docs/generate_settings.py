@@ -1,12 +1,17 @@
-"""Writes settings.md from the settings model: `python docs/generate_settings.py`."""
+"""Writes settings.md from the settings model and the tuned defaults: `python docs/generate_settings.py`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 from pydantic.fields import FieldInfo
 
-from gearstick.settings import TRAINERS, BehaviorSettings, RewardSignals, RunSettings
+from gearstick.algorithms import find_algorithm
+from gearstick.api.defaults import DEFAULT_STEPS
+from gearstick.core import ActionSpec, BehaviorSpec, ObservationSpec
+from gearstick.rewards.defaults import signal_defaults
+from gearstick.settings import TRAINERS, BehaviorSettings, RewardSignals, RunSettings, read_overrides
 from gearstick.settings.behavior import AgentSettings
 from gearstick.settings.command_line import flag_keys
 from gearstick.settings.document import MAX_DEPTH, MAX_VALUES
@@ -15,6 +20,7 @@ from gearstick.settings.networks import EncoderSettings, MemorySettings, Network
 from gearstick.settings.parameters import SAMPLERS, CompletionCriteria, Lesson, SamplerSettings
 from gearstick.settings.run_checks import MAX_BEHAVIORS
 from gearstick.settings.yaml_file import MAX_BYTES, MAX_CHARACTERS, MAX_KEY
+from gearstick.training.self_play import self_play_defaults
 
 PAGE = Path(__file__).with_name("settings.md")
 
@@ -23,8 +29,9 @@ INTRODUCTION = f"""\
 
 <!-- Written by generate_settings.py from the settings model. Change the model, then run that script. -->
 
-`train` and `learn` share one vocabulary, that of ML-Agents with some keys added. The defaults below are those of
-`learn`. `train` lays its own tuned defaults over them, and writes what it used to the run's `settings.yaml`.
+`train` and `learn` share one vocabulary, that of ML-Agents with some keys added. The defaults beside each key are
+those of `learn`. `train` lays [its own tuned defaults](#the-tuned-defaults-of-train) over them, and writes what it
+used to the run's `settings.yaml`.
 
 | Command | Takes | From, weakest first |
 |---|---|---|
@@ -68,6 +75,27 @@ default under `learn`. Nor do keys for what the environment lacks, such as image
 | A number, a key, a path | {MAX_DIGITS}, {MAX_KEY:,} and {MAX_PATH:,} characters |
 """
 
+TUNED = """\
+## The tuned defaults of train
+
+They follow the algorithm, the budget (`steps`) and the spaces, and nothing else. A key that is not listed keeps the \
+default above. A reward signal, `behavioral_cloning` or `self_play` gets its values only if you turn it on. \
+`batch_size`, `buffer_size` and `sequence_length` move to fit whichever of them you set. A resumed run keeps the \
+settings that it has stored, and `clone` from a Unity recording takes the defaults above.
+"""
+BUDGETS = {"20k steps": 20_000, "200k": 200_000, "2M": 2_000_000, "20M": 20_000_000}
+SMALL = BehaviorSpec((ObservationSpec((8,)),), ActionSpec(2, (3,)))
+SPACES = {
+    "Small": SMALL,
+    "A grid of 3 × 10 × 10": BehaviorSpec((ObservationSpec((3, 10, 10)),), SMALL.action_spec),
+    "An image of 3 × 84 × 84": BehaviorSpec((ObservationSpec((3, 84, 84)),), SMALL.action_spec),
+    "600 choices and 4 values": BehaviorSpec(SMALL.observation_specs, ActionSpec(4, (600,))),
+}
+
+
+def as_yaml(value: Any) -> str:
+    return f"`{yaml.safe_dump([value], default_flow_style=True).strip()[1:-1]}`"
+
 
 def default(field: FieldInfo) -> str:
     if isinstance(field.json_schema_extra, dict):
@@ -76,7 +104,7 @@ def default(field: FieldInfo) -> str:
         return ""
     if field.is_required():
         return "required"
-    return f"`{yaml.safe_dump([field.default], default_flow_style=True).strip()[1:-1]}`"
+    return as_yaml(field.default)
 
 
 def meaning(field: FieldInfo) -> str:
@@ -117,6 +145,62 @@ def keys_with_flags(heading: str) -> str:
     return table(f"### {heading}", ["Key", "Flag", "Default", "Meaning"], rows)
 
 
+def dotted(block: dict[str, Any], heading: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in block.items():
+        if isinstance(value, dict):
+            yield from dotted(value, f"{heading}{key}.")
+        else:
+            yield heading + key, value
+
+
+def tuned(name: str, spec: BehaviorSpec, steps: int) -> dict[str, Any]:
+    """By dotted key, with every optional block turned on."""
+    algorithm = find_algorithm(name)
+    defaults = algorithm.tuned_defaults(spec, steps)
+    everything = {"reward_signals": {signal: {} for signal in RewardSignals.model_fields}, "behavioral_cloning": {}}
+    optional = signal_defaults(read_overrides(everything), defaults, steps) | {"self_play": self_play_defaults(steps)}
+    return {"envs": algorithm.default_copies(steps)} | dict(dotted(defaults)) | dict(dotted(optional))
+
+
+def tuned_table(title: str, cases: dict[str, tuple[BehaviorSpec, int]], wanted: set[tuple[str, str]]) -> str:
+    """A column for each case, and a row for the `wanted` algorithms and keys. Algorithms that agree share a row."""
+    rows: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    for name, key in sorted(wanted, key=lambda pair: list(TRAINERS).index(pair[0])):
+        values = tuple(as_yaml(tuned(name, *case)[key]) for case in cases.values())
+        rows.setdefault(key, {}).setdefault(values, []).append(name)
+    lines = (
+        [f"`{key}`", "all" if len(names) == len(TRAINERS) else ", ".join(names), *values]
+        for key in sorted(rows)
+        for values, names in rows[key].items()
+    )
+    return table(title, ["Key", "Algorithms", *cases], lines)
+
+
+def varying(cases: dict[str, tuple[BehaviorSpec, int]]) -> set[tuple[str, str]]:
+    """The algorithms and keys whose values differ between the cases."""
+    return {
+        (name, key)
+        for name in TRAINERS
+        for case in cases.values()
+        for key, _ in tuned(name, *case).items() - tuned(name, SMALL, DEFAULT_STEPS).items()
+    }
+
+
+def tuned_tables() -> list[str]:
+    budgets = {title: (SMALL, steps) for title, steps in BUDGETS.items()}
+    spaces = {title: (spec, DEFAULT_STEPS) for title, spec in SPACES.items()}
+    every_key = {(name, key) for name in TRAINERS for key in tuned(name, SMALL, DEFAULT_STEPS)}
+    by_budget, by_spaces = varying(budgets), varying(spaces)
+    small = (
+        "Small is 8 observed values, and an action of 3 choices and 2 values. Each other column changes one of the two"
+    )
+    return [
+        tuned_table("### Fixed", {"Default": (SMALL, DEFAULT_STEPS)}, every_key - by_budget - by_spaces),
+        tuned_table("### Following the budget\n\nFor the small spaces of the next table:", budgets, by_budget),
+        tuned_table(f"### Following the spaces\n\n{small}. At {DEFAULT_STEPS:,} steps:", spaces, by_spaces),
+    ]
+
+
 def page() -> str:
     signals = {name: block_type(field) for name, field in RewardSignals.model_fields.items()}
     heads = ", ".join(f"`{key}`" for key in NetworkSettings.model_fields if key not in EncoderSettings.model_fields)
@@ -132,6 +216,8 @@ def page() -> str:
         f"A signal's `network_settings` does not inherit from the policy's, and has no {heads}.\n",
         *(keys(f"### {key}", block_type(BehaviorSettings.model_fields[key])) for key in optional),
         keys("### agents\n\nFor `train` only. Each name or pattern takes:", AgentSettings),
+        TUNED,
+        *tuned_tables(),
         keys("## A run of learn", RunSettings),
         *map(keys_with_flags, ("env_settings", "engine_settings", "checkpoint_settings", "torch_settings")),
         "### environment_parameters\n\nEach name maps to a number, a sampler or a curriculum.\n",
