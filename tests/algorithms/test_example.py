@@ -77,3 +77,11 @@ def test_it_takes_turns_with_its_snapshots_in_self_play(rwr):
     play = learner.self_play
     assert play.turn == 2 and play.opponents.keys() == {0, 1}
     assert not torch.equal(play.pool[0].weights["logits.weight"], learner.algorithm.policy.logits.weight)
+
+
+def test_it_plays_itself_in_a_thread(rwr):
+    game = pytest.importorskip("pettingzoo.classic.tictactoe_v3")
+    settings = {"threaded": True, "self_play": {"team_change": 64}, "hyperparameters": {"buffer_size": 64}}
+    reports = []
+    gs.train(game.env, algorithm="rwr", steps=400, envs=2, settings=settings, callback=reports.append, progress=False)
+    assert {"policy_loss", "elo"} <= reports[-1].metrics.keys()

@@ -42,8 +42,8 @@ class Rewards(Protocol):
 
 
 class Replay(nn.Module):
-    keeps_rows = True  # after an update
-    first_update_settings = "buffer_init_steps or batch_size"  # those that say when it comes
+    keeps_rows = True
+    first_update_settings = "buffer_init_steps or batch_size"
     gradient_steps: Tensor
 
     def __init__(self, table: Table, settings: BehaviorSettings, rng: np.random.Generator) -> None:
@@ -199,6 +199,7 @@ def replay_table(spec: BehaviorSpec, capacity: int, memory_size: int) -> Table:
 def experience_around(
     table: Table, settings: BehaviorSettings, rng: np.random.Generator, epochs: int
 ) -> Rollout | Replay:
+    """The kind that suits `table`."""
     return Replay(table, settings, rng) if table.ring else Rollout(table, settings, rng, epochs=epochs)
 
 

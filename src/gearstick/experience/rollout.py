@@ -17,9 +17,9 @@ CHUNK = 1024
 
 
 class Rollout:
-    keeps_rows = False  # after an update
-    saved = False  # beside checkpoints
-    first_update_settings = "buffer_size"  # those that say when it comes
+    keeps_rows = False
+    saved = False
+    first_update_settings = "buffer_size"
 
     def __init__(self, table: Table, settings: BehaviorSettings, rng: np.random.Generator, *, epochs: int) -> None:
         self.table, self._settings, self._rng, self._epochs = table, settings, rng, epochs
