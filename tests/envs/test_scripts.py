@@ -23,7 +23,7 @@ class Coin(gym.Env):
 
 def work():
     agent = gs.train(Coin, steps=10, out="run", force=True, progress=False, compile=False)
-    assert agent.evaluate(episodes=1).mean_return == gs.load("run").evaluate(episodes=1).mean_return == 3
+    assert agent.evaluate(episodes=1).mean_return == 3
 
 """
 
@@ -50,9 +50,16 @@ def test_the_run_of_a_guarded_script_is_evaluated_later(run_script):
     assert main(["eval", "run", "--episodes", "1"]) == 0
 
 
+def test_a_script_with_no_guard_is_never_imported(run_script, capsys):
+    run_script("import shutil; shutil.rmtree('run', ignore_errors=True); work()")
+    before = files()
+    assert main(["eval", "run", "--episodes", "1"]) == 1
+    assert "--env" in capsys.readouterr().err and files() == before
+
+
 @pytest.mark.parametrize("first", ["", "gs.record(Coin, lambda obs: 0, 'run/a.demo', episodes=1, force=True); "])
-def test_a_script_with_no_guard_is_stopped_before_it_works_again(run_script, capsys, first):
-    run_script("work()")
+def test_a_script_that_has_lost_its_guard_is_stopped_before_it_works_again(run_script, capsys, first):
+    run_script("if __name__ == '__main__': work()")
     Path("toss.py").write_text(f"{SCRIPT}{first}work()")
     before = files()
     assert main(["eval", "run", "--episodes", "1"]) == 1

@@ -30,6 +30,7 @@ from gearstick.envs.reading import OLD_API
 _TEAM_TASKS = {"gearstick/Heist-v0": "gearstick.tasks.heist:Heist"}
 # What a PettingZoo module calls its factories. The parallel form takes fewer calls for the same steps.
 _FACTORIES = ("parallel_env", "env", "raw_env")
+_MAIN_GUARD = re.compile(rb"^if\b.*__main__", re.MULTILINE)
 _importing: ContextVar[str | None] = ContextVar("importing", default=None)  # the file that `import_stored` is running
 
 
@@ -309,7 +310,8 @@ def _place_of(module: ModuleType) -> str | None:
     """The name of an installed module, and the file of any other."""
     file = _file_of(module)
     if module.__name__ == "__main__":
-        return str(file) if file else None  # A notebook has no file.
+        # A notebook has no file. Importing a script with no guard would do its work again, deletions included.
+        return str(file) if file and file.is_file() and _MAIN_GUARD.search(file.read_bytes()) else None
     if file is None or {"site-packages", "dist-packages"} & set(file.parts) or module.__name__.startswith("gearstick."):
         return module.__name__
     return str(file)
