@@ -1,8 +1,6 @@
-"""`gearstick check`: what we make of an environment or a file, or what is wrong with it."""
+"""`gearstick check`: what we make of an environment or a config, or what is wrong with it."""
 
 import hashlib
-import logging
-import math
 from contextlib import closing
 from copy import deepcopy
 from itertools import islice
@@ -18,11 +16,8 @@ from gearstick.algorithms import Context, policy_actor
 from gearstick.algorithms.sizes import check_sizes
 from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, Tick
-from gearstick.demos import UnknownImageLayout, is_recording, load_recordings
 from gearstick.envs import Adapter, EnvConfig
 from gearstick.settings import RunSettings, read_config, read_overrides
-
-logger = logging.getLogger(__name__)
 
 _TRIAL_TICKS = 500
 _REPLAYED_TICKS = 100
@@ -33,13 +28,7 @@ _UNSEEDED = (
 )
 
 
-def check(target: str, image_layout: str) -> dict[str, Any]:
-    if Path(target).suffix.lower() in (".yaml", ".yml", ".json"):
-        return _check_config(Path(target))
-    return _check_recording(target, image_layout) if is_recording(target) else _check_env(target)
-
-
-def _check_config(path: Path) -> dict[str, Any]:
+def check_config(path: Path) -> dict[str, Any]:
     config = read_config(path)
     if isinstance(config, RunSettings):
         return config.model_dump(mode="json")
@@ -48,35 +37,13 @@ def _check_config(path: Path) -> dict[str, Any]:
     return tuned_settings(config, name, spec, config.get("max_steps", DEFAULT_STEPS)).model_dump(mode="json")
 
 
-def _check_recording(source: str, image_layout: str) -> dict[str, Any]:
-    try:
-        recordings = load_recordings(source, image_layout=image_layout)
-    except UnknownImageLayout as error:  # Nothing that is counted here depends on the order of the values.
-        logger.warning("%s", error)
-        recordings = load_recordings(source, image_layout="hwc")
-    first, spec = recordings[0], recordings[0].spec
-    return {
-        "records": sum(map(len, recordings)),
-        "episodes_ended": sum(int(each.ended.sum()) for each in recordings),
-        "reward_sum": float(f"{sum(each.reward.sum(dtype=float) for each in recordings):.7g}"),
-        "continuous_size": spec.action_spec.continuous_size,
-        "discrete_branches": list(spec.action_spec.discrete_branches),
-        "observations": [_observation(each) for each in spec.observation_specs],
-        "action_mask": any(each.mask is not None for each in recordings),
-        "action_bounds": any(each.low is not None for each in recordings),
-        "behavior": first.behavior,
-        "env": first.env,
-        "files": len(recordings),
-    }
-
-
-def _check_env(source: str) -> dict[str, Any]:
+def check_env(source: str) -> dict[str, Any]:
     """Describe the spaces, and play for a while with an untrained policy to see what the environment reports."""
     with closing(EnvConfig(source).open()) as env:
         returns, history = _play_untrained(env)
         behaviors = {
             name: {
-                "observations": _abridged({each.name: _observation(each) for each in spec.observation_specs}),
+                "observations": _abridged({each.name: each.in_words() for each in spec.observation_specs}),
                 "actions": _abridged(_action_parts(spec.layout)),
                 "continuous_size": spec.action_spec.continuous_size,
                 "discrete_branches": list(spec.action_spec.discrete_branches),
@@ -154,16 +121,6 @@ def _readings(env: Adapter) -> list[str]:
             setting = f"observations: {{{name}: {other}}}"
             notes.append(f"{name} is read as {chosen}. To change that, give the setting {setting}.")
     return list(dict.fromkeys(notes))[:_MOST_LISTED]
-
-
-def _observation(spec: ObservationSpec) -> str:
-    if spec.categories:
-        return f"discrete, as {sum(spec.categories)} one-hot inputs"
-    if len(spec.shape) == 3:
-        return "image, {} channels of {} x {}".format(*spec.shape)
-    if len(spec.shape) == 2:
-        return "list of up to {} entities of {}".format(*spec.shape)
-    return f"vector of {math.prod(spec.shape)}"
 
 
 def _action_parts(layout: ActionLayout) -> dict[str, str]:

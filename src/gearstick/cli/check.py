@@ -4,6 +4,8 @@ import json
 import sys
 from argparse import Namespace, _SubParsersAction
 from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
 
 from gearstick.cli.train import ENV_HELP
 
@@ -21,9 +23,20 @@ def add_commands(commands: _SubParsersAction) -> None:
 def _check(args: Namespace) -> None:
     import yaml
 
-    from gearstick.api.check import check
-
     # Whatever the environment prints must not get into the findings.
     with redirect_stdout(sys.stderr):
-        findings = check(args.target, args.image_layout)
+        findings = _findings(args.target, args.image_layout)
     print(json.dumps(findings) if args.json else yaml.safe_dump(findings, sort_keys=False, width=120).rstrip())
+
+
+def _findings(target: str, image_layout: str) -> dict[str, Any]:
+    from gearstick.demos import is_recording
+    from gearstick.demos.summary import summarise
+
+    is_config = Path(target).suffix.lower() in (".yaml", ".yml", ".json")
+    if not is_config and is_recording(target):
+        return summarise(target, image_layout)
+
+    from gearstick.api.check import check_config, check_env
+
+    return check_config(Path(target)) if is_config else check_env(target)

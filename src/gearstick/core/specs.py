@@ -1,5 +1,6 @@
 """What the agents of one behaviour see and do."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from enum import Enum, IntFlag
@@ -41,6 +42,15 @@ class ObservationSpec:
     def __iter__(self) -> Iterator[Any]:
         """The fields that ML-Agents has, for scripts that unpack it."""
         return iter((self.shape, self.dimension_property, self.observation_type, self.name))
+
+    def in_words(self) -> str:
+        if self.categories:
+            return f"discrete, as {sum(self.categories)} one-hot inputs"
+        if len(self.shape) == 3:
+            return "image, {} channels of {} x {}".format(*self.shape)
+        if len(self.shape) == 2:
+            return "list of up to {} entities of {}".format(*self.shape)
+        return f"vector of {math.prod(self.shape)}"
 
 
 @dataclass(frozen=True)

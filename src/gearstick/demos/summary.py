@@ -1,0 +1,31 @@
+"""What `gearstick check` says of a recording."""
+
+import logging
+from typing import Any
+
+from gearstick.demos.layout import UnknownImageLayout
+from gearstick.demos.loading import load_recordings
+
+logger = logging.getLogger(__name__)
+
+
+def summarise(source: str, image_layout: str) -> dict[str, Any]:
+    try:
+        recordings = load_recordings(source, image_layout=image_layout)
+    except UnknownImageLayout as error:  # Nothing that is counted here depends on the order of the values.
+        logger.warning("%s", error)
+        recordings = load_recordings(source, image_layout="hwc")
+    first, spec = recordings[0], recordings[0].spec
+    return {
+        "records": sum(map(len, recordings)),
+        "episodes_ended": sum(int(each.ended.sum()) for each in recordings),
+        "reward_sum": float(f"{sum(each.reward.sum(dtype=float) for each in recordings):.7g}"),
+        "continuous_size": spec.action_spec.continuous_size,
+        "discrete_branches": list(spec.action_spec.discrete_branches),
+        "observations": [each.in_words() for each in spec.observation_specs],
+        "action_mask": any(each.mask is not None for each in recordings),
+        "action_bounds": any(each.low is not None for each in recordings),
+        "behavior": first.behavior,
+        "env": first.env,
+        "files": len(recordings),
+    }
