@@ -7,7 +7,7 @@ bounds, images, checkpoints and export all come from the shared pieces.
 import numpy as np
 
 import gearstick as gs
-from gearstick.algorithms import ALGORITHMS, Algorithm
+from gearstick.algorithms import ALGORITHMS, BaseAlgorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
 from gearstick.experience import Rollout, Table, typed_step
 from gearstick.experience.batches import mean_outputs
@@ -22,7 +22,7 @@ class RWRHyperparameters(Hyperparameters):
     temperature: Real = setting(1.0, "Lower copies only the best actions.", gt=0)
 
 
-class RWR(Algorithm):
+class RWR(BaseAlgorithm):
     Hyperparameters = RWRHyperparameters
 
     @staticmethod

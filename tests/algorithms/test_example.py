@@ -21,7 +21,7 @@ FORMS = ["examples.new_algorithm", "tests.released.new_algorithm"]
 
 @pytest.fixture(params=FORMS)
 def rwr(request):
-    with patch.dict(ALGORITHMS), patch.dict(TRAINERS.data):
+    with patch.dict(ALGORITHMS), patch.dict(TRAINERS):
         importlib.reload(importlib.import_module(request.param))  # It registers itself.
         yield
 

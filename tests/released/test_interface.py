@@ -60,7 +60,7 @@ def test_every_setting_keeps_its_default(released):
 
 
 def test_the_released_example_algorithm_learns_resumes_and_exports(tmp_path):
-    with patch.dict(ALGORITHMS), patch.dict(TRAINERS.data):
+    with patch.dict(ALGORITHMS), patch.dict(TRAINERS):
         importlib.reload(importlib.import_module("tests.released.new_algorithm"))  # It registers itself.
 
         options = {"algorithm": "rwr", "out": tmp_path, "progress": False}

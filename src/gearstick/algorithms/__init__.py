@@ -3,8 +3,8 @@
 from pkgutil import resolve_name
 
 from gearstick.acting.actor import Actor
-from gearstick.algorithms.base import Algorithm, Target
-from gearstick.algorithms.plain import adapted
+from gearstick.algorithms.base import BaseAlgorithm, Target
+from gearstick.algorithms.plain import Algorithm, adapted
 from gearstick.compiler import Isolation
 from gearstick.compiler.context import Context, Metrics
 from gearstick.core import BehaviorSpec, ConfigError
@@ -12,11 +12,11 @@ from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import ALGORITHMS
 
 
-def find_algorithm(name: str) -> type[Algorithm]:
+def find_algorithm(name: str) -> type[BaseAlgorithm]:
     if str(name).lower() not in ALGORITHMS:
         raise ConfigError(f"Unknown algorithm {name!r}. Choose one of {', '.join(ALGORITHMS)}.")
     kind = resolve_name(ALGORITHMS[str(name).lower()])
-    return kind if issubclass(kind, Algorithm) else adapted(kind)
+    return kind if issubclass(kind, BaseAlgorithm) else adapted(kind)
 
 
 def make_actor(spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> Actor:
@@ -32,4 +32,14 @@ def policy_actor(spec: BehaviorSpec, settings: BehaviorSettings, context: Contex
         return Actor(policy, context, deterministic=deterministic)
 
 
-__all__ = ["ALGORITHMS", "Algorithm", "Context", "Metrics", "Target", "find_algorithm", "make_actor", "policy_actor"]
+__all__ = [
+    "ALGORITHMS",
+    "Algorithm",
+    "BaseAlgorithm",
+    "Context",
+    "Metrics",
+    "Target",
+    "find_algorithm",
+    "make_actor",
+    "policy_actor",
+]

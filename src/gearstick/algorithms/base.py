@@ -33,7 +33,7 @@ class Target(Generic[Network]):
         self.copy.load_state_dict(self._network.state_dict())
 
 
-class Algorithm(nn.Module):
+class BaseAlgorithm(nn.Module):
     """Its state dict is everything that a resumed run needs.
 
     A subclass names its `Hyperparameters`, gives its defaults, sets `experience` in its constructor, and has an
@@ -80,11 +80,11 @@ class Algorithm(nn.Module):
         """Learn from `experience` if that is due after so many agent `steps`. Called after every tick."""
         raise NotImplementedError
 
-    def sees(self, other: "Algorithm") -> bool:
+    def sees(self, other: "BaseAlgorithm") -> bool:
         """Whether the critic should see groupmates of a behaviour that `other` trains."""
         return False
 
-    def meet(self, behavior: str, other: "Algorithm") -> None:
+    def meet(self, behavior: str, other: "BaseAlgorithm") -> None:
         """From now on it does. The column "mates.<behavior>" will point into the table of `other`."""
 
     @property

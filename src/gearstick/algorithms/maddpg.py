@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.base import Algorithm, Target
+from gearstick.algorithms.base import BaseAlgorithm, Target
 from gearstick.algorithms.off_policy import ActionNoiseHyperparameters, OffPolicy, WarmingUpActor
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import BehaviorSpec
@@ -99,10 +99,10 @@ class MADDPG(OffPolicy):
         self._noise = context.generator()
         self._step = typed_step(context, self._gradient_step, "learn")
 
-    def sees(self, other: Algorithm) -> bool:
+    def sees(self, other: BaseAlgorithm) -> bool:
         return type(other) is type(self)
 
-    def meet(self, behavior: str, other: Algorithm) -> None:
+    def meet(self, behavior: str, other: BaseAlgorithm) -> None:
         assert isinstance(other, MADDPG)
         self.peers[behavior.encode().hex()] = self._watch(other, f"mates.{behavior}")  # A key may not hold a dot.
 

@@ -14,7 +14,7 @@ import torch
 from torch import Generator, Tensor
 
 from gearstick.acting.actor import ExploringActor, Memory
-from gearstick.algorithms.base import Algorithm
+from gearstick.algorithms.base import BaseAlgorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
 from gearstick.compiler.context import Context, Metrics
 from gearstick.core import NO_OWNER, BehaviorSpec, ConfigError
@@ -129,7 +129,7 @@ class WarmingUpActor(ReplayActor):
         return super().tensors() | {"gradient_steps": self.gradient_steps}
 
 
-class OffPolicy(Algorithm):
+class OffPolicy(BaseAlgorithm):
     """Takes the gradient steps that replay says are due. Their output "value" (S,) is reported for each signal."""
 
     hyperparameters: OffPolicyHyperparameters

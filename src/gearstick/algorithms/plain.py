@@ -1,19 +1,34 @@
-"""Adapts an algorithm that is a plain `nn.Module`, and no `Algorithm`.
+"""An algorithm may also be a plain `nn.Module` that does its own acting. This adapts it to `BaseAlgorithm`."""
 
-It has `policy`, `table`, `signals`, `memory_size`, `act` and `update`, and the three static methods of `Algorithm`.
-It assigns the class of its hyperparameters to its name in `TRAINERS`.
-"""
+from typing import Any, Protocol
 
-from typing import Any
-
+import numpy as np
 from torch import Tensor, nn
 
 from gearstick.acting.actor import Actor
-from gearstick.algorithms.base import Algorithm, learned_tensors
+from gearstick.algorithms.base import BaseAlgorithm, learned_tensors
 from gearstick.compiler.context import Context, Metrics
 from gearstick.core import BehaviorSpec
+from gearstick.experience import Table
 from gearstick.experience.replay import experience_around
+from gearstick.networks import Policy
+from gearstick.rewards import Signals
 from gearstick.settings import BehaviorSettings, RewardSignalSettings
+
+
+class Algorithm(Protocol):
+    """It also has the three static methods of `BaseAlgorithm`, and assigns its hyperparameters' class in `TRAINERS`."""
+
+    policy: Policy
+    table: Table
+    signals: Signals
+    memory_size: int
+
+    def act(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A `decision` for these agents. Any further outputs are stored in their rows."""
+
+    def update(self, steps: int) -> Metrics | None:
+        """Learn from the table if that is due. A table that is no ring is emptied after each update."""
 
 
 class PlainActor(Actor):
@@ -28,8 +43,8 @@ class PlainActor(Actor):
         return tensors | dict(self._module.named_buffers(recurse=False))
 
 
-def adapted(kind: Any) -> type[Algorithm]:
-    class Plain(Algorithm):
+def adapted(kind: Any) -> type[BaseAlgorithm]:
+    class Plain(BaseAlgorithm):
         default_copies = staticmethod(kind.default_copies)
         tuned_defaults = staticmethod(kind.tuned_defaults)
         make_policy = staticmethod(kind.make_policy)

@@ -12,7 +12,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from gearstick.acting.actor import ExploringActor
-from gearstick.algorithms.base import Algorithm
+from gearstick.algorithms.base import BaseAlgorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
 from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
@@ -135,7 +135,7 @@ class Minibatch(NamedTuple):
     valid: Array  # 0 on padding
 
 
-class PPO(Algorithm):
+class PPO(BaseAlgorithm):
     Hyperparameters = PPOHyperparameters
     default_copies = staticmethod(default_copies)
     tuned_defaults = staticmethod(tuned_defaults)

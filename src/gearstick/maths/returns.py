@@ -18,16 +18,17 @@ def discounted_sums(terms: np.ndarray, decay: np.ndarray, following: np.ndarray)
 
 
 def generalised_advantages(
-    reward: np.ndarray, value: np.ndarray, discount: np.ndarray, trace: np.ndarray, next_row: np.ndarray
+    reward: np.ndarray, value: np.ndarray, discount: np.ndarray, trace: np.ndarray, following: np.ndarray
 ) -> np.ndarray:
     """GAE (Schulman et al. 2016, eq. 16): the sum over l of (gamma lambda)^l times the TD error l steps later.
 
     reward, discount: (rows, S), of the step that leaves each row; the discount is gamma, or 0 into a terminal row.
     value: (rows, S). trace: (rows,), lambda, or 0 to cut the trace after that step.
+    following: (rows,), the next row of each, or -1.
     The last row of a chain has advantage 0: its value is there for the row before it to bootstrap from.
     """
-    td_error = np.where(next_row[:, None] >= 0, reward + discount * value[next_row] - value, 0.0)
-    return discounted_sums(td_error, discount * trace[:, None], next_row)
+    td_error = np.where(following[:, None] >= 0, reward + discount * value[following] - value, 0.0)
+    return discounted_sums(td_error, discount * trace[:, None], following)
 
 
 def explained_variance(values: np.ndarray, returns: np.ndarray) -> float:

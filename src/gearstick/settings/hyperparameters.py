@@ -122,5 +122,11 @@ class _Trainers(UserDict[str, type[Hyperparameters]]):
     def __len__(self) -> int:
         return len(ALGORITHMS)
 
+    def copy(self) -> dict[str, type[Hyperparameters]]:  # type: ignore[override]
+        return dict(self)
+
+    def clear(self) -> None:
+        self.data.clear()
+
 
 TRAINERS = _Trainers()

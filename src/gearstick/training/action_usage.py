@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gearstick.algorithms import Algorithm, Context, Metrics
+from gearstick.algorithms import BaseAlgorithm, Context, Metrics
 from gearstick.compiler.context import Batch
 from gearstick.experience import NO_ROW
 from gearstick.experience.table import ACTION
@@ -16,7 +16,7 @@ MOST_PARTS, MOST_CHOICES = 64, 128
 
 
 class ActionUsage:
-    def __init__(self, algorithm: Algorithm, context: Context) -> None:
+    def __init__(self, algorithm: BaseAlgorithm, context: Context) -> None:
         self._policy, self._table = algorithm.policy, algorithm.table
         self._measure = context.step(self._per_row, "action usage", batched=True)
         layout = self._policy.spec.layout

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from gearstick.acting.actor import Actor
-from gearstick.algorithms import Algorithm, Context, policy_actor
+from gearstick.algorithms import BaseAlgorithm, Context, policy_actor
 from gearstick.experience import with_prefix
 from gearstick.settings import BehaviorSettings
 from gearstick.storage.checkpoints import SavedBehavior
@@ -50,7 +50,7 @@ class Opponent:
 class SelfPlay:
     """`learning_team` acts with the policy in training, and only its rows are kept. Others act by `opponents`."""
 
-    def __init__(self, algorithm: Algorithm, settings: BehaviorSettings, context: Context) -> None:
+    def __init__(self, algorithm: BaseAlgorithm, settings: BehaviorSettings, context: Context) -> None:
         assert settings.self_play is not None
         self.settings = settings.self_play
         self.latest = Snapshot(algorithm.policy.state_dict(), self.settings.initial_elo)  # the live tensors
