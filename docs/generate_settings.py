@@ -54,6 +54,8 @@ and so is a count such as `200.000` or `1.500k`, whose dot may mark thousands.
 - `memory: {{}}` turns a block on and `memory: null` off. A bare `memory:` is off too, with a warning.
 - An unknown key is an error that names the nearest match, also for the names of Stable-Baselines3. In `learn`, those \
 that ML-Agents ignores get a warning.
+- A wrong value or an unknown key is refused before any environment is opened. In `train` and `clone`, a conflict \
+between keys or a missing key is found afterwards, when the tuned defaults are known.
 
 ## --set
 

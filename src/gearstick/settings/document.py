@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 from gearstick.core import ConfigError, printable
@@ -51,10 +49,13 @@ class Document:
 
     def at(self, *path: str | int) -> Any:
         """The value at a path, or None."""
-        try:
-            return reduce(getitem, path, self.values)
-        except (LookupError, TypeError):
-            return None
+        value: Any = self.values
+        for key in path:
+            try:
+                value = value[key]
+            except (LookupError, TypeError):
+                return None
+        return value
 
     def block(self, *path: str) -> dict[str, Any]:
         """The keys under a heading; none if it is absent or empty."""

@@ -70,7 +70,7 @@ class CheckpointSettings(Block):
 
 class TorchSettings(Block):
     device: Text | None = setting(None, "cpu (if none is given), cuda, cuda:N or mps.")
-    compile: bool = setting(True, "Not compiling runs every step in plain PyTorch.")
+    compile: bool = setting(True, "Without compiling, every step runs in plain PyTorch.")
 
 
 class RunSettings(Block):
