@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gearstick.algorithms import find_algorithm
 from gearstick.core import BehaviorSpec, StorageError
 from gearstick.core.files import as_path
 from gearstick.mlagents.curriculum import Lessons, seed_samplers
@@ -86,8 +85,6 @@ class LearnSpec(RunSpec):
         self.status: Status = defaultdict(dict)
         if self._resume:
             self.status = read_status(self.layout if self.layout.status.exists() else root)
-        for behavior in settings.every_behavior():
-            find_algorithm(behavior.trainer_type)  # imported now, while no player is kept waiting
 
     def plan(self, name: str, spec: BehaviorSpec) -> BehaviorPlan:
         settings = self._settings.behavior(name).model_copy(deep=True)
