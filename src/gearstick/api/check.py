@@ -18,6 +18,7 @@ from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, Tick
 from gearstick.envs import Adapter, EnvConfig
 from gearstick.settings import RunSettings, read_config, read_overrides
+from gearstick.settings.behavior import DEFAULT_ALGORITHM
 
 _TRIAL_TICKS = 500
 _REPLAYED_TICKS = 100
@@ -33,7 +34,8 @@ def check_config(path: Path) -> dict[str, Any]:
     if isinstance(config, RunSettings):
         return config.model_dump(mode="json")
     # One behaviour block, for `train`. The few defaults that depend on the spaces are those of a small one.
-    name, spec = config.get("trainer_type", "ppo"), BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, ()))
+    spec = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, ()))
+    name = config.get("trainer_type", DEFAULT_ALGORITHM)
     return tuned_settings(config, name, spec, config.get("max_steps", DEFAULT_STEPS)).model_dump(mode="json")
 
 
@@ -81,7 +83,7 @@ def _play_untrained(env: Adapter) -> tuple[list[float], list[tuple[bytes, Action
 
 
 def _untrained_actor(spec: BehaviorSpec) -> Actor:
-    settings = tuned_settings(read_overrides(None), "ppo", spec, DEFAULT_STEPS)
+    settings = tuned_settings(read_overrides(None), DEFAULT_ALGORITHM, spec, DEFAULT_STEPS)
     check_sizes(spec, settings)
     return policy_actor(spec, settings, Context(0, torch.device("cpu"), compile=True), deterministic=False)
 

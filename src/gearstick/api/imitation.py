@@ -30,6 +30,7 @@ from gearstick.settings import (
     read_overrides,
     resolve_behavior,
 )
+from gearstick.settings.behavior import DEFAULT_ALGORITHM
 from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.checkpoints import Checkpoint
 from gearstick.storage.layouts import TrainLayout
@@ -80,7 +81,7 @@ def clone(
     refuse_during_import("clone")
     if not isinstance(settings, Overrides):
         settings = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
-    algorithm = algorithm or settings.get("trainer_type", "ppo")
+    algorithm = algorithm or settings.get("trainer_type", DEFAULT_ALGORITHM)
     check_overrides(settings, algorithm)
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
         raise ConfigError(f"held_out is {held_out!r}. Give a share of the episodes: 0 or more, and below 1.")

@@ -19,6 +19,7 @@ from gearstick.core import BehaviorSpec, ConfigError, StorageError
 from gearstick.envs import Codec, CodecEnv, EnvConfig, RoleRules, reference
 from gearstick.envs.workers.pool import Workers
 from gearstick.settings import Overrides, check_overrides
+from gearstick.settings.behavior import DEFAULT_ALGORITHM
 from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 from gearstick.training.devices import find_device
@@ -55,7 +56,8 @@ class TrainSpec(RunSpec):
         self._options, self._overrides, self._earlier = options, overrides, earlier
         saved = list(earlier.behaviors.values()) if earlier else []
         stored = saved[0].settings if saved else None
-        algorithm = options.algorithm or overrides.get("trainer_type", stored.trainer_type if stored else "ppo")
+        usual = stored.trainer_type if stored else DEFAULT_ALGORITHM
+        algorithm = options.algorithm or overrides.get("trainer_type", usual)
         self._algorithm, kind = str(algorithm).lower(), find_algorithm(algorithm)
         if stored and stored.trainer_type != self._algorithm:
             raise ConfigError(f"The run in {options.out} uses {stored.trainer_type}. Resume it with that algorithm.")
