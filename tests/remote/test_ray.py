@@ -12,7 +12,7 @@ def test_training_on_a_real_cluster():
     pytest.importorskip("ray")
     if reason := why_not_isolated():
         pytest.skip(reason)
-    command = [sys.executable, "-m", "benchmarks.local_cluster", "pytest", "-q", "tests/hosts/on_cluster.py"]
+    command = [sys.executable, "-m", "benchmarks.local_cluster", "pytest", "-q", "tests/remote/on_cluster.py"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
 
