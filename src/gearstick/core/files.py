@@ -78,11 +78,16 @@ def unused_name(path: Path) -> Path:
     return next(each for each in chain([path], numbered) if not each.exists())
 
 
+def expand_home(path: str | os.PathLike[str]) -> str:
+    """`~` becomes the home folder. Unlike with pathlib, a name such as `~old.demo` stays as it is."""
+    return os.path.expanduser(path)  # noqa: PTH111
+
+
 def as_path(name: str, value: object) -> Path:
     """`value` with `~` expanded, as a path that the system can look up."""
     if not isinstance(value, str | os.PathLike) or "\0" in str(value):
         raise ConfigError(f"{name} is {value!r:.60}. Give a path.")
-    path = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own raises on a name such as "~old")
+    path = Path(expand_home(value))
     with explaining("use", path):
         path.exists()
     return path

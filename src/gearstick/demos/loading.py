@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from gearstick.core import ActionSpec, BehaviorSpec, StorageError
+from gearstick.core.files import expand_home
 from gearstick.demos.framing import open_demo
 from gearstick.demos.layout import ImageLayout
 from gearstick.demos.limits import check_decoded, check_file_bytes
@@ -12,7 +13,6 @@ from gearstick.demos.minari import find_dataset, looks_like_id, read_dataset
 from gearstick.demos.reader import EmptyRecording, measure_demo, read_demo
 from gearstick.demos.recording import Recording
 from gearstick.demos.schema import SUFFIX
-from gearstick.settings.fields import expand_home
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gearstick.core import GearstickError, StorageError
+from gearstick.core.files import expand_home
 from gearstick.demos.minari_checks import check_contents, check_metadata
 from gearstick.demos.recording import Recording
 from gearstick.envs import BEHAVIOR, Codec, reference
-from gearstick.settings.fields import expand_home
 from gearstick.spaces.batches import to_rows
 from gearstick.spaces.bounds import BOUNDS_KEY
 from gearstick.spaces.masks import MASK_KEY

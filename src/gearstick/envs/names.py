@@ -5,7 +5,6 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
-import os
 import pkgutil
 import re
 import sys
@@ -22,6 +21,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from gearstick.core import ConfigError, EnvError
+from gearstick.core.files import expand_home
 from gearstick.envs.games import is_pettingzoo_class
 from gearstick.envs.making import is_old_gym
 from gearstick.envs.reading import OLD_API
@@ -151,7 +151,7 @@ def _is_file(place: str) -> bool:
 
 
 def _full_path(place: str) -> Path:
-    return Path(os.path.expanduser(place)).resolve()  # noqa: PTH111 (Path's own raises on a name such as "~old.py")
+    return Path(expand_home(place)).resolve()
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:

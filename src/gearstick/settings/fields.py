@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.fields import FieldInfo
 
 from gearstick.core import ConfigError
+from gearstick.core.files import expand_home
 
 MAX_DIGITS = 100
 MAX_PATH = 4096
@@ -82,11 +83,6 @@ def _expand_path(text: str) -> str:
             "starts an escape, so write / in its place"
         )
     return expand_home(text)
-
-
-def expand_home(path: str | os.PathLike[str]) -> str:
-    """`~` becomes the home folder. Unlike with pathlib, a name such as `~old.demo` stays as it is."""
-    return os.path.expanduser(path)  # noqa: PTH111
 
 
 def _fold(value: object) -> object:

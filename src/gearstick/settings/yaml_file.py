@@ -8,8 +8,9 @@ import charset_normalizer
 import yaml
 
 from gearstick.core import ConfigError
+from gearstick.core.files import expand_home
 from gearstick.settings.document import MAX_DEPTH, MAX_VALUES, Document, KeyPath, shortened
-from gearstick.settings.fields import describe, expand_home
+from gearstick.settings.fields import describe
 
 logger = logging.getLogger(__name__)
 

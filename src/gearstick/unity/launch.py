@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from gearstick.core.files import expand_home
 from gearstick.core.processes import ProcessGroup
-from gearstick.settings.fields import expand_home
 from gearstick.unity.errors import UnityEnvironmentException
 from gearstick.unity.options import PlayerOptions
 
