@@ -7,15 +7,13 @@ from gearstick.algorithms.base import BaseAlgorithm, Target
 from gearstick.algorithms.plain import Algorithm, adapted
 from gearstick.compiler import Isolation
 from gearstick.compiler.context import Context, Metrics
-from gearstick.core import BehaviorSpec, ConfigError
+from gearstick.core import BehaviorSpec
 from gearstick.settings import BehaviorSettings
-from gearstick.settings.hyperparameters import ALGORITHMS
+from gearstick.settings.hyperparameters import ALGORITHMS, known_algorithm
 
 
 def find_algorithm(name: str) -> type[BaseAlgorithm]:
-    if str(name).lower() not in ALGORITHMS:
-        raise ConfigError(f"Unknown algorithm {name!r}. Choose one of {', '.join(ALGORITHMS)}.")
-    kind = resolve_name(ALGORITHMS[str(name).lower()])
+    kind = resolve_name(ALGORITHMS[known_algorithm(name)])
     return kind if issubclass(kind, BaseAlgorithm) else adapted(kind)
 
 

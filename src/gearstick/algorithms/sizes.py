@@ -1,4 +1,8 @@
-"""Limits on the sizes in a behaviour's settings. They are checked by arithmetic, before any memory is spent."""
+"""Limits on the sizes in a behaviour's settings. They are checked by arithmetic, before any memory is spent.
+
+Networks built on PyTorch's meta device would count their own weights, but its first use imports PyTorch's compiler,
+which takes about as long as importing PyTorch.
+"""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +14,6 @@ from gearstick.experience.limits import check_fits, memory_bytes
 from gearstick.experience.replay import row_bytes
 from gearstick.networks.images import SMALLEST_SIDE
 from gearstick.settings import BehaviorSettings, CuriositySettings, NetworkSettings
-from gearstick.settings.hyperparameters import OffPolicyHyperparameters
 from gearstick.settings.networks import EncoderSettings
 from gearstick.settings.rewards import RewardModelSettings
 
@@ -33,11 +36,11 @@ def check_sizes(spec: BehaviorSpec, settings: BehaviorSettings) -> None:
     for key, count in h:
         if key in h.limits and count > h.limits[key]:
             raise ConfigError(f"hyperparameters.{key} is {count:,}, but the limit is {h.limits[key]:,}. Lower it.")
-    replays = isinstance(h, OffPolicyHyperparameters)
     _check_network(spec, network, "network_settings", copies=1 + h.critic_count)
 
     row = row_bytes(spec, network.memory.memory_size if network.memory else 0)
-    if not replays:  # A rollout's table is copied when it grows. Replay checks its own, whose rows it knows exactly.
+    # A rollout's table is copied when it grows. Replay checks its own, whose rows it knows exactly.
+    if not h.uses_replay:
         check_fits("A rollout", h.buffer_size, 2 * row, "hyperparameters.buffer_size")
     units = (1 + h.critic_count) * network.hidden_units * max(network.num_layers, 1) + _outputs(spec, network)
     check_fits("A batch", h.batch_size, 2 * row + _BYTES_PER_UNIT * units, "hyperparameters.batch_size")
@@ -46,7 +49,7 @@ def check_sizes(spec: BehaviorSpec, settings: BehaviorSettings) -> None:
         if isinstance(signal, RewardModelSettings):
             encoder = signal.network_settings.model_copy(update={"memory": None})
             _check_network(spec, encoder, f"reward_signals.{name}.network_settings", copies=2)
-        if isinstance(signal, CuriositySettings) and not replays:
+        if isinstance(signal, CuriositySettings) and not h.uses_replay:
             check_fits("A sample", signal.remembered_steps, 2 * row, f"reward_signals.{name}.remembered_steps")
 
 

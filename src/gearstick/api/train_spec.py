@@ -20,6 +20,7 @@ from gearstick.envs import Codec, CodecEnv, EnvConfig, RoleRules, reference
 from gearstick.envs.workers.pool import Workers
 from gearstick.settings import Overrides, check_overrides
 from gearstick.settings.behavior import DEFAULT_ALGORITHM
+from gearstick.settings.hyperparameters import known_algorithm
 from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 from gearstick.training.devices import find_device
@@ -57,8 +58,8 @@ class TrainSpec(RunSpec):
         saved = list(earlier.behaviors.values()) if earlier else []
         stored = saved[0].settings if saved else None
         usual = stored.trainer_type if stored else DEFAULT_ALGORITHM
-        algorithm = options.algorithm or overrides.get("trainer_type", usual)
-        self._algorithm, kind = str(algorithm).lower(), find_algorithm(algorithm)
+        self._algorithm = known_algorithm(options.algorithm or overrides.get("trainer_type", usual))
+        kind = find_algorithm(self._algorithm)
         if stored and stored.trainer_type != self._algorithm:
             raise ConfigError(f"The run in {options.out} uses {stored.trainer_type}. Resume it with that algorithm.")
         check_overrides(overrides, self._algorithm)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from gearstick.algorithms import Metrics
@@ -84,7 +83,7 @@ def train(
 
     Ctrl-C saves and returns the agent as it stands. SIGTERM and SIGHUP save and exit.
     """
-    overrides = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
+    overrides = read_overrides(settings)
     options = Options(
         algorithm, steps, seed, envs, workers, out, resume, force, progress, device, compile, worker_timeout, ray
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
+from gearstick.core import ConfigError
 from gearstick.settings.fields import ANY_CASE, Block, Conflict, Idle, Integer, Real, derived, setting
 from gearstick.settings.networks import ContinuousHead
 
@@ -27,11 +28,20 @@ ALGORITHMS = {
 Schedule = Annotated[Literal["linear", "constant"], ANY_CASE]
 
 
+def known_algorithm(name: object) -> str:
+    """The key of `ALGORITHMS` that `name` is, in any case."""
+    key = str(name).lower()
+    if key not in ALGORITHMS:
+        raise ConfigError(f"Unknown algorithm {name!r}. Choose one of {', '.join(ALGORITHMS)}.")
+    return key
+
+
 class Hyperparameters(Block):
     """What every algorithm has. Its class variables tell the layers below the algorithms what they need to know."""
 
     default_head: ClassVar[ContinuousHead] = "gaussian"
     has_groups: ClassVar[bool] = False
+    uses_replay: ClassVar[bool] = False
     learns_std: ClassVar[bool] = True  # False if the policy's spread is a setting
     cannot_clone: ClassVar[str] = ""  # why not, and what to do instead
     limits: ClassVar[dict[str, int]] = {}  # the most that training takes, by key
@@ -65,6 +75,7 @@ class Hyperparameters(Block):
 class OffPolicyHyperparameters(Hyperparameters):
     """What every algorithm that learns from replay has."""
 
+    uses_replay: ClassVar[bool] = True
     limits: ClassVar[dict[str, int]] = {"critics": 100, "policy_delay": 10_000, "burn_in": 10_000}
 
     batch_size: Integer = setting(128, "Transitions in one gradient step; at most buffer_size.", ge=1)

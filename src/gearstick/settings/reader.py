@@ -6,6 +6,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +19,7 @@ from gearstick.settings.command_line import flag_keys, read_assignment
 from gearstick.settings.document import Document, KeyPath, merge
 from gearstick.settings.fields import Block, block_type, describe
 from gearstick.settings.flat_format import refuse_flat_format
-from gearstick.settings.hyperparameters import TRAINERS
+from gearstick.settings.hyperparameters import TRAINERS, known_algorithm
 from gearstick.settings.idle import idle_in_overrides, idle_in_run
 from gearstick.settings.lookup import field_at, is_block, types_at, written_blocks
 from gearstick.settings.networks import MemorySettings
@@ -52,10 +53,12 @@ class Overrides:
         return replace(self, document=Document.of_path(dotted_key.split("."), value, place).over(self.document))
 
 
-def read_overrides(source: Mapping[str, Any] | str | Path | None, assignments: Sequence[str] = ()) -> Overrides:
+def read_overrides(
+    source: Mapping[str, Any] | str | PathLike[str] | None, assignments: Sequence[str] = ()
+) -> Overrides:
     """Read a nested dict or a YAML file, then `dotted.key=value` assignments on top of it."""
-    if isinstance(source, str | Path):
-        return _overrides(read_document(source), assignments)
+    if isinstance(source, str | PathLike):
+        return _overrides(read_document(fspath(source)), assignments)
     if source is None or isinstance(source, Mapping):
         return _overrides(Document.of(source or {}, "settings"), assignments)
     raise ConfigError(f"settings must be a dict or the path of a YAML file, but got {describe(source)}.")
@@ -178,9 +181,7 @@ def _only_behavior(document: Document) -> Document:
 
 
 def _agreed_algorithm(overrides: Overrides, algorithm: str) -> str:
-    algorithm = str(algorithm).lower()
-    if algorithm not in TRAINERS:
-        raise ConfigError(f"Unknown algorithm {algorithm!r}. Choose one of {', '.join(TRAINERS)}.")
+    algorithm = known_algorithm(algorithm)
     if (written := overrides.get("trainer_type", algorithm)) != algorithm:
         problem = f"this says {written}, but the algorithm is {algorithm}. Make them agree"
         raise overrides.document.error(("trainer_type",), problem)
