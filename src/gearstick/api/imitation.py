@@ -7,13 +7,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gearstick.algorithms import Context, find_algorithm
 from gearstick.api.agent import Agent
 from gearstick.api.arguments import count
-from gearstick.api.defaults import DEFAULT_STEPS
+from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.api.trust import NEEDS_TRUST, came_with
 from gearstick.compiler import Isolation
-from gearstick.core import ConfigError
+from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.core.errors import only_warning
 from gearstick.core.files import as_path
 from gearstick.demos import Recording, load_recordings
@@ -22,7 +24,6 @@ from gearstick.envs.names import refuse_during_import
 from gearstick.imitation.demonstrations import demonstration_table
 from gearstick.imitation.offline import HeldOut, Scorer, fit, split
 from gearstick.settings import (
-    BehaviorSettings,
     Overrides,
     RewardSignals,
     RewardSignalSettings,
@@ -37,6 +38,7 @@ from gearstick.storage.layouts import TrainLayout
 from gearstick.storage.run_folder import RunFolder
 from gearstick.training.devices import find_device
 from gearstick.training.learner import Learner
+from gearstick.training.spec import BehaviorPlan, RunSpec
 from gearstick.training.start import Fresh, Start, Weights, make_learner
 
 logger = logging.getLogger(__name__)
@@ -80,40 +82,66 @@ def clone(
     """
     refuse_during_import("clone")
     if not isinstance(settings, Overrides):
-        settings = read_overrides(Path(settings) if isinstance(settings, PathLike) else settings)
+        settings = read_overrides(settings)
     algorithm = algorithm or settings.get("trainer_type", DEFAULT_ALGORITHM)
     check_overrides(settings, algorithm)
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
         raise ConfigError(f"held_out is {held_out!r}. Give a share of the episodes: 0 or more, and below 1.")
     seed = count("seed", (settings.get("seed") or 0) if seed is None else seed, least=0)
-    context = Context(seed, find_device(device), compile=compile)
+    torch_device = find_device(device)
     with ExitStack() as stack:
         folder = None
         if out is not None:
             folder = stack.enter_context(closing(RunFolder(TrainLayout(as_path("out", out)), force=force)))
         recordings, name, codec = _recordings(demo, env, settings, image_layout)
-        resolved = _resolve(settings, algorithm, recordings[0], seed, tuned=codec is not None)
-        start: Start = Fresh()
-        if resolved.init_path:
-            start = Weights.of(find_checkpoint(Path(resolved.init_path)), resolved.init_path)
-        learner = stack.enter_context(closing(make_learner(name, recordings[0].spec, resolved, context, start)))
+        named = recordings[0].env if env is None else reference(env)
+        needs_trust = env is None and not trust and came_with(named, _folder_of(demo))
+        spec = _CloneSpec(settings, algorithm, seed, codec, {"env": named, NEEDS_TRUST: needs_trust})
+        plan = spec.plan(name, recordings[0].spec)
+        context = Context(plan.seed, torch_device, compile=compile)
+        learner = stack.enter_context(closing(make_learner(name, plan.spec, plan.settings, context, plan.start)))
         with Isolation():
             scores = _fit(learner, recordings, settings, held_out)
 
-        saved = learner.saved()
-        if codec:
-            saved.state["codec"] = codec.to_json()
-        copies = find_algorithm(resolved.trainer_type).default_copies(DEFAULT_STEPS)
-        named = recordings[0].env if env is None else reference(env)
-        needs_trust = env is None and not trust and came_with(named, _folder_of(demo))
-        run = {"env": named, NEEDS_TRUST: needs_trust, "envs": 1, "envs_per_process": 1, "width": copies}
-        checkpoint = Checkpoint({name: saved}, run)
+        checkpoint = spec.snapshot([learner])
         agent = Clone(checkpoint, env)
         agent.held_out = scores
         agent.reset(seed=seed)
         if folder:
             _write(folder, checkpoint, name, agent)
     return agent
+
+
+class _CloneSpec(RunSpec):
+    """A clone is a run that has yet to take its first step."""
+
+    def __init__(
+        self, overrides: Overrides, algorithm: str, seed: int, codec: Codec | None, about_env: dict[str, Any]
+    ) -> None:
+        self._overrides, self._algorithm, self.seed = overrides, algorithm, seed
+        self._codec, self._about_env = codec, about_env
+
+    def plan(self, name: str, spec: BehaviorSpec) -> BehaviorPlan:
+        if self._codec:
+            settings = tuned_settings(self._overrides, self._algorithm, spec, DEFAULT_STEPS)
+        else:
+            settings = resolve_behavior(self._overrides, self._algorithm, {}, goals=True)
+        # The other signals, cloning and self-play need an environment. They start fresh in the run that goes on.
+        signals = RewardSignals(extrinsic=settings.reward_signals.extrinsic or RewardSignalSettings())
+        settings = settings.model_copy(
+            update={"seed": self.seed, "reward_signals": signals, "behavioral_cloning": None, "self_play": None}
+        )
+        start: Start = Fresh()
+        if settings.init_path:
+            start = Weights.of(find_checkpoint(Path(settings.init_path)), settings.init_path)
+        return BehaviorPlan(spec, settings, np.random.SeedSequence(self.seed), start)
+
+    def description(self) -> dict[str, Any]:
+        copies = find_algorithm(self._algorithm).default_copies(DEFAULT_STEPS)
+        return self._about_env | {"envs": 1, "envs_per_process": 1, "width": copies}
+
+    def codec(self, name: str) -> Codec | None:
+        return self._codec
 
 
 def _folder_of(demo: str | PathLike[str]) -> Path:
@@ -135,16 +163,6 @@ def _recordings(
         name = first.behavior if first.behavior in opened.codecs else next(iter(opened.codecs))
         codec = opened.codecs[name]
     return [each.fitted_to(codec.spec, "the environment").checked() for each in recordings], name, codec
-
-
-def _resolve(overrides: Overrides, algorithm: str, recording: Recording, seed: int, *, tuned: bool) -> BehaviorSettings:
-    defaults = find_algorithm(algorithm).tuned_defaults(recording.spec, DEFAULT_STEPS) if tuned else {}
-    settings = resolve_behavior(overrides, algorithm, defaults, goals=not tuned)
-    # These need an environment. They start fresh in the run that goes on from the clone.
-    signals = RewardSignals(extrinsic=settings.reward_signals.extrinsic or RewardSignalSettings())
-    return settings.model_copy(
-        update={"seed": seed, "reward_signals": signals, "behavioral_cloning": None, "self_play": None}
-    )
 
 
 def _fit(learner: Learner, recordings: list[Recording], overrides: Overrides, held_out: float) -> HeldOut | None:
