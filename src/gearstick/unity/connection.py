@@ -31,6 +31,7 @@ _SEND_LESS = "Compress its images as PNG, or put fewer agents in each player."
 class UnityOutput(NamedTuple):
     """What Unity sends with one call."""
 
+    sender: "Connection"
     records: dict[str, list[bytes]]  # serialised AgentInfo messages, by keys such as "Walker?team=0"; none is empty
     side_channel: bytes
 
@@ -130,7 +131,7 @@ class Connection:
                 ) from error
         step = message.output.step
         records = {entry.key: found for entry in step.infos if (found := entry.value.records[:])}
-        return UnityOutput(records, step.side_channel)
+        return UnityOutput(self, records, step.side_channel)
 
     def decoder(self, key: str, first: bytes, *, name: str, png_dtype: Literal["float32", "uint8"]) -> RecordDecoder:
         """For the records under `key`, of which `first` is one. Its errors call the behaviour `name`."""
@@ -159,10 +160,10 @@ class Connection:
             self._answer(replies.GOODBYE)
 
     def fault(self) -> UnityException | None:
-        """Why this process is lost, if it is. Ask regularly while waiting for it, since that runs the timeout."""
+        """Why this process is lost, if it is. Ask regularly while we wait for it, since that runs the timeout."""
         now = time.monotonic()
         # A long gap is the trainer's doing, or a sleeping laptop's, and is not held against Unity.
-        self._silent_seconds += 0.0 if self.waiting else min(now - self._checked_at, 1.0)
+        self._silent_seconds += min(now - self._checked_at, 1.0)
         self._checked_at = now
         code = self.player.exit_code() if self.player else None
         log = f" See {self.player.log_file}." if self.player and self.player.log_file else ""

@@ -1,6 +1,7 @@
 """One Unity process, stepped by the user's own script."""
 
 import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -15,7 +16,7 @@ from gearstick.unity.errors import UnityActionException, UnityEnvironmentExcepti
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.records import RecordDecoder, Records
 from gearstick.unity.replies import PROTOCOL_VERSION, check_actions
-from gearstick.unity.session import POLL_SECONDS, Session
+from gearstick.unity.session import Session
 from gearstick.unity.side_channel import IncomingMessage, SideChannel, split_frames, take_frames
 from gearstick.unity.steps import DecisionSteps, TerminalSteps
 
@@ -153,13 +154,9 @@ class UnityEnvironment(Session):
             pending.discrete[rows] = action.discrete
 
     def _wait(self) -> UnityOutput:
-        while True:
-            call = self._server.poll(POLL_SECONDS)
-            if call and (output := self._connection.accept(call)):
-                return output
-            if fault := self._connection.fault():
-                self.close()
-                raise fault
+        output = self._next_output(math.inf)
+        assert output is not None
+        return output
 
     def _receive(self) -> None:
         self._steps, self._actions, self._step_completed = {}, {}, False

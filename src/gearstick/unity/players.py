@@ -8,9 +8,9 @@ from gearstick.core import ActionTuple, BehaviorSpec, Stat, Stream, Tick
 from gearstick.unity.batch import Batch, Behavior, WorkerRecords, stream_of
 from gearstick.unity.channels import read_stats
 from gearstick.unity.connection import Connection, State, UnityOutput
-from gearstick.unity.errors import UnityEnvironmentException, UnityObservationException
+from gearstick.unity.errors import UnityEnvironmentException, UnityException, UnityObservationException
 from gearstick.unity.options import PlayerOptions, Sampler, parameter_frames
-from gearstick.unity.session import POLL_SECONDS, Session
+from gearstick.unity.session import Session
 
 _EMPTY_TICK_SECONDS = 0.25
 # To make larger batches, a player that is ready waits for others that nearly are: this share of its own step at most.
@@ -31,12 +31,12 @@ class UnityPlayers(Session):
         self._behaviors: dict[str, Behavior] = {}
         self._streams: dict[str, Stream] = {}  # by Unity's key
         self._must_reset: set[Connection] = set()
-        self._checked_at = monotonic()
         # The current tick.
         self._ready: list[Connection] = []
         self._records: dict[Stream, list[WorkerRecords]] = defaultdict(list)
         self._batches: dict[Stream, Batch] = {}
         self._stats: list[Stat] = []
+        self._lost: list[int] = []
         super().__init__(options)
 
     @property
@@ -58,17 +58,13 @@ class UnityPlayers(Session):
 
     def receive(self) -> Tick:
         """The reports of the players that are ready. After a quarter second of silence, an empty tick."""
-        self._records, self._stats = defaultdict(list), []
-        lost: list[int] = []
-        started = now = monotonic()
-        while not (self._ready or lost) and now - started < _EMPTY_TICK_SECONDS:
-            self._take_call(POLL_SECONDS)
-            if len(self._connections) > 1:
-                self._wait_for_others()
-            if (now := monotonic()) - self._checked_at >= POLL_SECONDS:
-                self._checked_at, lost = now, self._restart_lost()
+        self._records, self._stats, self._lost = defaultdict(list), [], []
+        while not self._ready and (output := self._next_output(_EMPTY_TICK_SECONDS)):
+            self._add(output)
+        if self._ready and len(self._connections) > 1:
+            self._wait_for_others()
         self._batches = {stream: self._batch(stream, parts) for stream, parts in self._records.items()}
-        return Tick({stream: batch.report for stream, batch in self._batches.items()}, lost, self._stats)
+        return Tick({stream: batch.report for stream, batch in self._batches.items()}, self._lost, self._stats)
 
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
         by_worker: dict[int, dict[str, ActionTuple]] = defaultdict(dict)
@@ -86,18 +82,9 @@ class UnityPlayers(Session):
             connection.reset()
         self._ready, self._batches = [], {}
 
-    def _take_call(self, timeout: float) -> bool:
-        """Whether a call came within `timeout`."""
-        call = self._server.poll(timeout)
-        if call is None:
-            return False
-        connection = self._connections[call.port]
-        if output := connection.accept(call):
-            self._add(connection, output)
-        return True
-
-    def _add(self, connection: Connection, output: UnityOutput) -> None:
+    def _add(self, output: UnityOutput) -> None:
         """Put a player's output in the current tick, or answer it with a reset if one is due."""
+        connection = output.sender
         if output.side_channel:
             stats = read_stats(output.side_channel)
             # "Most recent" means little across players, so the first speaks for all.
@@ -117,12 +104,14 @@ class UnityPlayers(Session):
 
     def _wait_for_others(self) -> None:
         """Add the players that are ready too, and those that their last step says are about to be."""
-        patience = min(_BATCHING_SHARE * self._ready[0].step_seconds, _MAX_BATCHING_SECONDS) if self._ready else 0.0
+        patience = min(_BATCHING_SHARE * self._ready[0].step_seconds, _MAX_BATCHING_SECONDS)
         started = monotonic()
         while busy := [each for each in self._connections.values() if not each.waiting]:
             one_is_due = any(abs(each.answered_at + each.step_seconds - started) < patience for each in busy)
-            if not self._take_call(max(0.0, started + patience - monotonic()) if one_is_due else 0.0):
+            output = self._next_output(max(0.0, started + patience - monotonic()) if one_is_due else 0.0)
+            if output is None:
                 return
+            self._add(output)
 
     def _add_stream(self, connection: Connection, key: str, record: bytes) -> None:
         stream = stream_of(key)
@@ -150,13 +139,8 @@ class UnityPlayers(Session):
                         raise UnityObservationException(f"Player {part.worker}: {error}") from None
             raise
 
-    def _restart_lost(self) -> list[int]:
-        """Restart the players that have died, hung or quit, and return their numbers."""
-        lost = []
-        for connection in self._connections.values():
-            if not connection.waiting and (fault := connection.fault()):
-                if connection.player is None or self.package_version is None:  # the Editor, or a build that never ran
-                    raise fault
-                connection.restart(fault)
-                lost.append(connection.worker)
-        return lost
+    def _on_lost(self, connection: Connection, fault: UnityException) -> None:
+        if connection.player is None or self.package_version is None:  # the Editor, or a build that never ran
+            raise fault
+        connection.restart(fault)
+        self._lost.append(connection.worker)

@@ -1,4 +1,4 @@
-"""What `UnityEnvironment` and `UnityPlayers` share: a server and its connections, from launch to shutdown."""
+"""What `UnityEnvironment` and `UnityPlayers` share: launching Unity, waiting for it, and shutting it down."""
 
 import time
 import weakref
@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Self
 
 from gearstick.unity import replies
-from gearstick.unity.connection import GRACE_SECONDS, Connection, State
-from gearstick.unity.errors import UnityEnvironmentException
+from gearstick.unity.connection import GRACE_SECONDS, Connection, State, UnityOutput
+from gearstick.unity.errors import UnityEnvironmentException, UnityException
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.server import Server
 
-POLL_SECONDS = 0.05  # how often, while waiting, we look for players that have died
+_POLL_SECONDS = 0.05  # how often, while waiting, we look for players that have died
 
 
 class Session:
@@ -27,6 +27,7 @@ class Session:
         connections = [Connection(worker, options) for worker in workers]
         self._connections = {connection.port: connection for connection in connections}
         self._server = Server()
+        self._checked_at = time.monotonic()
         self._shut_down = weakref.finalize(self, _shut_down, self._server, self._connections, settings.timeout_wait)
         try:
             # Every port is taken before any player starts, so a busy one costs no launch.
@@ -47,6 +48,28 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _next_output(self, timeout: float) -> UnityOutput | None:
+        """The next output of any process, or None after `timeout` seconds. Meanwhile it notices those that are lost."""
+        deadline = time.monotonic() + timeout
+        while True:
+            call = self._server.poll(min(timeout, _POLL_SECONDS))
+            output = self._connections[call.port].accept(call) if call else None
+            now = time.monotonic()
+            # Only once no call is queued, since a process whose call we have yet to read is not silent.
+            if call is None and now - self._checked_at >= _POLL_SECONDS:
+                self._checked_at = now
+                for connection in self._connections.values():
+                    if not connection.waiting and (fault := connection.fault()):
+                        self._on_lost(connection, fault)
+            timeout = deadline - now
+            if output or timeout <= 0:
+                return output
+
+    def _on_lost(self, connection: Connection, fault: UnityException) -> None:
+        """A process has died, hung or quit."""
+        self.close()
+        raise fault
 
 
 def _shut_down(server: Server, connections: Mapping[int, Connection], timeout: float) -> None:
