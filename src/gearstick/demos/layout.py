@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from gearstick.core import BehaviorSpec, ConfigError, StorageError
-from gearstick.unity.png import BadImage, measure_file
+from gearstick.unity.png import BadImage, split_file
 from gearstick.unity.sensors import CHANNELS_FIRST, CHANNELS_LAST, ImageOrder
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class ImageLayout:
         if fits_last != fits_first:
             return fits_last
         with suppress(BadImage):  # It is not compressed, or the decoder will say what is wrong.
-            size = sorted(measure_file(sensor.png)[0])
+            size = sorted(split_file(sensor.png).size)
             png_fits_last, png_fits_first = size == sorted((first, middle)), size == sorted((middle, last))
             if png_fits_last != png_fits_first:
                 return png_fits_last
