@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from gearstick.algorithms.ppo import PPO
+from gearstick.algorithms.sac import SAC
 from gearstick.core import ConfigError, StorageError
 from gearstick.networks import Body, Normaliser, Policy
 from gearstick.networks.critics import QNetwork
@@ -37,7 +39,7 @@ class _Misfit(Exception):
 def read_mlagents_checkpoint(path: Path, learner: Learner) -> Imported:
     """The policy in the file `path`, which has to fit `learner`'s, and the critics that fit too."""
     modules = _load(path)
-    algorithm: Any = learner.algorithm
+    algorithm = learner.algorithm
     try:
         tensors = _named("policy", _policy(algorithm.policy, _Source(modules["Policy"])))
     except _Misfit as misfit:
@@ -45,9 +47,12 @@ def read_mlagents_checkpoint(path: Path, learner: Learner) -> Imported:
             f"{path} does not fit {learner.name!r}: {misfit}. Use the trainer_type and network_settings that it was "
             "trained with, and the same sensors and actions."
         ) from None
-    if critics := {"ppo": _value_network, "sac": _q_networks}.get(learner.settings.trainer_type):
-        with suppress(_Misfit):  # they start fresh
-            tensors |= critics(algorithm, modules)
+    # Only these two have critics that are built like theirs. A subclass, such as POCA, may have others.
+    with suppress(_Misfit):  # they start fresh
+        if type(algorithm) is PPO:
+            tensors |= _value_network(algorithm, modules)
+        elif type(algorithm) is SAC:
+            tensors |= _q_networks(algorithm, modules)
     steps = next(iter(modules.get("global_step", {}).values()), 0)
     return Imported(int(steps), tensors)
 
@@ -189,7 +194,7 @@ def _same_layers(body: Body, policy: Policy) -> Iterator[tuple[str, nn.Module, s
         yield "conditioned.weights", body.conditioned.weights, f"{hypernetwork}{len(body.conditioned.goal) + 1}."
 
 
-def _value_network(ppo: Any, modules: dict[str, Tensors]) -> Tensors:
+def _value_network(ppo: PPO, modules: dict[str, Tensors]) -> Tensors:
     source = _Source(modules.get("Optimizer:critic", {}))
     if ppo.critic is None and not any(name.startswith(_VALUES) for name in modules["Policy"]):
         raise _Misfit("its values are not read from the policy's body")
@@ -200,7 +205,7 @@ def _value_network(ppo: Any, modules: dict[str, Tensors]) -> Tensors:
     return _named("critic", body) | _named("value", head)
 
 
-def _q_networks(sac: Any, modules: dict[str, Tensors]) -> Tensors:
+def _q_networks(sac: SAC, modules: dict[str, Tensors]) -> Tensors:
     """These fit only plain vectors, with no memory: otherwise each of theirs has its own encoder."""
     source = _Source(modules.get("Optimizer:q_network", {}))
     tensors: Tensors = {}
@@ -211,7 +216,7 @@ def _q_networks(sac: Any, modules: dict[str, Tensors]) -> Tensors:
     return _named("critics", tensors) | _named("target_critics", tensors)
 
 
-def _q_network(network: QNetwork, sac: Any, source: _Source, prefix: str) -> Tensors:
+def _q_network(network: QNetwork, sac: SAC, source: _Source, prefix: str) -> Tensors:
     actions, (width, state_size) = sac.policy.spec.action_spec, network.from_state.weight.shape
     choices, layers, tensors = sum(actions.discrete_branches), f"{prefix}{_LAYERS}seq_layers.", _copied(network)
     first = source.stacked([(f"{layers}0.", width)], state_size + actions.continuous_size)

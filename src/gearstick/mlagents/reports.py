@@ -43,6 +43,7 @@ _TAGS = {
     "cloning_loss": "Losses/Pretraining Loss",
     "elo": "Self-play/ELO",
 }
+# ML-Agents' trainers of these names log a "Value Estimate", and their policy loss without its sign.
 _ON_POLICY = ("ppo", "poca")
 
 
@@ -84,7 +85,7 @@ def console_line(learner: Learner, summary: Summary, steps: int, seconds: float)
         parts.append("No episode was completed since last summary")
     else:
         parts.append(f"Mean Reward: {scalars['return']:.3f}")
-        if "group_return" in scalars and learner.settings.trainer_type == "poca":
+        if "group_return" in scalars and learner.algorithm.table.mates:
             parts.append(f"Mean Group Reward: {scalars['group_return']:.3f}")
         else:
             parts.append(f"Std of Reward: {np.std(summary.samples['return']):.3f}")
