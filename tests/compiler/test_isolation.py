@@ -77,6 +77,16 @@ def test_a_dtype_that_was_asked_for_is_kept():
         assert torch.arange(2).dtype == torch.int64
 
 
+def test_numpy_has_its_usual_answer_to_errors_inside_and_the_user_s_again_after_an_exception():
+    isolation = Isolation()
+    with np.errstate(all="raise"):
+        with isolation, isolation:
+            assert np.geterr() == {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
+        with pytest.raises(KeyError), isolation:
+            raise KeyError
+        assert set(np.geterr().values()) == {"raise"}
+
+
 def test_threads_do_not_disturb_each_other():
     expected, before = [slopes(True, seed) for seed in range(8)], global_state()
     with ThreadPoolExecutor(4) as pool:

@@ -5,6 +5,7 @@ other threads. They are left alone, and each call that would use them is given i
 """
 
 from contextlib import ExitStack
+from contextvars import Context, Token
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ _DRAWS_LIKE = {"rand_like": torch.rand, "randn_like": torch.randn}
 _FACTORIES = {"tensor", "as_tensor", "scalar_tensor", "empty", "zeros", "ones", "full", "eye", "arange", "linspace"}
 _CASTS = {"double", "half", "bfloat16"}
 
+# NumPy keeps its answer to errors in one context variable. Setting that is many times quicker than `np.errstate`.
+_numpy_context = Context()
+_numpy_context.run(np.seterr, all="warn", under="ignore")
+((_NUMPY_ERRORS, _USUAL_ERRORS),) = _numpy_context.items()
+
 
 class Isolation:
     """Inside `with Isolation(seed):`, and in this thread only, PyTorch behaves as in a new process.
@@ -33,25 +39,37 @@ class Isolation:
 
     def __init__(self, seed: int = 0) -> None:
         self._defaults = _OwnDefaults(seed)
-        self._entered: list[ExitStack] = []
+        self._entered: list[tuple[ExitStack | None, Token]] = []
 
     def __enter__(self) -> None:
-        stack = ExitStack()
-        # Asked first, because this runs on every tick and asking is much quicker than setting.
-        if torch.is_inference_mode_enabled():
-            stack.enter_context(torch.inference_mode(False))
-        if not torch.is_grad_enabled():
-            stack.enter_context(torch.enable_grad())
-        if torch._C._is_any_autocast_enabled():
-            stack.enter_context(torch._C._DisableAutocast())
-        for _ in range(torch._C._len_torch_function_stack()):  # A default device is such a mode.
-            stack.enter_context(_pop_mode_temporarily())
-        stack.enter_context(self._defaults)
-        stack.enter_context(np.errstate(all="warn", under="ignore"))
-        self._entered.append(stack)
+        # This runs on every tick. Asking is much quicker than setting, and there is seldom anything to set aside.
+        has_modes = (
+            torch.is_inference_mode_enabled()
+            or not torch.is_grad_enabled()
+            or torch._C._is_any_autocast_enabled()
+            or torch._C._len_torch_function_stack()
+        )
+        self._entered.append((_set_modes_aside() if has_modes else None, _NUMPY_ERRORS.set(_USUAL_ERRORS)))
+        torch._C._push_on_torch_function_stack(self._defaults)
 
     def __exit__(self, *exception: object) -> None:
-        self._entered.pop().close()
+        torch._C._pop_torch_function_stack()
+        modes, errors = self._entered.pop()
+        _NUMPY_ERRORS.reset(errors)
+        if modes:
+            modes.close()
+
+
+def _set_modes_aside() -> ExitStack:
+    """Closing the result brings them back."""
+    stack = ExitStack()
+    if torch.is_inference_mode_enabled():
+        stack.enter_context(torch.inference_mode(False))
+    stack.enter_context(torch.enable_grad())
+    stack.enter_context(torch._C._DisableAutocast())
+    for _ in range(torch._C._len_torch_function_stack()):  # A default device is such a mode.
+        stack.enter_context(_pop_mode_temporarily())
+    return stack
 
 
 class _OwnDefaults(TorchFunctionMode):
