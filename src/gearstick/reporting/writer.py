@@ -75,6 +75,14 @@ class RunWriter(Observer):
                 self._folder.manifest.claim(self._folder.curve)
                 plot_runs([self._folder.path], self._folder.curve)
 
+    def write_untrained(self, learner: Learner) -> None:
+        """The checkpoint, settings and model of a learner that no loop has run, such as a clone."""
+        files = self._layout.files(learner.name)
+        checkpoint = self._spec.snapshot([learner])
+        self._folder.add_checkpoint(checkpoint, files.checkpoints, learner.settings.keep_checkpoints)
+        self._folder.write_settings(files.settings, self._spec.settings_to_write(learner))
+        self._write_model(learner, files.model)
+
     def _save(self, loop: Loop, learner: Learner) -> None:
         """A checkpoint of `learner` and of all that share its series."""
         series = self._layout.files(learner.name).checkpoints
