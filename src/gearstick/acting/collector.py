@@ -35,6 +35,7 @@ class Collector:
         self.outputs: dict[str, np.ndarray] = {}  # of the latest decision
         self._obs_columns = [f"obs.{i}" for i in range(len(self.spec.observation_specs))]
         self._widest = {"low": self.spec.layout.low[None], "high": self.spec.layout.high[None]}
+        self._all_legal = np.ones((1, self.spec.layout.choice_count), bool)
 
     def step(self, report: Report, decision: Decision | None = None) -> tuple[ActionTuple | None, Episodes | None, int]:
         """The deciding agents' actions, the episodes that ended, and how many steps were completed.
@@ -64,55 +65,57 @@ class Collector:
     def abandon(self, workers: Sequence[int] | None = None) -> None:
         """Forget the episodes of these workers, or of all. Their open rows are only ever bootstrapped from."""
         agents = self.agents
-        agents.clear(slice(None) if workers is None else np.isin(agents.ids >> WORKER_SHIFT, workers))
+        slots = np.arange(len(agents.ids))
+        agents.clear(slots if workers is None else slots[np.isin(agents.ids >> WORKER_SHIFT, workers)])
 
     def _end(self, steps: Steps) -> Episodes | None:
-        agents = self.agents
-        slots, playing = agents.find(steps.agent_id)
-        playing[playing] = agents.age[slots[playing]] > 0
-        if not playing.all():  # an agent can end before it has decided anything
-            if not playing.any():
-                return None
-            steps, slots = steps.select(playing), slots[playing]
+        agents, table = self.agents, self.table
+        slots, known = agents.find(steps.agent_id)
+        lengths = agents.age[slots[known]]
+        if np.count_nonzero(lengths) < len(slots):  # An agent can end before it has decided anything.
+            playing = np.flatnonzero(known)[lengths > 0]
+            return self._end(steps.select(playing)) if len(playing) else None
         assert steps.terminated is not None
-        reward = self._credit(steps, slots, True)
+        reward = self._credit(steps, slots)
         group = agents.group[slots]
-        if self.table is not None:
-            row = self._state(steps, slots) | {"reward": reward, "terminated": steps.terminated}
-            rows = self._store(self.table, row, slots)
-            if self.table.mates:
+        if table is not None:
+            row = self._state(steps, slots)
+            row["reward"], row["terminated"] = reward, steps.terminated
+            rows = self._store(table, row, slots)
+            if table.mates:
                 self.groups.end(slots, rows, steps.terminated)
-        totals = agents.score[slots], agents.group_score[slots], agents.age[slots]
+        returns, group_returns = agents.score[slots], agents.group_score[slots]
         agents.clear(slots)
         group_over = group == NO_GROUP
-        if not group_over.all():
+        if np.count_nonzero(group):
             group_over |= ~np.isin(group, agents.group)
-        return Episodes(steps, *totals, group_over)
+        return Episodes(steps, returns, group_returns, lengths, group_over)
 
     def _decide(self, steps: Steps, decision: Decision | None) -> tuple[ActionTuple, int]:
-        agents = self.agents
+        agents, table = self.agents, self.table
         slots = agents.enrol(steps.agent_id)
         age = agents.age[slots]
-        reward = self._credit(steps, slots, age > 0)
-        state = self._state(steps, slots)
-        self.outputs = decision.outputs if decision else self.actor(state)
-        outputs = dict(self.outputs)
-        memory = outputs.pop("next_memory")  # An opponent keeps only the policy's, which comes first.
-        agents.memory[slots, : memory.shape[1]] = memory
         agents.age[slots] = age + 1
+        completed = int(np.count_nonzero(age))
+        reward = self._credit(steps, slots, None if completed == len(slots) else age.astype(bool))
+        state = self._state(steps, slots)
+        self.outputs = outputs = decision.outputs if decision else self.actor(state)
+        if (memory := outputs["next_memory"]).size:  # An opponent keeps only the policy's, which comes first.
+            agents.memory[slots, : memory.shape[1]] = memory
         if steps.group_id is not None:
-            if steps.group_reward is not None and self.table is not None and self.table.mates:
+            if steps.group_reward is not None and table is not None and table.mates:
                 self.groups.join(slots, steps.group_id)
             agents.group[slots] = steps.group_id
-        actions = ActionTuple(outputs.pop("scaled"), outputs["discrete"])
         if decision and not decision.usable:
             agents.row[slots] = NO_ROW
-        elif self.table is not None:
-            row = state | outputs | {"reward": reward, "terminated": np.zeros(len(slots), bool), "age": age}
-            agents.row[slots] = rows = self._store(self.table, row, slots)
-            if self.table.mates:
+        elif table is not None:
+            row = state | outputs
+            del row["scaled"], row["next_memory"]
+            row["reward"], row["terminated"], row["age"] = reward, np.zeros(len(slots), bool), age
+            agents.row[slots] = rows = self._store(table, row, slots)
+            if table.mates:
                 self.groups.deciding = Members(agents.group[slots], rows)
-        return actions, int(np.count_nonzero(age))
+        return ActionTuple(outputs["scaled"], outputs["discrete"]), completed
 
     def _store(self, table: Table, row: dict[str, np.ndarray], slots: np.ndarray) -> np.ndarray:
         if "low" in row and "low" not in table.columns:
@@ -123,25 +126,27 @@ class Collector:
             self.agents.mates_reward[slots] = 0
         return table.append(row, self.agents.row[slots])
 
-    def _credit(self, steps: Steps, slots: np.ndarray, playing: np.ndarray | bool) -> np.ndarray:
-        """Add rewards to the running returns. An episode's first report has no action to credit."""
-        self.agents.score[slots] += steps.reward * playing
+    def _credit(self, steps: Steps, slots: np.ndarray, playing: np.ndarray | None = None) -> np.ndarray:
+        """Add rewards to the returns of those `playing`, or of all. A first report has no action to credit."""
+        self.agents.score[slots] += steps.reward if playing is None else steps.reward * playing
         if steps.group_reward is None:
             return steps.reward
-        self.agents.group_score[slots] += steps.group_reward * playing
-        self.agents.group_total[slots] += steps.group_reward * playing
+        earned = steps.group_reward if playing is None else steps.group_reward * playing
+        self.agents.group_score[slots] += earned
+        self.agents.group_total[slots] += earned
         return steps.reward + steps.group_reward
 
     def _state(self, steps: Steps, slots: np.ndarray) -> dict[str, np.ndarray]:
         """The columns that a policy reads."""
-        state = dict(zip(self._obs_columns, steps.obs, strict=True))
-        state["memory"] = self.agents.memory.take(slots, axis=0)
-        if choices := self.spec.layout.choice_count:
-            state["mask"] = np.ones((len(slots), choices), bool) if steps.mask is None else steps.mask
-        stores_bounds = self.table is not None and self.table.bounds
-        if self.spec.bounded or stores_bounds or steps.low is not None:
+        state = {}
+        for index, name in enumerate(self._obs_columns):
+            state[name] = steps.obs[index]
+        state["memory"] = self.agents.memory.take(slots, 0)
+        if self._all_legal.size:
+            state["mask"] = self._all_legal.repeat(len(slots), 0) if steps.mask is None else steps.mask
+        if self.spec.bounded or steps.low is not None or (self.table is not None and "low" in self.table.columns):
             for name, given in (("low", steps.low), ("high", steps.high)):
-                state[name] = self._widest[name].repeat(len(slots), axis=0) if given is None else given
+                state[name] = self._widest[name].repeat(len(slots), 0) if given is None else given
         return state
 
 

@@ -70,25 +70,29 @@ class Table:
 
     def append(self, values: Mapping[str, np.ndarray], previous: np.ndarray) -> np.ndarray:
         """Add rows, each following its row in `previous` unless that is NO_ROW. Returns their numbers."""
-        count = len(previous)
-        if not self.ring and self.end + count > self.capacity:
-            self._grow(2 * (self.end + count))
-        rows = np.arange(self.end, self.end + count)
+        count, columns = len(previous), self.columns
+        end = self.end + count
+        if end > self.capacity and not self.ring:
+            self._grow(2 * end)
+        rows = np.arange(self.end, end)
         first = self.end % self.capacity
         slots = slice(first, first + count) if first + count <= self.capacity else rows % self.capacity
-        self.end += count
+        self.end = end
         for name, column in values.items():
-            if name not in self.columns:
-                self.columns[name] = np.zeros((self.capacity, *column.shape[1:]), column.dtype)
-            self.columns[name][slots] = column
-        links = self.columns["next"]
-        links[slots] = NO_ROW
-        linked = previous >= self.start
-        targets = rows[linked]
-        links[self._slots(previous[linked])] = targets
+            if name not in columns:
+                columns[name] = np.zeros((self.capacity, *column.shape[1:]), column.dtype)
+            if column.size:  # Memory, and either half of the action, are often 0 wide.
+                columns[name][slots] = column
+        columns["next"][slots] = NO_ROW
+
+        targets, start = rows, self.start
+        if count and previous[previous.argmin()] < start:  # several times quicker than min()
+            linked = previous >= start
+            if self.ring:
+                self.lost_transitions += int(np.count_nonzero(previous[~linked] != NO_ROW))
+            previous, targets = previous[linked], rows[linked]
+        columns["next"][self._slots(previous)] = targets
         self.transitions += len(targets)
-        if self.ring and len(targets) < count:
-            self.lost_transitions += int(np.count_nonzero(previous != NO_ROW)) - len(targets)
         return rows
 
     def link(self, name: str, rows: np.ndarray, targets: np.ndarray) -> None:
@@ -114,7 +118,7 @@ class Table:
         return renumbered[rows]
 
     def _slots(self, rows: np.ndarray) -> np.ndarray:
-        return rows % self.capacity if self.ring else rows
+        return rows % self.capacity if self.end > self.capacity else rows
 
     def _grow(self, capacity: int) -> None:
         for name, column in self.columns.items():
