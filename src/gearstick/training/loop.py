@@ -200,8 +200,10 @@ class Loop:
         return self.learners[name]
 
     def _finished(self) -> bool:
-        learners = self.learners.values()
-        return bool(learners) and not self.endless and not any(learner.learning for learner in learners)
+        for learner in self.learners.values():
+            if learner.learning:
+                return False
+        return bool(self.learners) and not self.endless
 
     def _abandon(self, workers: Sequence[int] | None) -> None:
         for learner in self.learners.values():

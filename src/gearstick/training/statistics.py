@@ -32,7 +32,7 @@ class Statistics:
     @property
     def recent_return(self) -> float | None:
         """The mean over the last `RECENT_EPISODES` episodes."""
-        return float(self.recent_returns.mean()) if len(self.recent_returns) else None
+        return float(self.recent_returns.sum()) / count if (count := len(self.recent_returns)) else None
 
     @property
     def settled_return(self) -> float | None:
@@ -44,7 +44,7 @@ class Statistics:
         self._samples["return"].append(episodes.returns)
         self._samples["episode_length"].append(episodes.lengths)
         if (success := episodes.endings.success) is not None:
-            self._samples["success_rate"].append(success[~np.isnan(success)])
+            self._samples["success_rate"].append(success.copy())
         if (groups := episodes.endings.group_id) is not None and episodes.endings.group_reward is not None:
             # A member that left early has not seen all of it.
             self._samples["group_return"].append(episodes.group_returns[(groups != 0) & episodes.group_over])
@@ -62,13 +62,17 @@ class Statistics:
             if aggregation == "histogram":
                 self._samples[name].append(np.array([value]))
             elif aggregation == "mean":
-                self.add_metrics({name: value})
+                total = self._totals[name]
+                total[0] += value
+                total[1] += 1
             else:
                 self._totals[name] = [value + (self._totals[name][0] if aggregation == "sum" else 0), 1]
 
     def summarise(self, steps: int) -> Summary:
         """End the period."""
         joined = {name: np.concatenate(parts) for name, parts in self._samples.items()}
+        if (success := joined.get("success_rate")) is not None:
+            joined["success_rate"] = success[~np.isnan(success)]
         samples = {name: values for name, values in joined.items() if len(values)}
         scalars = {name: float(values.mean()) for name, values in samples.items()}
         scalars |= {name: total / count for name, (total, count) in self._totals.items()}
