@@ -92,7 +92,8 @@ class TaskVectorEnv(VectorEnv):
         (reward, terminated, success), truncated = _advance(self.task, choice, parameter, self.np_random)
         obs = self.task.observe()
         ended = terminated | truncated
-        if not ended.any():
+        finished = ended.nonzero()[0]
+        if not len(finished):
             return obs, reward, terminated, truncated, {}
         info = {
             "final_obs": obs,
@@ -100,7 +101,7 @@ class TaskVectorEnv(VectorEnv):
             "final_info": {"is_success": success, "_is_success": ended},
             "_final_info": ended,
         }
-        _restart(self.task, np.flatnonzero(ended), self.np_random)
+        _restart(self.task, finished, self.np_random)
         return self.task.observe(), reward, terminated, truncated, info
 
     def render(self) -> Any:
@@ -119,8 +120,8 @@ def _unpack(actions: Sequence[tuple[int, Any]]) -> tuple[np.ndarray, np.ndarray]
 
 
 def _check_choice(task: Task, choice: np.ndarray) -> None:
-    arms = len(task.action_space)
-    if choice.min() < 0 or choice.max() >= arms:
+    arms = len(task.action_space.spaces)
+    if choice[choice.argmin()] < 0 or choice[choice.argmax()] >= arms:  # Quicker than min and max.
         wrong = choice[(choice < 0) | (choice >= arms)][0]
         raise SpaceError(f"{type(task).__name__} has no arm {wrong}. Choose from 0 to {arms - 1}.")
 
@@ -135,7 +136,7 @@ def _advance(
 ) -> tuple[Outcome, np.ndarray]:
     """Take one step. Returns its outcome and which copies it truncated."""
     # Goal would tick for ever on NaN.
-    if not np.isfinite(parameter).all():
+    if np.count_nonzero(np.isfinite(parameter)) < len(parameter):
         raise SpaceError(f"{type(task).__name__} got a parameter that is NaN or infinite. Send finite ones.")
     task.steps += 1
     outcome = task.step(choice, parameter, rng)
