@@ -7,7 +7,7 @@ import numpy as np
 
 from gearstick.acting.actor import Actor
 from gearstick.acting.groups import Groups, Members
-from gearstick.acting.roster import NO_GROUP, Roster
+from gearstick.acting.roster import NO_GROUP, Roster, locate
 from gearstick.core import WORKER_SHIFT, ActionTuple, Decision, Report, Steps
 from gearstick.experience import NO_ROW, Table
 
@@ -88,7 +88,7 @@ class Collector:
         agents.clear(slots)
         group_over = group == NO_GROUP
         if np.count_nonzero(group):
-            group_over |= ~np.isin(group, agents.group)
+            group_over |= ~locate(np.sort(agents.group), group)[1]
         return Episodes(steps, returns, group_returns, lengths, group_over)
 
     def _decide(self, steps: Steps, decision: Decision | None) -> tuple[ActionTuple, int]:

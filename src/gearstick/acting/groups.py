@@ -82,9 +82,9 @@ class Groups:
         for steps in filter(None, (report.deciding, report.ended)):
             slots, known = agents.find(steps.agent_id)
             earned[slots[known]], reported[slots[known]] = steps.reward[known], True
-        members = np.flatnonzero(agents.group != NO_GROUP)
-        earned, reported = earned[members], reported[members]
-        group = np.unique(agents.group[members], return_inverse=True)[1]
+        (members,) = (agents.group != NO_GROUP).nonzero()
+        earned, reported, group_ids = earned[members], reported[members], agents.group[members]
+        group = np.sort(group_ids).searchsorted(group_ids)  # a small number for each group
         agents.mates_reward[members] += np.bincount(group, earned)[group] - earned
         missed = (agents.missed[members] + (np.bincount(group, reported)[group] > 0)) * ~reported
         agents.missed[members] = missed

@@ -26,6 +26,14 @@ _BETWEEN_EPISODES = np.zeros(1, _EPISODE)
 _BETWEEN_EPISODES["row"], _BETWEEN_EPISODES["group"] = NO_ROW, NO_GROUP
 
 
+def locate(listed: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each of `wanted` in the sorted array `listed`, and whether it is really there."""
+    if not len(listed):
+        return np.zeros(len(wanted), np.int64), np.zeros(len(wanted), bool)
+    places = listed[:-1].searchsorted(wanted)  # A value beyond the last gets the last place.
+    return places, listed[places] == wanted
+
+
 class Roster:
     """An agent's slot is its index in every array. Slots move only when `enrol` meets a new id."""
 
@@ -39,10 +47,7 @@ class Roster:
 
     def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slots of `ids`, and whether each is really there."""
-        if not len(self.ids):
-            return np.zeros(len(ids), np.int64), np.zeros(len(ids), bool)
-        slots = self.ids[:-1].searchsorted(ids)  # An id beyond the last gets the last slot.
-        return slots, self.ids[slots] == ids
+        return locate(self.ids, ids)
 
     def enrol(self, ids: np.ndarray) -> np.ndarray:
         """The slots of this tick's deciding agents, adding those who are new."""
@@ -52,7 +57,7 @@ class Roster:
             if np.count_nonzero(known) < len(ids):
                 stay = (self.age > 0) & (self.seen > self._tick - _PATIENCE)
                 stay[slots[known]] = True
-                self._rebuild(np.flatnonzero(stay), ids[~known])
+                self._rebuild(stay.nonzero()[0], ids[~known])
                 slots = self.ids.searchsorted(ids)
             self._last_ids, self._last_slots = key, slots
         self._tick += 1
