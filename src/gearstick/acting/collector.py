@@ -65,8 +65,7 @@ class Collector:
     def abandon(self, workers: Sequence[int] | None = None) -> None:
         """Forget the episodes of these workers, or of all. Their open rows are only ever bootstrapped from."""
         agents = self.agents
-        slots = np.arange(len(agents.ids))
-        agents.clear(slots if workers is None else slots[np.isin(agents.ids >> WORKER_SHIFT, workers)])
+        agents.clear(slice(None) if workers is None else np.isin(agents.ids >> WORKER_SHIFT, workers))
 
     def _end(self, steps: Steps) -> Episodes | None:
         agents, table = self.agents, self.table

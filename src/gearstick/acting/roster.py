@@ -8,23 +8,6 @@ NO_GROUP = 0
 # An agent can vanish without an ending. One that sits out this many ticks is taken to be gone.
 _PATIENCE = 4096
 
-# One record for each agent, so that a single write clears all of it.
-_EPISODE = np.dtype(
-    [
-        ("row", np.int64),  # its open row in the table
-        ("age", np.int64),  # decisions made in this episode; 0 between episodes
-        ("score", np.float64),
-        ("group_score", np.float64),
-        ("group", np.int64),
-        ("mates_reward", np.float32),  # earned by its groupmates since its last report
-        ("missed", np.int64),  # ticks in which they have reported since
-        ("group_total", np.float64),  # its group's reward up to its last report, even before it joined
-    ],
-    align=True,
-)
-_BETWEEN_EPISODES = np.zeros(1, _EPISODE)
-_BETWEEN_EPISODES["row"], _BETWEEN_EPISODES["group"] = NO_ROW, NO_GROUP
-
 
 def locate(listed: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The place of each of `wanted` in the sorted array `listed`, and whether it is really there."""
@@ -37,11 +20,23 @@ def locate(listed: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarr
 class Roster:
     """An agent's slot is its index in every array. Slots move only when `enrol` meets a new id."""
 
+    _COLUMNS = (
+        *("ids", "row", "age", "score", "group_score", "seen", "memory"),
+        *("group", "mates_reward", "missed", "group_total"),
+    )
+
     def __init__(self, memory_size: int) -> None:
         self.ids = np.empty(0, np.int64)
+        self.row = np.empty(0, np.int64)  # its open row in the table
+        self.age = np.empty(0, np.int64)  # decisions made in this episode; 0 between episodes
+        self.score = np.empty(0, np.float64)
+        self.group_score = np.empty(0, np.float64)
         self.seen = np.empty(0, np.int64)  # the tick of its last decision
         self.memory = np.empty((0, memory_size), np.float32)
-        self._hold(np.empty(0, _EPISODE))
+        self.group = np.empty(0, np.int64)  # NO_GROUP between episodes
+        self.mates_reward = np.empty(0, np.float32)  # earned by its groupmates since its last report
+        self.missed = np.empty(0, np.int64)  # ticks in which they have reported since
+        self.group_total = np.empty(0, np.float64)  # its group's reward up to its last report, even before it joined
         self._tick = 0
         self._last_ids, self._last_slots = b"", np.empty(0, np.int64)
 
@@ -64,27 +59,18 @@ class Roster:
         self.seen[self._last_slots] = self._tick
         return self._last_slots
 
-    def clear(self, slots: np.ndarray) -> None:
+    def clear(self, slots: np.ndarray | slice) -> None:
         """Put these agents between episodes."""
-        self._episodes.put(slots, _BETWEEN_EPISODES)
+        self.row[slots] = NO_ROW
+        self.age[slots] = self.score[slots] = self.group_score[slots] = self.group_total[slots] = 0
+        self.mates_reward[slots] = self.missed[slots] = 0
+        self.group[slots] = NO_GROUP
         if self.memory.size:
             self.memory[slots] = 0
 
     def _rebuild(self, stay: np.ndarray, new_ids: np.ndarray) -> None:
-        staying_ids = self.ids[stay]
-        self.ids = np.concatenate([staying_ids, new_ids])
-        self.ids.sort()
-        count, moved = len(self.ids), self.ids.searchsorted(staying_ids)
-        seen, memory = np.zeros(count, np.int64), np.zeros((count, self.memory.shape[1]), np.float32)
-        seen[moved], memory[moved] = self.seen[stay], self.memory.take(stay, 0)
-        self.seen, self.memory = seen, memory
-        episodes = _BETWEEN_EPISODES.repeat(count)
-        episodes.put(moved, self._episodes.take(stay))
-        self._hold(episodes)
-
-    def _hold(self, episodes: np.ndarray) -> None:
-        self._episodes = episodes
-        self.row, self.age, self.score = episodes["row"], episodes["age"], episodes["score"]
-        self.group, self.group_score = episodes["group"], episodes["group_score"]
-        self.mates_reward, self.missed = episodes["mates_reward"], episodes["missed"]
-        self.group_total = episodes["group_total"]
+        order = np.concatenate([self.ids[stay], new_ids]).argsort(kind="stable")
+        for name in self._COLUMNS:
+            column = getattr(self, name)
+            fresh = np.full((len(new_ids), *column.shape[1:]), NO_ROW if name == "row" else 0, column.dtype)
+            setattr(self, name, np.concatenate([column[stay], new_ids if name == "ids" else fresh])[order])
