@@ -9,7 +9,7 @@ import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec, Env, EnvError, Report, Steps, Stream, Tick
 from gearstick.envs.limit_warnings import LimitWatch
-from gearstick.envs.reading import SUCCESS_KEY, AgentStep, read_frame, read_rewards, read_successes
+from gearstick.envs.reading import SUCCESS_KEY, AgentStep, read_frame, read_successes, stack_rewards
 from gearstick.spaces.actions import Bounds
 from gearstick.spaces.batches import RowError, column
 from gearstick.spaces.bounds import BOUNDS_KEY
@@ -92,32 +92,41 @@ class Adapter(CodecEnv):
         ids: np.ndarray,
         obs: Any,
         rewards: np.ndarray,
-        info: Any,
+        masks: Any,
+        bounds: Any,
         terminated: np.ndarray | None = None,
+        successes: Any = None,
     ) -> Steps:
         """Agents that are deciding or, with `terminated`, that have ended. A `RowError`'s row is the agent's id."""
         codec, final = self.codecs[stream.behavior], terminated is not None
-        masks, bounds = column(info, MASK_KEY), column(info, BOUNDS_KEY)
         try:
             steps, exact = codec.encode_batch(ids, obs, rewards, masks, bounds, self._warn, final=final)
-            if final and (successes := column(info, SUCCESS_KEY)) is not None:
+            if successes is not None:
                 steps.success = read_successes(successes, len(ids))
         except RowError as error:
             raise error.at(ids[error.row]) from None
-        steps.terminated = terminated
-        if not final:
+        if final:
+            steps.terminated = terminated
+        else:
             self._bounds[stream] = exact
-        self.codecs[stream.behavior] = codec.having_seen(steps)
+        if steps.mask is not None or exact is not None:
+            self.codecs[stream.behavior] = codec.having_seen(steps)
         return steps
 
     def _encode_rows(self, stream: Stream, ids: np.ndarray, rows: Sequence[AgentStep], *, final: bool) -> Steps:
         """As `_encode`, from the step of each agent."""
         obs, rewards, terminated, _, infos = zip(*rows, strict=True)
         try:
-            earned = read_rewards(list(rewards), len(ids))
+            earned = stack_rewards(rewards)
         except RowError as error:
             raise error.at(ids[error.row]) from None
-        return self._encode(stream, ids, list(obs), earned, list(infos), np.array(terminated) if final else None)
+        masks = bounds = successes = None
+        if any(infos):
+            info = list(infos)
+            masks, bounds = column(info, MASK_KEY), column(info, BOUNDS_KEY)
+            successes = column(info, SUCCESS_KEY) if final else None
+        flags = np.array(terminated) if final else None
+        return self._encode(stream, ids, list(obs), earned, masks, bounds, flags, successes)
 
     def _place(self, copy: int) -> str:
         """How an error message begins."""

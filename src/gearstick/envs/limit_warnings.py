@@ -49,16 +49,12 @@ class LimitWatch:
     """Inspects an environment on each of its first ticks, and then ever more seldom, so that it costs little."""
 
     def __init__(self, warn: WarnOnce) -> None:
-        self._warn, self._due = warn, 0
+        self._warn = warn
+        self.due = 0  # the tick of the next inspection
 
-    def is_due(self, tick: int) -> bool:
-        if tick < self._due:
-            return False
-        self._due = tick + 1 + tick // 8
-        return True
-
-    def inspect(self, codec: Codec, env: Any, action_space: gym.Space, info: Mapping[Any, Any]) -> None:
+    def inspect(self, tick: int, codec: Codec, env: Any, action_space: gym.Space, info: Mapping[Any, Any]) -> None:
         """`action_space` and `info` are one agent's, as they are now."""
+        self.due = tick + 1 + tick // 8
         if codec.spec.layout.branches and not codec.masked:
             for place in _possible_masks(codec, getattr(env, "unwrapped", env), info):
                 self._warn(

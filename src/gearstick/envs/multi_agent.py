@@ -125,11 +125,11 @@ class MultiAgent(Adapter):
             )
             for stream in sorted({*ended, *deciding})
         }
-        if self._watch.is_due(self._steps):
+        if self._steps >= self._watch.due:
             for stream, rows in deciding.items():
                 agent, (*_, info) = rows[self._steps % len(rows)]
                 env = self._games[agent.copy].env
-                self._watch.inspect(self.codecs[stream.behavior], env, env.action_space(agent.name), info)
+                self._watch.inspect(self._steps, self.codecs[stream.behavior], env, env.action_space(agent.name), info)
 
     def _encode_agents(self, stream: Stream, rows: list[tuple[_Agent, AgentStep]], *, final: bool) -> Steps:
         space, own_steps = self.codecs[stream.behavior].observation_space, []

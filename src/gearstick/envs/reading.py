@@ -3,7 +3,8 @@
 It is copied at once, since a reset, the next step or another copy may write to the same buffers.
 """
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -37,7 +38,8 @@ _ONE_REWARD = (
     "Training maximises one number, so weigh the parts into one: in step, or with a wrapper such as "
     "gymnasium.wrappers.TransformReward(env, lambda reward: reward @ weights)."
 )
-_NUMBERS = (float, int, np.number)
+_NUMBERS = (float, int, np.floating, np.integer)
+_LARGEST = float(np.finfo(np.float32).max)
 _PLAIN_FLAGS = (bool, np.bool_, int, type(None))
 
 
@@ -99,6 +101,16 @@ def read_rewards(rewards: Any, count: int) -> np.ndarray:
     return values
 
 
+def stack_rewards(rewards: Sequence[Any]) -> np.ndarray:
+    """As `read_rewards`, for those that `read_step` has found to be numbers."""
+    try:
+        if math.hypot(*rewards) < _LARGEST:  # One call shows that none is NaN or too large.
+            return np.array(rewards, np.float32)
+    except OverflowError:
+        pass
+    return read_rewards(list(rewards), len(rewards))
+
+
 def _one_number_each(rewards: Any, count: int) -> np.ndarray:
     try:
         return leaf_array(rewards, count, (), "The reward")
@@ -136,7 +148,7 @@ def read_successes(values: Any, count: int) -> np.ndarray:
     if numeric(values) is None:
         values = [np.nan if value is None else value for value in values]
     given = leaf_array(values, count, (), f'info["{SUCCESS_KEY}"]').astype(np.float32)
-    return np.where(np.isnan(given), given, given != 0)
+    return np.sign(np.abs(given))
 
 
 def read_frame(rendered: Any) -> np.ndarray:

@@ -65,10 +65,10 @@ class SerialEnvs(GymnasiumAdapter):
 
     def _deciding(self, rows: list[AgentStep]) -> Steps:
         steps = self._encode_rows(STREAM, self._ids, rows, final=False)
-        if self._watch.is_due(self._steps):
+        if self._steps >= self._watch.due:
             copy = self._steps % self.num_envs
             env, (*_, info) = self._envs[copy], rows[copy]
-            self._watch.inspect(self.codecs[BEHAVIOR], env, env.action_space, info)
+            self._watch.inspect(self._steps, self.codecs[BEHAVIOR], env, env.action_space, info)
         return steps
 
     def _frame(self) -> Any:

@@ -21,7 +21,7 @@ from gearstick.envs.reading import (
     read_step,
     step_error,
 )
-from gearstick.spaces.batches import RowError, check_count, column, has_gaps, is_rows, snapshot, take, to_rows
+from gearstick.spaces.batches import RowError, all_true, check_count, column, has_gaps, is_rows, snapshot, take, to_rows
 from gearstick.spaces.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.spaces.codec import Codec
 from gearstick.spaces.masks import MASK_KEY, MaskReader
@@ -76,7 +76,7 @@ class Vector(GymnasiumAdapter):
 
     def _start(self, seed: int | None) -> Steps:
         obs, info = read_reset(self._call(self._env.reset, seed=copy_seeds(seed, 1)[0]), vector=True)
-        steps = self._encode(STREAM, self._ids, obs, np.zeros(self.num_envs, np.float32), self._limits(info))
+        steps = self._encode(STREAM, self._ids, obs, np.zeros(self.num_envs, np.float32), *self._limits(info))
         self._inspect(info)
         return steps
 
@@ -99,10 +99,10 @@ class Vector(GymnasiumAdapter):
         obs, rewards, info = snapshot(obs), read_rewards(rewards, self.num_envs), read_infos(info)
         terminated = read_flags(terminated, self.num_envs, "terminated")
         over = terminated | read_flags(truncated, self.num_envs, "truncated")
-        if np.count_nonzero(over):
-            report = self._with_endings(obs, rewards, terminated, over, info)
+        if len(ids := over.nonzero()[0]):
+            report = self._with_endings(obs, rewards, terminated[ids], over, ids, info)
         else:
-            report = Report(None, self._encode(STREAM, self._ids, obs, rewards, self._limits(info)))
+            report = Report(None, self._encode(STREAM, self._ids, obs, rewards, *self._limits(info)))
         self._inspect(info)
         return report
 
@@ -121,33 +121,40 @@ class Vector(GymnasiumAdapter):
         return self._call(self._env.step, self._decode(chosen, bounds, batched=True))
 
     def _with_endings(
-        self, obs: Any, rewards: np.ndarray, terminated: np.ndarray, over: np.ndarray, info: Any
+        self, obs: Any, rewards: np.ndarray, terminated: np.ndarray, over: np.ndarray, ids: np.ndarray, info: Any
     ) -> Report:
-        """`over` marks the copies whose episode has ended."""
-        limits, ids, take_obs = self._limits(info), self._ids[over], self.codecs[BEHAVIOR].observations.take
-        check_count(limits[MASK_KEY], self.num_envs, MaskReader.subject)
-        check_count(limits[BOUNDS_KEY], self.num_envs, BoundsReader.subject)
+        """`over` marks the copies whose episode has ended, `ids` lists them, and `terminated` is theirs alone."""
+        masks, bounds = self._limits(info)
+        check_count(masks, self.num_envs, MaskReader.subject)
+        check_count(bounds, self.num_envs, BoundsReader.subject)
         if self._mode is AutoresetMode.SAME_STEP:
             last_obs, last_info = _final_entries(info)
+            last_masks, last_bounds = column(last_info, MASK_KEY), column(last_info, BOUNDS_KEY)
         else:
-            last_obs, last_info = obs, limits | {SUCCESS_KEY: _successes(info)}
-        ended = self._encode(STREAM, ids, take_obs(last_obs, ids), rewards[ids], take(last_info, ids), terminated[ids])
+            last_obs, last_info, last_masks, last_bounds = obs, info, masks, bounds
+        successes = take(_successes(last_info), ids)
+        ended = self._encode_some(ids, last_obs, rewards, last_masks, last_bounds, terminated, successes)
         rewards[ids] = 0
 
         if self._mode is AutoresetMode.NEXT_STEP:
             self._prepare_idle_actions(ended)
-            if not len(live := self._ids[~over]):
-                return Report(ended, None)
-            return Report(ended, self._encode(STREAM, live, take_obs(obs, live), rewards[live], take(limits, live)))
+            live = self._ids[~over]
+            return Report(ended, self._encode_some(live, obs, rewards, masks, bounds) if len(live) else None)
         if self._mode is AutoresetMode.DISABLED:
             obs, info = read_reset(self._call(self._env.reset, options={"reset_mask": over.copy()}), vector=True)
-            limits = {key: _merge(over, new, limits[key]) for key, new in self._limits(info).items()}
-        deciding = self._encode(STREAM, self._ids, obs, rewards, limits)
-        if self._mode is AutoresetMode.SAME_STEP and self._coincidences is not None and not terminated[ids].all():
-            self._check_final_obs(ended.select(~terminated[ids]), deciding)
+            new_masks, new_bounds = self._limits(info)
+            masks, bounds = _merge(over, new_masks, masks), _merge(over, new_bounds, bounds)
+        deciding = self._encode(STREAM, self._ids, obs, rewards, masks, bounds)
+        if self._mode is AutoresetMode.SAME_STEP and self._coincidences is not None and not all_true(terminated):
+            self._check_final_obs(ended.select(~terminated), deciding)
         return Report(ended, deciding)
 
-    def _limits(self, info: Any) -> dict[str, Any]:
+    def _encode_some(self, ids: np.ndarray, obs: Any, rewards: np.ndarray, masks: Any, bounds: Any, *end: Any) -> Steps:
+        """As `_encode`, but the four batches hold every copy."""
+        obs = self.codecs[BEHAVIOR].observations.take(obs, ids)
+        return self._encode(STREAM, ids, obs, rewards[ids], take(masks, ids), take(bounds, ids), *end)
+
+    def _limits(self, info: Any) -> tuple[Any, Any]:
         """The masks and bounds in `info`. Where a copy has no mask, `action_masks()` is asked."""
         masks = column(info, MASK_KEY)
         if self._mask_method and has_gaps(masks):
@@ -155,7 +162,7 @@ class Vector(GymnasiumAdapter):
             if isinstance(asked, tuple) and len(asked) == self.num_envs:  # as `VectorEnv.call` gives rows
                 asked = list(asked)
             masks = asked if masks is None else _merge([mask is None for mask in masks], asked, masks)
-        return {MASK_KEY: masks, BOUNDS_KEY: column(info, BOUNDS_KEY)}
+        return masks, column(info, BOUNDS_KEY)
 
     def _prepare_idle_actions(self, ended: Steps) -> None:
         """A copy that is resetting ignores its action, but must be sent one, and may check that it is legal."""
@@ -181,7 +188,7 @@ class Vector(GymnasiumAdapter):
             self._warn("final_obs", _OVERWRITTEN)
 
     def _inspect(self, info: Any) -> None:
-        if self._step_arrays or not self._watch.is_due(self._steps):
+        if self._step_arrays or self._steps < self._watch.due:
             return
         copy, space, base = self._steps % self.num_envs, self._env.single_action_space, self._base
         # Gymnasium's own vector environments do not pass on a change in a copy's space.
@@ -189,7 +196,7 @@ class Vector(GymnasiumAdapter):
             space = base.call("action_space")[copy]
         env = base.envs[copy] if isinstance(base, SyncVectorEnv) else base
         own_info = info[copy] if is_rows(info) else {key: _row(values, copy) for key, values in info.items()}
-        self._watch.inspect(self.codecs[BEHAVIOR], env, space, own_info)
+        self._watch.inspect(self._steps, self.codecs[BEHAVIOR], env, space, own_info)
 
     def _frame(self) -> Any:
         frames = self._env.render()
@@ -197,7 +204,7 @@ class Vector(GymnasiumAdapter):
         return frames[0] if is_batch and frames is not None and len(frames) else frames
 
 
-def _final_entries(info: Any) -> tuple[Any, dict[str, Any]]:
+def _final_entries(info: Any) -> tuple[Any, Any]:
     """The last observations and infos, which SAME_STEP moves into `info`."""
     final_obs = column(info, "final_obs") if is_rows(info) else info.get("final_obs")
     if final_obs is None:
@@ -205,9 +212,7 @@ def _final_entries(info: Any) -> tuple[Any, dict[str, Any]]:
             'The vector environment declares SAME_STEP, but ended an episode with no info["final_obs"]. '
             'Put the last observations there, or correct metadata["autoreset_mode"].'
         )
-    final = read_infos(column(info, "final_info"))
-    limits = {key: column(final, key) for key in (MASK_KEY, BOUNDS_KEY)}
-    return snapshot(final_obs), limits | {SUCCESS_KEY: _successes(final)}
+    return snapshot(final_obs), read_infos(column(info, "final_info"))
 
 
 def _successes(info: Any) -> Any:

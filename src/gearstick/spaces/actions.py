@@ -1,15 +1,15 @@
 """Actions of any space as the columns of an `ActionTuple`, and back."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, OneOf, Space
 
 from gearstick.core import NO_OWNER, ActionLayout, ActionTuple, Branch, Dimension, SpaceError
-from gearstick.spaces.batches import RowError, check_finite, leaf_array, part_of, split_arms
+from gearstick.spaces.batches import RowError, all_true, check_finite, leaf_array, part_of, split_arms, to_float32
 from gearstick.spaces.structure import COMPOSITES, UniqueNames, categories, open_bounds, shape_of, subspaces
 
 # Each choice is an output of the network and a column of every stored mask.
@@ -29,8 +29,24 @@ class Bounds(NamedTuple):
         wider.low[rows], wider.high[rows] = self
         return wider
 
+    def clip(self, values: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(values, self.low), self.high)
 
-@dataclass(frozen=True, eq=False)
+
+class RepeatedBounds:
+    """One range for each column, as `Bounds` of any number of rows. Broadcasting would double the time of each use."""
+
+    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
+        self._one = self._latest = Bounds(low[None], high[None])
+
+    def rows(self, count: int) -> Bounds:
+        bounds = self._latest
+        if len(bounds.low) != count:
+            bounds = self._latest = Bounds(self._one.low.repeat(count, 0), self._one.high.repeat(count, 0))
+        return bounds
+
+
+@dataclass(eq=False, slots=True)
 class ActionPart:
     """One node of an action space, with the columns of everything in it.
 
@@ -47,6 +63,15 @@ class ActionPart:
     children: dict[Any, "ActionPart"]
     index: "ActionPart | None" = None
     start: np.ndarray | None = None
+    shape: tuple[int, ...] = field(init=False)
+    columns: tuple[slice, slice | int] = field(init=False)  # as an index, which gives a leaf of shape () no axis
+    is_shifted: bool = field(init=False)  # some choice does not count from 0
+
+    def __post_init__(self) -> None:
+        self.shape = shape_of(self.space)
+        own = self.dimensions if self.start is None else self.branches
+        self.columns = slice(None), own if self.shape else own.start
+        self.is_shifted = self.start is not None and bool(self.start.any())
 
     def walk(self) -> Iterator["ActionPart"]:
         """This part and everything in it, in the order of the columns."""
@@ -72,9 +97,13 @@ class ActionCodec:
         self._branches: list[Branch] = []
         self._dimensions: list[Dimension] = []
         self._choices = 0
+        self._ranges: list[tuple[float, float]] = []  # of the values that each dimension's Box can hold
         self.root = self._add(space, "action", (), NO_OWNER)
         self.leaves = list(self.root.leaves())
         self.layout = ActionLayout(tuple(self._branches), tuple(self._dimensions))
+        # Clipping is quickest in the actions' own float32, where that loses nothing.
+        ranges = np.reshape(self._ranges, (-1, 2)).T
+        self._widest = RepeatedBounds(*(rounded if np.array_equal(rounded := to_float32(ranges), ranges) else ranges))
         if self.layout == ActionLayout():
             raise SpaceError(f"action is {space}, which is empty. Give the agent something to choose.")
 
@@ -104,7 +133,9 @@ class ActionCodec:
         return ActionPart(name, path, space, branches, choices, dimensions, children, index, start)
 
     def _add_dimensions(self, box: Box, name: str, owner: int) -> None:
-        low, high = round_inward(Bounds(*open_bounds(box)), np.dtype(np.float32))
+        exact = np.array(open_bounds(box))
+        self._ranges += exact.T.clip(*_castable_range(np.dtype(box.dtype))).tolist()
+        low, high = round_inward(Bounds(*exact), np.dtype(np.float32))
         # The largest float is a common way to write "no bound".
         largest = np.finfo(np.float32).max
         low, high = np.where(low <= -largest, -np.inf, low), np.where(high >= largest, np.inf, high)
@@ -116,35 +147,61 @@ class ActionCodec:
         """A list of values in the space, or if `batched` what a vector environment's `step` takes."""
         continuous = actions.continuous
         if bounds is not None:
-            continuous = np.minimum(np.maximum(continuous, bounds.low), bounds.high)
+            continuous = bounds.clip(continuous)
+        if self._ranges:
+            continuous = self._widest.rows(len(continuous)).clip(continuous)
         return self._decode(self.root, actions.discrete, continuous, batched)
 
     def value(self, discrete: np.ndarray, continuous: np.ndarray) -> Any:
         """One row of columns as a value in the space, with no detour through float32."""
-        return self._decode(self.root, discrete[None], continuous[None], False)[0]
+        return self._decode(self.root, discrete[None], self._widest.rows(1).clip(continuous), False)[0]
 
     def _decode(self, part: ActionPart, discrete: np.ndarray, continuous: np.ndarray, batched: bool) -> Any:
+        """`continuous` lies inside the Boxes."""
         space, count = part.space, len(discrete)
         if part.start is not None:
-            array = (discrete[:, part.branches].astype(space.dtype) + part.start).reshape(count, *shape_of(space))
-            return array if batched else list(array)
-        if isinstance(space, Box):
-            array = _box_values(space, continuous[:, part.dimensions].reshape(count, *space.shape))
-            # A Box of shape () holds arrays, where iterating would give scalars.
-            return array if batched else [array[i, ...] for i in range(count)]
+            array = discrete[part.columns].astype(space.dtype)
+            if part.is_shifted:
+                array += part.start
+        elif not isinstance(space, Box):
+            return self._decode_parts(part, discrete, continuous, batched)
+        elif space.low.dtype.kind == "f":
+            array = np.ascontiguousarray(continuous[part.columns], space.dtype)
+        else:  # Clipped again, since float64 cannot express every bound of an int64.
+            array = continuous[part.columns].round().astype(space.dtype).clip(space.low.ravel(), space.high.ravel())
+        if len(part.shape) > 1:
+            array = array.reshape(count, *part.shape)
+        if batched:
+            return array
+        # Iterating gives scalars, but a Box of shape () holds arrays.
+        return list(array) if part.start is not None else [array[i, ...] for i in range(count)]
+
+    def _decode_parts(self, part: ActionPart, discrete: np.ndarray, continuous: np.ndarray, batched: bool) -> Any:
         if part.index:
-            arms = discrete[:, part.branches.start].astype(np.int64)
-            chosen: list[Any] = [None] * count
-            for arm in np.unique(arms):
-                rows = np.flatnonzero(arms == arm)
-                values = self._decode(part.children[arm], discrete[rows], continuous[rows], False)
-                for row, value in zip(rows.tolist(), values, strict=True):
-                    chosen[row] = (arm, value)
+            chosen = self._decode_arms(part, discrete, continuous)
             return tuple(chosen) if batched else chosen
         columns = [self._decode(child, discrete, continuous, batched) for child in part.children.values()]
         if batched:
             return part.assemble(columns)
-        return [part.assemble(row) for row in (zip(*columns, strict=True) if columns else [()] * count)]
+        if not isinstance(part.space, Dict):
+            return list(zip(*columns, strict=True)) if columns else [()] * len(discrete)
+        rows: list[dict] = [{} for _ in range(len(discrete))]
+        for key, values in zip(part.children, columns, strict=True):
+            for i, value in enumerate(values):
+                rows[i][key] = value
+        return rows
+
+    def _decode_arms(self, part: ActionPart, discrete: np.ndarray, continuous: np.ndarray) -> list[Any]:
+        rows_of_arm = defaultdict(list)
+        for row, arm in enumerate(discrete[:, part.branches.start].astype(np.int64)):
+            rows_of_arm[arm].append(row)
+        chosen: list[Any] = [None] * len(discrete)
+        for arm, rows in rows_of_arm.items():
+            at = np.array(rows)
+            values = self._decode(part.children[arm], discrete.take(at, 0), continuous.take(at, 0), False)
+            for i, row in enumerate(rows):
+                chosen[row] = (arm, values[i])
+        return chosen
 
     def encode(self, values: list[Any]) -> ActionTuple:
         """The inverse of `decode`. Arms that were not chosen get zeros."""
@@ -166,7 +223,7 @@ class ActionCodec:
             for key, child in part.children.items():
                 self._encode(child, part_of(values, key, part.name), rows, out)
         else:
-            array = leaf_array(values, len(rows), shape_of(part.space), part.name)
+            array = leaf_array(values, len(rows), part.shape, part.name)
             check_finite(array, part.name)
             flat = array.reshape(len(rows), array[0].size)
             if part.start is None:
@@ -179,15 +236,6 @@ class ActionCodec:
             out.discrete[rows, part.branches] = choices
 
 
-def _box_values(box: Box, values: np.ndarray) -> np.ndarray:
-    """The nearest values in `box`, in its dtype."""
-    if values.dtype != box.dtype:
-        values = values.astype(np.float64).clip(*_castable_range(box.dtype))
-        values = (values if np.dtype(box.dtype).kind == "f" else values.round()).astype(box.dtype)
-    return np.minimum(np.maximum(values, box.low), box.high)
-
-
-@cache
 def _castable_range(dtype: np.dtype) -> tuple[float, float]:
     """The float64 values that survive a cast to `dtype`."""
     if dtype.kind == "b":
@@ -198,11 +246,15 @@ def _castable_range(dtype: np.dtype) -> tuple[float, float]:
     return float(limits.min), min(float(limits.max), np.nextafter(float(limits.max + 1), 0))
 
 
+@np.errstate(over="ignore")
 def round_inward(bounds: Bounds, dtype: np.dtype) -> Bounds:
     """The widest range of the float type `dtype` inside `bounds`, or the nearest value where none fits."""
-    with np.errstate(over="ignore"):
-        nearest_low, nearest_high = bounds.low.astype(dtype), bounds.high.astype(dtype)
-        low = np.where(nearest_low < bounds.low, np.nextafter(nearest_low, np.inf), nearest_low)
-        high = np.where(nearest_high > bounds.high, np.nextafter(nearest_high, -np.inf), nearest_high)
-    crossed = low > high
-    return Bounds(np.where(crossed, nearest_low, low), np.where(crossed, nearest_low, high))
+    low, high = bounds.low.astype(dtype), bounds.high.astype(dtype)
+    if not all_true(fits := low >= bounds.low):
+        low = np.where(fits, low, np.nextafter(low, np.inf))
+    if not all_true(fits := high <= bounds.high):
+        high = np.where(fits, high, np.nextafter(high, -np.inf))
+    if all_true(low <= high):
+        return Bounds(low, high)
+    crossed, nearest = low > high, bounds.low.astype(dtype)
+    return Bounds(np.where(crossed, nearest, low), np.where(crossed, nearest, high))

@@ -7,6 +7,7 @@ per part, as Gymnasium's vector environments give them. A numeric array is both.
 import copy
 from collections import deque
 from collections.abc import Mapping
+from itertools import chain
 from numbers import Number
 from typing import Any
 
@@ -29,8 +30,13 @@ class RowError(SpaceError):
         return RowError(str(self), row)
 
 
+def all_true(flags: np.ndarray) -> bool:
+    """`flags.all()` for a bool array, in a tenth of the time on the small arrays of a tick."""
+    return 0 not in flags.tobytes()
+
+
 def is_rows(batch: Any) -> bool:
-    return isinstance(batch, list) or (isinstance(batch, np.ndarray) and batch.dtype == object)
+    return isinstance(batch, list) or (isinstance(batch, np.ndarray) and batch.dtype.hasobject)
 
 
 def has_gaps(batch: Any) -> bool:
@@ -74,15 +80,15 @@ def column(batch: Any, key: Any) -> Any:
     """The batch under `key`, with None for the agents that lack it; None if all of them do."""
     if batch is None:
         return None
-    if is_rows(batch):
-        if not any(batch):
-            return None
-        rows = [row.get(key) if row else None for row in batch]
-        return rows if any(row is not None for row in rows) else None
+    if type(batch) is not dict and is_rows(batch):
+        for row in batch:
+            if row and row.get(key) is not None:
+                return [row.get(key) if row else None for row in batch]
+        return None
     values = batch.get(key)
     # Gymnasium fills the gaps in an array with zeros, and flags the real entries.
     present = batch.get(f"_{key}") if isinstance(values, np.ndarray) else None
-    if present is None or present.all():
+    if present is None or np.count_nonzero(present) == present.size:
         return values
     return [row if flag else None for row, flag in zip(values, present, strict=True)]
 
@@ -91,6 +97,8 @@ def take(batch: Any, index: np.ndarray) -> Any:
     """The batch of the agents at `index`."""
     if batch is None:
         return None
+    if type(batch) is np.ndarray and batch.ndim:
+        return batch.take(index, 0)
     if isinstance(batch, Mapping):
         return {key: take(values, index) for key, values in batch.items()}
     if isinstance(batch, tuple):
@@ -102,6 +110,8 @@ def take(batch: Any, index: np.ndarray) -> Any:
 
 def check_count(batch: Any, count: int, name: str) -> None:
     """Refuse a batch that `take` would misread."""
+    if batch is None:
+        return
     if isinstance(batch, Mapping | tuple):
         for values in batch.values() if isinstance(batch, Mapping) else batch:
             check_count(values, count, name)
@@ -123,8 +133,8 @@ def to_rows(batch: Any, count: int) -> list[Any]:
 
 def to_columns(rows: Any) -> Any:
     """Rows of one form as a numeric array or as columns, which are quicker to read. None if forms differ."""
-    if all(isinstance(row, dict) for row in rows):
-        keys = dict.fromkeys(key for row in rows for key in row)
+    if isinstance(rows[0], dict) and all(isinstance(row, dict) for row in rows):
+        keys = dict.fromkeys(chain.from_iterable(rows))
         return {key: [row.get(key) for row in rows] for key in keys}
     array = numeric(rows)
     if array is None and all(isinstance(row, tuple | list) and len(row) == len(rows[0]) for row in rows):
@@ -137,7 +147,7 @@ def snapshot(value: Any) -> Any:
     kind = type(value)
     if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy()
-    if kind in _IMMUTABLE:
+    if kind in _IMMUTABLE or (kind is tuple and _IMMUTABLE.issuperset(map(type, value))):
         return value
     if kind is dict or isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
@@ -215,7 +225,7 @@ def to_float32(array: np.ndarray) -> np.ndarray:
 
 def check_finite(array: np.ndarray, name: str) -> None:
     finite = np.isfinite(array)
-    if np.count_nonzero(finite) < finite.size:  # Quicker than all(), and this runs on every step.
+    if not all_true(finite):
         at = tuple(np.argwhere(~finite)[0].tolist())
         element = f"{name}{list(at[1:])}" if array[0].size > 1 else name
         raise RowError(f"{element} is {array[at]}. It must be finite, and within float32's range.", at[0])

@@ -1,12 +1,13 @@
 """State-dependent bounds, as flat arrays that lie inside the action space."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
-from gearstick.spaces.actions import ActionCodec, ActionPart, Bounds, round_inward
-from gearstick.spaces.batches import RowError, is_rows, numeric
+from gearstick.spaces.actions import ActionCodec, ActionPart, Bounds, RepeatedBounds, round_inward
+from gearstick.spaces.batches import RowError, all_true, is_rows, numeric
 from gearstick.spaces.by_part import PartReader
 from gearstick.spaces.structure import open_bounds
 
@@ -19,49 +20,59 @@ class BoundsReader(PartReader):
 
     def __init__(self, actions: ActionCodec) -> None:
         super().__init__(actions)
-        self._box = Bounds(*np.empty((2, len(self._layout.dimensions))))  # the layout's bounds, in full precision
+        low, high = np.empty((2, len(self._layout.dimensions)))
         self._columns: dict[np.dtype, list[int]] = {}  # of the Boxes of each dtype
         for leaf in actions.leaves:
             if isinstance(leaf.space, Box):
-                self._box.low[leaf.dimensions], self._box.high[leaf.dimensions] = open_bounds(leaf.space)
+                low[leaf.dimensions], high[leaf.dimensions] = open_bounds(leaf.space)
                 columns = range(leaf.dimensions.start, leaf.dimensions.stop)
                 self._columns.setdefault(np.dtype(leaf.space.dtype), []).extend(columns)
+        self._box = RepeatedBounds(low, high)  # the layout's bounds, in full precision
+        self._open = np.array(_OPEN).repeat(len(low)).reshape(2, 1, len(low))
+        self._all_float32 = list(self._columns) == [np.float32]
 
     def parse(self, batch: Any, count: int) -> Bounds:
         """(count, C) float64, just as reported, and infinite where nothing was."""
-        sides = np.empty((count, 2, len(self._layout.dimensions)))
-        sides[:, 0], sides[:, 1] = _OPEN
-        self._read(self._root, batch, sides)
-        return Bounds(sides[:, 0], sides[:, 1])
+        sides = self._open.repeat(count, 1)
+        self._read(self._root, batch, sides.swapaxes(0, 1))
+        return Bounds(sides[0], sides[1])
 
     def read(self, batch: Any, count: int, mask: np.ndarray | None, *, final: bool) -> Bounds:
         """Inside the Box, and values of its dtype. Only a part that can count needs a range that is not empty."""
         reported = self.parse(batch, count)
         inside, empty = self.narrow(reported)
-        if not empty.any():
+        if all_true(~empty):
             return inside
         if not final:
             self._refuse(empty if mask is None else empty & self._layout.can_count(mask)[1], reported)
-        return Bounds(np.where(empty, self._box.low, inside.low), np.where(empty, self._box.high, inside.high))
+        box = self._box.rows(count)
+        return Bounds(np.where(empty, box.low, inside.low), np.where(empty, box.high, inside.high))
 
     def narrow(self, reported: Bounds) -> tuple[Bounds, np.ndarray]:
         """The values of each Box that `reported` allows, and where there are none."""
-        low, high = np.maximum(reported.low, self._box.low), np.minimum(reported.high, self._box.high)
-        empty = ~(reported.low <= reported.high) | (low == np.inf) | (high == -np.inf)
+        box = self._box.rows(len(reported.low))
+        low, high = np.maximum(reported.low, box.low), np.minimum(reported.high, box.high)
+        inside = Bounds(low.copy(), high.copy())
         for dtype, columns in self._columns.items():
-            at = columns if len(self._columns) > 1 else slice(None)  # A slice is quicker.
+            at = (slice(None), columns) if len(self._columns) > 1 else ...  # Taking them all is quicker.
+            if dtype.kind == "f":
+                inside.low[at], inside.high[at] = round_inward(Bounds(low[at], high[at]), dtype)
+            else:
+                inside.low[at], inside.high[at] = np.ceil(low[at]), np.floor(high[at])
+        if all_true(inside.low < inside.high):
+            return inside, np.zeros(low.shape, bool)
+        empty = ~(reported.low <= reported.high) | (low == np.inf) | (high == -np.inf) | (inside.low > inside.high)
+        for dtype, columns in self._columns.items():
             if dtype.kind == "f":
                 # Compared in the Box's own precision, so that 0.7 touches a float32 bound of 0.7.
                 with np.errstate(over="ignore"):
-                    empty[:, at] |= low[:, at].astype(dtype) > high[:, at].astype(dtype)
-                low[:, at], high[:, at] = round_inward(Bounds(low[:, at], high[:, at]), dtype)
-            else:
-                low[:, at], high[:, at] = np.ceil(low[:, at]), np.floor(high[:, at])
-                empty[:, at] |= low[:, at] > high[:, at]
-        return Bounds(low, high), empty
+                    empty[:, columns] |= low[:, columns].astype(dtype) > high[:, columns].astype(dtype)
+        return inside, empty
 
     def for_policy(self, bounds: Bounds) -> Bounds:
-        """In float32, inside both `bounds` and the layout's own."""
+        """What `read` gave, in float32 and inside the layout's own bounds."""
+        if self._all_float32:
+            return Bounds(bounds.low.astype(np.float32), bounds.high.astype(np.float32))
         rounded = round_inward(bounds, np.dtype(np.float32))
         return Bounds(*(np.minimum(np.maximum(side, self._layout.low), self._layout.high) for side in rounded))
 
@@ -81,12 +92,16 @@ class BoundsReader(PartReader):
         return part.dimensions.stop - part.dimensions.start
 
     def _read_whole(self, part: ActionPart, batch: Any, out: np.ndarray) -> bool:
-        if isinstance(batch, np.ndarray) and batch.ndim > 1:
-            batch = tuple(batch.swapaxes(0, 1))
-        if not (isinstance(part.space, Box) and isinstance(batch, tuple) and len(batch) == 2):
+        if not isinstance(part.space, Box):
             return False
-        for side, given in enumerate(batch):
-            values = _one_side(given, _OPEN[side], len(out), part.space.shape)
+        if isinstance(batch, np.ndarray) and batch.ndim > 1:
+            batch = batch.swapaxes(0, 1)
+        elif not isinstance(batch, tuple):
+            return False
+        if len(batch) != 2:
+            return False
+        for side, default in enumerate(_OPEN):
+            values = _one_side(batch[side], default, len(out), part.shape)
             if values is None:
                 return False
             out[:, side, part.dimensions] = values
@@ -107,16 +122,15 @@ def _one_side(given: Any, default: float, count: int, shape: tuple[int, ...]) ->
         if count == 1 and given[0] is not None:
             return None
         rows = [_one_side(None if row is None else [row], default, 1, shape) for row in given]
-        size = int(np.prod(shape))
-        found = [np.broadcast_to(row, (1, size)) for row in rows if row is not None]
+        found = [np.broadcast_to(row, (1, math.prod(shape))) for row in rows if row is not None]
         return np.concatenate(found) if len(found) == count else None
     if values is None or values.ndim == 0:
         return values
     if len(values) != count:
         return None
-    if values[0].size not in (1, np.prod(shape)):
+    if values.size // count not in (1, math.prod(shape)):
         try:  # The agents' axis goes last, so that the rest broadcasts as it would for one agent.
             values = np.moveaxis(np.broadcast_to(np.moveaxis(values, 0, -1), (*shape, count)), -1, 0)
         except ValueError:
             return None
-    return values.reshape(count, values[0].size)
+    return values.reshape(count, values.size // count)

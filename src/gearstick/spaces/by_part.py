@@ -31,10 +31,12 @@ class PartReader(ABC):
         """The forms that would do, for an error message."""
 
     def _read(self, part: ActionPart, batch: Any, out: np.ndarray) -> None:
-        if batch is None or (is_rows(batch) and all(row is None for row in batch)):
+        if batch is None:
             return
-        given = batch
-        if is_rows(batch) and len(batch) == len(out):
+        given, as_rows = batch, is_rows(batch)
+        if as_rows and (not len(batch) or batch[0] is None) and all(row is None for row in batch):
+            return
+        if as_rows and len(batch) == len(out):
             batch = to_columns(batch)
             if batch is None and len(out) > 1:
                 self._read_each(part, given, out)
@@ -66,10 +68,10 @@ class PartReader(ABC):
         if not part.children:
             return None
         if isinstance(batch, Mapping):
-            known = {*part.children, *(f"_{key}" for key in part.children)}
-            if not known.issuperset(batch):
+            others = batch.keys() - part.children.keys()
+            if others and not others <= {f"_{key}" for key in part.children}:
                 return None
-            return [(child, column(batch, key)) for key, child in part.children.items()]
+            return [(child, column(batch, key)) for key, child in part.children.items() if key in batch]
         if isinstance(batch, np.ndarray) and batch.ndim > 2:
             batch = tuple(batch.swapaxes(0, 1))
         if not isinstance(batch, tuple):

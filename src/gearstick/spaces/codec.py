@@ -180,7 +180,7 @@ class Codec:
         columns = list(obs)
         for i, (old, new) in enumerate(zip(self.observations.leaves, other.observations.leaves, strict=True)):
             if old.reading != new.reading:
-                columns[i] = other.observations.encode_leaf(new, old.original(obs[i]), len(obs[i]), WarnOnce())
+                (columns[i],) = new.encode(old.original(obs[i]), len(obs[i]), WarnOnce())
         return other, tuple(columns)
 
     def to_json(self) -> dict[str, Any]:

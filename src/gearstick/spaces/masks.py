@@ -7,7 +7,7 @@ from gymnasium.spaces import MultiBinary, MultiDiscrete, Space
 
 from gearstick.core import ActionLayout
 from gearstick.spaces.actions import ActionCodec, ActionPart
-from gearstick.spaces.batches import RowError
+from gearstick.spaces.batches import RowError, all_true
 from gearstick.spaces.by_part import PartReader
 from gearstick.spaces.structure import subspaces
 
@@ -34,7 +34,7 @@ class MaskReader(PartReader):
         if not mask.size:
             return mask
         has_choice = np.logical_or.reduceat(mask, self._layout.starts, axis=1)
-        if has_choice.all():
+        if all_true(has_choice):
             return mask
         if not final:
             stuck = ~has_choice & self._layout.can_count(mask)[0]
@@ -111,10 +111,10 @@ def _as_rows(leaf: ActionPart) -> ActionPart:
 def _check_values(flat: np.ndarray, highest: int, part: ActionPart) -> None:
     if flat.dtype == bool:
         return
-    allowed = (flat == 0) | (flat == 1)
+    allowed = flat == flat.astype(bool)
     if highest == FREE:
         allowed |= flat == FREE
-    if not allowed.all():
+    if not all_true(allowed):
         meaning = "0, 1 and 2 (free)" if highest == FREE else "1 for a legal choice and 0 for an illegal one"
         message = f"The action mask for {part.name} holds {flat[~allowed][0]}. Use only {meaning}."
         raise RowError(message, allowed.all(1).argmin())
