@@ -16,13 +16,13 @@ from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.api.trust import NEEDS_TRUST, came_with
 from gearstick.compiler import Isolation
 from gearstick.core import BehaviorSpec, ConfigError
-from gearstick.core.errors import only_warning
 from gearstick.core.files import as_path
 from gearstick.demos import Recording, load_recordings
 from gearstick.envs import Codec, EnvConfig, reference
 from gearstick.envs.names import refuse_during_import
 from gearstick.imitation.demonstrations import demonstration_table
 from gearstick.imitation.offline import HeldOut, Scorer, fit, split
+from gearstick.reporting.writer import RunWriter
 from gearstick.settings import (
     Overrides,
     RewardSignals,
@@ -33,7 +33,6 @@ from gearstick.settings import (
 )
 from gearstick.settings.behavior import DEFAULT_ALGORITHM
 from gearstick.storage.agents import find_checkpoint
-from gearstick.storage.checkpoints import Checkpoint
 from gearstick.storage.layouts import TrainLayout
 from gearstick.storage.run_folder import RunFolder
 from gearstick.training.devices import find_device
@@ -103,12 +102,12 @@ def clone(
         with Isolation():
             scores = _fit(learner, recordings, settings, held_out)
 
-        checkpoint = spec.snapshot([learner])
-        agent = Clone(checkpoint, env)
+        agent = Clone(spec.snapshot([learner]), env)
         agent.held_out = scores
         agent.reset(seed=seed)
         if folder:
-            _write(folder, checkpoint, name, agent)
+            folder.begin([name])
+            RunWriter(folder, spec).write_untrained(learner)
     return agent
 
 
@@ -177,13 +176,3 @@ def _fit(learner: Learner, recordings: list[Recording], overrides: Overrides, he
         level = logging.DEBUG if check % 20 else logging.INFO
         logger.log(level, "Gradient step %s: loss %.4g, validation loss %.4g.", f"{steps:,}", loss, validation)
     return Scorer(policy, context).score(unseen) if unseen.transitions else None
-
-
-def _write(folder: RunFolder, checkpoint: Checkpoint, behavior: str, agent: Agent) -> None:
-    files, settings = folder.layout.files(behavior), checkpoint.behaviors[behavior].settings
-    folder.begin([behavior])
-    folder.add_checkpoint(checkpoint, files.checkpoints, settings.keep_checkpoints)
-    folder.write_settings(files.settings, settings)
-    with only_warning("The checkpoint is saved; try `gearstick export` on it."):
-        folder.manifest.claim(files.model)
-        agent.export(files.model)
