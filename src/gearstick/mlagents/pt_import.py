@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -194,7 +194,7 @@ def _same_layers(body: Body, policy: Policy) -> Iterator[tuple[str, nn.Module, s
         yield "conditioned.weights", body.conditioned.weights, f"{hypernetwork}{len(body.conditioned.goal) + 1}."
 
 
-def _value_network(ppo: PPO, modules: dict[str, Tensors]) -> Tensors:
+def _value_network(ppo: Any, modules: dict[str, Tensors]) -> Tensors:
     source = _Source(modules.get("Optimizer:critic", {}))
     if ppo.critic is None and not any(name.startswith(_VALUES) for name in modules["Policy"]):
         raise _Misfit("its values are not read from the policy's body")
@@ -205,7 +205,7 @@ def _value_network(ppo: PPO, modules: dict[str, Tensors]) -> Tensors:
     return _named("critic", body) | _named("value", head)
 
 
-def _q_networks(sac: SAC, modules: dict[str, Tensors]) -> Tensors:
+def _q_networks(sac: Any, modules: dict[str, Tensors]) -> Tensors:
     """These fit only plain vectors, with no memory: otherwise each of theirs has its own encoder."""
     source = _Source(modules.get("Optimizer:q_network", {}))
     tensors: Tensors = {}
@@ -216,7 +216,7 @@ def _q_networks(sac: SAC, modules: dict[str, Tensors]) -> Tensors:
     return _named("critics", tensors) | _named("target_critics", tensors)
 
 
-def _q_network(network: QNetwork, sac: SAC, source: _Source, prefix: str) -> Tensors:
+def _q_network(network: QNetwork, sac: Any, source: _Source, prefix: str) -> Tensors:
     actions, (width, state_size) = sac.policy.spec.action_spec, network.from_state.weight.shape
     choices, layers, tensors = sum(actions.discrete_branches), f"{prefix}{_LAYERS}seq_layers.", _copied(network)
     first = source.stacked([(f"{layers}0.", width)], state_size + actions.continuous_size)
