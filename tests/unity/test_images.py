@@ -96,8 +96,15 @@ def test_the_letters_iend_among_the_pixels_do_not_end_a_file():
     np.testing.assert_array_equal(decode(camera(data, (6, 4, 5)))[0][0], planes)
 
 
-def with_pixels(compressed, width=5, height=4):
-    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+def test_pixels_may_span_several_chunks():
+    planes = np.random.default_rng(0).integers(0, 256, (3, 200, 200), np.uint8)
+    data = files(planes)
+    assert data.count(b"IDAT") > 1
+    np.testing.assert_array_equal(decode(camera(data, planes.shape))[0][0], planes)
+
+
+def with_pixels(compressed, width=5, height=4, alpha=False):
+    header = struct.pack(">IIBBBBB", width, height, 8, 6 if alpha else 2, 0, 0, 0)
     chunks = (b"IHDR" + header, b"IDAT" + compressed, b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
@@ -111,11 +118,12 @@ def with_pixels(compressed, width=5, height=4):
         (files(PLANES[:3])[:40], "was cut short"),
         (files(PLANES[:3]).replace(b"IDAT", b"IDAt"), "is a damaged PNG"),
         (with_pixels(b"not zlib"), "is a damaged PNG"),
+        (with_pixels(b"not zlib", alpha=True), "is a damaged PNG"),
         (with_pixels(zlib.compress(bytes(20))), "is a damaged PNG"),
         (with_pixels(zlib.compress(bytes(10**6)), 60_000, 60_000), "is 60000×60000 pixels, but its sensor declares"),
         (files(PLANES[:3])[:33] + with_pixels(b"", 60_000, 60_000)[8:], "is a damaged PNG"),
     ],
-    ids=["foreign", "short", "checksum", "deflate", "few pixels", "enormous", "second header"],
+    ids=["foreign", "short", "checksum", "deflate", "deflate with alpha", "few pixels", "enormous", "second header"],
 )
 def test_a_bad_png_names_its_agent_and_sensor(data, expected):
     with pytest.raises(UnityObservationException, match=rf"sensor 0 \('eye'\): the image of agent 7 .*{expected}"):
