@@ -98,6 +98,17 @@ def test_a_decision_followed_by_its_ending_keeps_its_slot_and_its_reward(editor)
     assert actions_in(step) == {KEY: [([0], [2]), ([0.5], [1])]}
 
 
+@pytest.mark.parametrize(
+    ("done", "ending", "decision"),
+    [([False, False], None, 3), ([True, True], 1, None), ([True, False, False], 1, 6), ([True, False, True], 1, None)],
+)
+def test_an_agent_that_reports_again_is_shown_ending_and_deciding_once_at_most(editor, done, ending, decision):
+    env, unity = editor
+    unity.report(*(record(1, done=each, reward=2**n) for n, each in enumerate(done)))
+    rewards = [None if steps is None else steps.reward.item() for steps in next_tick(env).reports[WALKER]]
+    assert rewards == [ending, decision]
+
+
 def test_masks_are_inverted_and_a_branch_with_nothing_legal_is_opened(editor, caplog):
     env, unity = editor
     masked = record(0, action_mask=[1, 0, 1, 1])

@@ -28,7 +28,7 @@ class SettingWarnings(Observer):
             self._recurrent[learner.name] = memory.sequence_length
 
     def on_episodes(self, loop: Loop, stream: Stream, episodes: Episodes) -> None:
-        if stream.behavior in self._ungrouped and episodes.group_returns.any():
+        if stream.behavior in self._ungrouped and np.count_nonzero(episodes.group_returns):
             self._ungrouped.remove(stream.behavior)
             logger.warning("%s takes group rewards as each agent's own. Only poca shares out credit.", stream.behavior)
 

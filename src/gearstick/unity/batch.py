@@ -74,11 +74,7 @@ class Batch:
         self._deciding, (ended,) = self._requested, records.done.nonzero()
         if _has_extra_records(self._ids, records.done):
             ended, self._deciding = _drop_extra_records(self._ids, records)
-        everyone = len(self._deciding) == len(self._ids)
-        self.report = Report(
-            self._steps(ended, ending=True) if len(ended) else None,
-            self._steps(slice(None) if everyone else self._deciding, ending=False) if len(self._deciding) else None,
-        )
+        self.report = Report(self._steps(ended, ending=True), self._steps(self._deciding, ending=False))
 
     def split(self, actions: ActionTuple | None) -> Iterator[tuple[int, str, ActionTuple]]:
         """The trainer's actions for `report.deciding`, as each worker's list."""
@@ -94,17 +90,22 @@ class Batch:
         for (worker, key, _), start, end in zip(self._parts, edges, edges[1:], strict=False):
             yield worker, key, ActionTuple(actions.continuous[start:end], actions.discrete[start:end])
 
-    def _steps(self, rows: np.ndarray | slice, *, ending: bool) -> Steps:
+    def _steps(self, rows: np.ndarray, *, ending: bool) -> Steps | None:
+        def chosen(column: np.ndarray) -> np.ndarray:
+            return column if len(rows) == len(column) else column.take(rows, axis=0)
+
+        if not len(rows):
+            return None
         records = self._records
-        steps = Steps(self._ids[rows], tuple([sensor[rows] for sensor in records.obs]), records.reward[rows])
+        steps = Steps(chosen(self._ids), tuple(map(chosen, records.obs)), chosen(records.reward))
         if ending:  # whose masks are stale
-            steps.terminated = ~records.max_step_reached[rows]
+            steps.terminated = ~chosen(records.max_step_reached)
         elif records.forbidden is not None:
-            steps.mask = self._behavior.legal_choices(records.forbidden[rows])
+            steps.mask = self._behavior.legal_choices(chosen(records.forbidden))
         if self._group_ids is not None:
-            steps.group_id = self._group_ids[rows]
+            steps.group_id = chosen(self._group_ids)
         if self._group_ids is not None or np.count_nonzero(records.group_reward):
-            steps.group_reward = records.group_reward[rows]
+            steps.group_reward = chosen(records.group_reward)
         return steps
 
     def _with_dropped_decisions(self, actions: ActionTuple) -> ActionTuple:
@@ -119,13 +120,12 @@ class Batch:
 
 def _has_extra_records(ids: np.ndarray, done: np.ndarray) -> bool:
     """Whether some agent's records are anything but one record, or an ending and then a decision."""
-    if len(set(ids.tolist())) == len(ids):
-        return False
+    if not np.count_nonzero(done):
+        return len(set(ids.tolist())) < len(ids)
     order = ids.argsort(kind="stable")
-    ids = ids[order]
-    (repeats,) = (ids[1:] == ids[:-1]).nonzero()
-    earlier, later = order[repeats], order[repeats + 1]
-    return not (done[earlier] & ~done[later]).all()
+    ids, done = ids.take(order), done.take(order)
+    same_agent, not_a_new_episode = ids[:-1] == ids[1:], done[:-1] <= done[1:]
+    return bool(np.count_nonzero(same_agent & not_a_new_episode))
 
 
 def _drop_extra_records(ids: np.ndarray, records: Records) -> tuple[np.ndarray, np.ndarray]:

@@ -122,7 +122,7 @@ class Connection:
             self.say_goodbye()
             self.state = State.QUITTING
             return None
-        for brain in init.brains:
+        for brain in init.brains[:]:  # a slice is quicker to loop over
             try:
                 self._action_specs[brain.name] = read_action_spec(brain)
             except SpaceError as error:
@@ -130,7 +130,7 @@ class Connection:
                     f"Behaviour {brain.name!r}: {error} Change its Behavior Parameters."
                 ) from error
         step = message.output.step
-        records = {entry.key: found for entry in step.infos if (found := entry.value.records[:])}
+        records = {entry.key: found for entry in step.infos[:] if (found := entry.value.records[:])}
         return UnityOutput(self, records, step.side_channel)
 
     def decoder(self, key: str, first: bytes, *, name: str, png_dtype: Literal["float32", "uint8"]) -> RecordDecoder:

@@ -138,14 +138,15 @@ class RecordDecoder:
         if len(column) == 2 * count + 2:  # nothing but separators
             return np.zeros(count, dtype)
         values = _integers(column)
-        values = values[:-1][values[1:] == mark]
-        if len(values) != count:
+        (before_marks,) = (values[1:] == mark).nonzero()
+        if len(before_marks) != count:
             raise malformed(self._place)
-        return values.astype(dtype)
+        return values.take(before_marks).astype(dtype)
 
     def _rewards(self, column: Any, name: str, agent_id: np.ndarray) -> np.ndarray:
-        rewards = self._scalars(column, len(agent_id), _FLOAT_MARK, np.uint32).view(np.float32)
-        if not _all_finite(rewards):
+        bits = self._scalars(column, len(agent_id), _FLOAT_MARK, np.uint32)
+        rewards = bits.view(np.float32)
+        if np.count_nonzero(bits) and not _all_finite(rewards):
             raise _not_finite(f"{self._place}, {name}", rewards[:, None], agent_id)
         return rewards
 
@@ -162,7 +163,9 @@ class RecordDecoder:
                 "choices. Use smaller branches or fewer agents."
             )
         complete = marks[1:] - marks[:-1] == len(self._mask_offsets) + 1  # other lengths forbid nothing
-        return (flags.take(marks[1:, None] + self._mask_offsets, mode="clip") != 0) & complete[:, None]
+        forbidden = flags.astype(bool).take(marks[1:, None] + self._mask_offsets, mode="clip")
+        forbidden[~complete] = False
+        return forbidden
 
     def _observations(self, columns: Any, records: Sequence[bytes], agent_id: np.ndarray) -> tuple[np.ndarray, ...]:
         count, stride = len(records), self._float_count + 1  # each record's floats, and a mark
@@ -225,7 +228,7 @@ def _images(sensor: Sensor, files: Sequence[bytes], agent_id: np.ndarray) -> np.
 
 def _integers(column: Any) -> np.ndarray:
     # Protobuf's own conversion is quick for each value, but slow to begin.
-    return np.fromiter(column[:], np.int64) if len(column) < 64 else np.asarray(column)
+    return np.fromiter(column[:], np.int64) if len(column) < 256 else np.asarray(column)
 
 
 def _floats(message: Any) -> np.ndarray:

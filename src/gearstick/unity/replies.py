@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -38,17 +39,19 @@ def greeting(seed: int, num_areas: int) -> bytes:
 
 
 def reset_reply(side_channel: bytes) -> bytes:
-    return _reply(command=_RESET_COMMAND, side_channel=side_channel)
+    message = _raw.Message()
+    message.input.step.command = _RESET_COMMAND
+    return _reply(message, side_channel)
 
 
 def step_reply(actions: Mapping[str, ActionTuple], side_channel: bytes, deprecated: bool) -> bytes:
     """`actions` has a row for each decision record, by key. Packages up to 1.6 need the `deprecated` form."""
-    entries = [
-        {"key": key, "action_list": _action_list(action, deprecated)}
-        for key, action in actions.items()
-        if len(action.continuous)
-    ]
-    return _reply(actions=entries, side_channel=side_channel)
+    message = _raw.Message()  # filled in field by field, which is quicker than from dicts
+    for key, action in actions.items():
+        if len(action.continuous):
+            entry = message.input.step.actions.add()
+            entry.key, entry.action_list = key, _action_list(action, deprecated)
+    return _reply(message, side_channel)
 
 
 def check_actions(behavior: str, spec: ActionSpec, agents: int, actions: ActionTuple) -> None:
@@ -63,8 +66,10 @@ def check_actions(behavior: str, spec: ActionSpec, agents: int, actions: ActionT
             )
 
 
-def _reply(**step_input: object) -> bytes:
-    reply = _raw.Message(header={"status": STATUS_OK}, input={"step": step_input}).SerializeToString()
+def _reply(message: Any, side_channel: bytes) -> bytes:
+    message.header.status = STATUS_OK
+    message.input.step.side_channel = side_channel
+    reply = message.SerializeToString()
     if len(reply) > MAX_REPLY_BYTES:
         raise UnityCommunicationException(
             f"A reply of {len(reply):,} bytes is over Unity's limit of {MAX_REPLY_BYTES:,}. "
@@ -90,7 +95,7 @@ def _action_list(actions: ActionTuple, deprecated: bool) -> bytes:
 def _varints(choices: np.ndarray) -> np.ndarray:
     """(N, D) choices as protobuf's varints: one byte each if all fit, or else all padded to five bytes."""
     unsigned = choices.view(np.uint32)
-    if not choices.size or unsigned.max() < 0x80:
+    if not choices.size or not np.count_nonzero(unsigned >> 7):
         return choices
     groups = (unsigned[..., None] >> np.arange(0, 35, 7)) & 0x7F  # seven bits to a byte
     groups[..., :-1] |= 0x80  # "another byte follows"
