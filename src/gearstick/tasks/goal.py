@@ -1,7 +1,7 @@
 """Goal (Masson et al. 2016): dribble a ball and shoot it past a keeper.
 
 Points are complex numbers. Each tick depends on the last, so a step costs as many NumPy calls as its longest
-copy needs: rare events are skipped when no copy has one, and finished copies leave the batch.
+copy needs: what only a kick or a bounce can change is kept until one does, and finished copies leave the batch.
 """
 
 from collections.abc import Iterator
@@ -18,12 +18,17 @@ RADIUS = np.array([0.9, 0.9, 0.4])
 DECAY = np.array([[0.4], [0.4], [0.94]], np.complex128)
 PAIRS = ((PLAYER, KEEPER), (PLAYER, BALL), (KEEPER, BALL))
 FIRST, SECOND = np.array(PAIRS).T
-TOUCHING = (RADIUS[FIRST] + RADIUS[SECOND])[:, None]
+TOUCHING = (RADIUS[FIRST] + RADIUS[SECOND]).tolist()
 
 GOAL_LINE, TOUCHLINE, POST, NET_DEPTH = 20.0, 15.0, 7.01, 2.44
 KICK_RANGE, CATCH_RANGE = 1.6, 2.0
+# While each of `PAIRS` is further apart than this, there is no kick, catch or bounce.
+NEAR = np.array([[TOUCHING[0]], [KICK_RANGE], [CATCH_RANGE]])
 BALL_DRAG = 0.06  # A free ball rolls velocity / BALL_DRAG further.
+TURN_FROM = np.pi / 8
 HORIZON = 100
+
+Noise = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 class Goal(Task):
@@ -57,7 +62,7 @@ class Goal(Task):
         self._play(np.flatnonzero(~out_of_time), aim, dribbling, rng)
 
         ball = self.position[BALL]
-        terminated = out_of_time | _is_dead(ball, np.abs(ball - self.position[KEEPER]))
+        terminated = out_of_time | (np.abs(ball - self.position[KEEPER]) < CATCH_RANGE) | _is_out(ball)
         wide = np.maximum(np.abs(ball.imag) - POST, 0)
         success = (ball.real >= GOAL_LINE) & (ball.real <= GOAL_LINE + NET_DEPTH) & (wide == 0)
         # Behind the line, the original measures both sides from the upper post.
@@ -69,28 +74,17 @@ class Goal(Task):
         """Tick until each of `rows` has a dead ball, or is dribbling and has caught up with it."""
         noise = _noise(rng, len(rows))
         while len(rows):
-            position, velocity = self.position.take(rows, 1), self.velocity.take(rows, 1)
-            heading, live_aim, live_dribbling = self.heading.take(rows, 1), aim[rows], dribbling[rows]
-            for wobble, jitter in noise:
-                _act(position, velocity, heading, live_aim, wobble[:, : len(rows)], jitter[:, : len(rows)])
-                position += velocity
-                velocity *= DECAY
-                gaps = _collide(position, velocity)
-                finished = _is_dead(position[BALL], gaps[2])
-                in_reach = gaps[1] <= KICK_RANGE
-                if np.count_nonzero(in_reach):
-                    finished |= in_reach & live_dribbling & (np.abs(velocity[BALL]) <= 0.1)
-                if np.count_nonzero(finished):
-                    break
-            self.position[:, rows] = position
-            self.velocity[:, rows] = velocity
-            self.heading[:, rows] = heading
+            play = _Play(self.position.take(rows, 1), self.velocity.take(rows, 1), self.heading.take(rows, 1))
+            finished = play.until_one_finishes(aim[rows], dribbling[rows], noise)
+            self.position[:, rows] = play.position
+            self.velocity[:, rows] = play.velocity
+            self.heading[:, rows] = play.heading
             rows = rows[~finished]
 
     def observe(self) -> np.ndarray:
-        position, velocity = self.position, self.velocity
         columns = np.zeros((3, 5, len(self.rows)))
-        columns[:, :4] = np.stack([position.real, position.imag, velocity.real, velocity.imag], axis=1)
+        columns[:, 0], columns[:, 1] = self.position.real, self.position.imag
+        columns[:, 2], columns[:, 3] = self.velocity.real, self.velocity.imag
         columns[:BALL, 4] = self.heading
         return columns.reshape(15, -1)[:14].T.copy()  # The ball has no heading.
 
@@ -110,57 +104,124 @@ class Goal(Task):
         return picture.frame()
 
 
-def _noise(rng: np.random.Generator, num_envs: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each tick, the relative errors in angle and in velocity: (2, N) each, for player and keeper."""
+class _Play:
+    """The copies that are still ticking. The arrays are as in `Goal`, and change in place."""
+
+    def __init__(self, position: np.ndarray, velocity: np.ndarray, heading: np.ndarray) -> None:
+        self.position, self.velocity, self.heading = position, velocity, heading
+        self._force = np.full(heading.shape, 0.06, np.complex128)  # How hard the player and the keeper run.
+        self._follow_ball()
+
+    def until_one_finishes(self, aim: np.ndarray, dribbling: np.ndarray, noise: Noise) -> np.ndarray:
+        """Tick until a ball is dead, or a dribbler has caught up with it. Returns in which copies."""
+        position, velocity = self.position, self.velocity
+        ball, count = position[BALL], len(aim)
+        decay, near = DECAY.repeat(count, 1), NEAR.repeat(count, 1)  # Broadcasting is slow.
+        nobody = np.zeros(count, bool)
+        in_reach = np.abs(ball - position[PLAYER]) <= KICK_RANGE
+        while True:
+            wobble, jitter = next(noise)
+            self._act(aim, in_reach, wobble[:, :count], jitter[:, :count])
+            position += velocity
+            velocity *= decay
+            gaps, in_reach = _gaps(position), nobody
+            close = gaps <= near
+            if np.count_nonzero(close):
+                gaps = self._collide(gaps)
+                close = gaps <= near
+            if np.count_nonzero(close[1:]):  # Someone is at a ball.
+                in_reach = close[1]
+                caught_up = in_reach & dribbling & (np.abs(velocity[BALL]) <= 0.1)
+                finished = caught_up | (gaps[2] < CATCH_RANGE) | _is_out(ball)
+            elif self._rolling_out:
+                finished = _is_out(ball)
+            else:
+                continue
+            if np.count_nonzero(finished):
+                return finished
+
+    def _act(self, aim: np.ndarray, kicking: np.ndarray, wobble: np.ndarray, jitter: np.ndarray) -> None:
+        """The player kicks, turns or runs, and then the keeper runs."""
+        position, heading = self.position, self.heading
+        running = self.velocity[:BALL]
+        speed = np.abs(running)
+        to_ball = position[BALL] - position[PLAYER]
+        bearing = np.arctan2(to_ball.imag, to_ball.real) - heading[PLAYER]
+        off_course = np.abs(bearing)
+        # Mostly every player is chasing its ball, and is on course.
+        busy = None
+        kicks = np.count_nonzero(kicking)
+        if kicks or off_course[off_course.argmax()] >= TURN_FROM:
+            bearing = (bearing + np.pi) % (2 * np.pi) - np.pi
+            off_course = np.abs(bearing)
+            busy = turning = off_course >= TURN_FROM
+            if kicks:
+                strength = 1 - off_course / (4 * np.pi) - np.abs(to_ball) / 6.4
+                self._kick(aim, kicking, strength, wobble[PLAYER], jitter[PLAYER])
+                busy, turning = turning | kicking, turning & ~kicking
+            heading[PLAYER] += turning * bearing / (1.0 + 5.0 * speed[PLAYER])
+
+        course = self._resting_place - position[KEEPER]
+        if self._shot is not None:
+            course -= self._shot * (course * self._shot.conj()).real  # Square to the ball's line.
+        np.arctan2(course.imag, course.real, out=heading[KEEPER])
+
+        # Neither is ever fast enough for its speed cap to matter.
+        stride = self._force * np.exp(heading * wobble) + speed * jitter
+        if busy is not None:
+            stride[PLAYER][busy] = 0.0
+        running += stride
+
+    def _kick(
+        self, aim: np.ndarray, kicking: np.ndarray, strength: np.ndarray, wobble: np.ndarray, jitter: np.ndarray
+    ) -> None:
+        velocity = self.velocity[BALL]
+        wanted = BALL_DRAG * (aim - self.position[PLAYER]) - velocity
+        power = np.minimum(np.abs(wanted), 2.7 * strength)
+        # The ball is half as noisy as the players.
+        direction = np.exp(np.arctan2(wanted.imag, wanted.real) * (0.5 * (1j + wobble)))
+        kick = power * direction + 0.5 * np.abs(velocity) * jitter
+        np.copyto(velocity, _capped(velocity + _capped(kick)), where=kicking)
+        self._follow_ball()
+
+    def _follow_ball(self) -> None:
+        """Work out what stays true for as long as every ball rolls freely."""
+        ball, velocity = self.position[BALL], self.velocity[BALL]
+        self._resting_place = ball + velocity / BALL_DRAG
+        self._rolling_out = np.count_nonzero(_is_out(self._resting_place))
+        self._shot = None  # The direction of each ball that the keeper dives for, and 0 for the others.
+        self._force[KEEPER] = 0.048
+        diving = self._resting_place.real > GOAL_LINE
+        if np.count_nonzero(diving):
+            shot = np.where(diving, velocity, 1.0)
+            crossing = ball.imag + (GOAL_LINE - ball.real) * shot.imag / shot.real
+            diving &= (shot.imag != 0.0) & (np.abs(crossing) <= POST + 2)
+            self._shot = diving * shot / np.abs(shot)
+            self._force[KEEPER][diving] = 0.12
+
+    def _collide(self, gaps: np.ndarray) -> np.ndarray:
+        """Part and bounce the bodies that overlap. Returns the `gaps` afterwards."""
+        position, velocity = self.position, self.velocity
+        for pair, ((first, second), touching) in enumerate(zip(PAIRS, TOUCHING, strict=True)):
+            gap = gaps[pair]
+            overlapping = gap < touching
+            if np.count_nonzero(overlapping):
+                shift = overlapping * (touching - gap) / (2 * gap) * (position[second] - position[first])
+                position[first] -= shift
+                position[second] += shift
+                np.negative(velocity[first], out=velocity[first], where=overlapping)
+                np.negative(velocity[second], out=velocity[second], where=overlapping)
+                gaps = _gaps(position)
+                if second == BALL:
+                    self._follow_ball()
+        return gaps
+
+
+def _noise(rng: np.random.Generator, num_envs: int) -> Noise:
+    """For each tick, the error in angle as a factor times i, and the relative error in velocity: (2, N) each."""
     while True:
         draws = 0.1 * rng.uniform(-1, 1, (3, 32, 2, num_envs))
-        yield from zip(draws[0], draws[1] + 1j * draws[2], strict=True)
-
-
-def _act(
-    position: np.ndarray,
-    velocity: np.ndarray,
-    heading: np.ndarray,
-    aim: np.ndarray,
-    wobble: np.ndarray,
-    jitter: np.ndarray,
-) -> None:
-    """The player kicks, turns or runs, and then the keeper runs. Changes `velocity` and `heading`."""
-    ball, ball_velocity, keeper = position[BALL], velocity[BALL], position[KEEPER]
-    speed = np.abs(velocity[:BALL])
-    to_ball = ball - position[PLAYER]
-    distance = np.abs(to_ball)
-    bearing = (np.arctan2(to_ball.imag, to_ball.real) - heading[PLAYER] + np.pi) % (2 * np.pi) - np.pi
-    off_course = np.abs(bearing)
-    kicking, turning = distance <= KICK_RANGE, off_course >= np.pi / 8
-    if np.count_nonzero(kicking):
-        wanted = BALL_DRAG * (aim - position[PLAYER]) - ball_velocity
-        power = np.minimum(np.abs(wanted), 2.7 * (1 - off_course / (4 * np.pi) - distance / 6.4))
-        # The ball is half as noisy as the players.
-        angle = np.arctan2(wanted.imag, wanted.real) * (1 + 0.5 * wobble[PLAYER])
-        kick = power * np.exp(1j * angle) + 0.5 * np.abs(ball_velocity) * jitter[PLAYER]
-        np.copyto(ball_velocity, _capped(ball_velocity + _capped(kick)), where=kicking)
-    if np.count_nonzero(turning):
-        heading[PLAYER] += (turning & ~kicking) * bearing / (1 + 5 * speed[PLAYER])
-
-    resting_place = ball + ball_velocity / BALL_DRAG
-    course = resting_place - keeper
-    diving = resting_place.real > GOAL_LINE
-    if any_shot := np.count_nonzero(diving):
-        shot = np.where(diving, ball_velocity, 1)
-        crossing = ball.imag + (GOAL_LINE - ball.real) * shot.imag / shot.real
-        diving &= (shot.imag != 0) & (np.abs(crossing) <= POST + 2)
-        to_ball = ball - keeper
-        course = np.where(diving, to_ball - shot * (to_ball / shot).real, course)  # Square to the ball's line.
-    heading[KEEPER] = np.arctan2(course.imag, course.real)
-
-    # Neither is ever fast enough for its speed cap to matter.
-    stride = np.exp(1j * (heading + heading * wobble))
-    stride[PLAYER] *= 0.06
-    stride[KEEPER] *= np.where(diving, 0.12, 0.048) if any_shot else 0.048
-    stride += speed * jitter
-    stride[PLAYER][kicking | turning] = 0
-    velocity[:BALL] += stride
+        yield from zip(1j * (1 + draws[0]), draws[1] + 1j * draws[2], strict=True)
 
 
 def _capped(velocity: np.ndarray) -> np.ndarray:
@@ -168,26 +229,12 @@ def _capped(velocity: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(velocity.view(np.float64), -2.7), 2.7).view(np.complex128)
 
 
-def _collide(position: np.ndarray, velocity: np.ndarray) -> np.ndarray:
-    """Part and bounce the bodies that overlap. Returns the (3, N) distances within `PAIRS` afterwards."""
-    gaps = np.abs(position.take(FIRST, 0) - position.take(SECOND, 0))
-    if not np.count_nonzero(gaps < TOUCHING):
-        return gaps
-    for (first, second), touching in zip(PAIRS, TOUCHING, strict=True):
-        apart = position[second] - position[first]
-        gap = np.abs(apart)
-        overlapping = gap < touching
-        if np.count_nonzero(overlapping):
-            shift = overlapping * (touching - gap) / (2 * gap) * apart
-            position[first] -= shift
-            position[second] += shift
-            bounce = np.where(overlapping, -1, 1)
-            velocity[first] *= bounce
-            velocity[second] *= bounce
+def _gaps(position: np.ndarray) -> np.ndarray:
+    """The (3, N) distances within `PAIRS`."""
     return np.abs(position.take(FIRST, 0) - position.take(SECOND, 0))
 
 
-def _is_dead(ball: np.ndarray, keeper_gap: np.ndarray) -> np.ndarray:
-    """Whether the ball is caught or has left the pitch, into the goal or not."""
+def _is_out(ball: np.ndarray) -> np.ndarray:
+    """Whether the ball has left the pitch, into the goal or not."""
     half = GOAL_LINE / 2
-    return (keeper_gap < CATCH_RANGE) | (np.abs(ball.real - half) >= half) | (np.abs(ball.imag) > TOUCHLINE)
+    return (np.abs(ball.real - half) >= half) | (np.abs(ball.imag) > TOUCHLINE)

@@ -33,10 +33,12 @@ class HardMove(Task):
         self.position += 0.1 * self.velocity
         squared_distance = np.abs(self.target - self.position) ** 2
         success = squared_distance <= 0.04
-        return Outcome(20 * success - squared_distance, success, success.copy())
+        return Outcome(20.0 * success - squared_distance, success, success.copy())
 
     def observe(self) -> np.ndarray:
-        return np.stack([self.velocity, self.target - self.position], axis=1).view(np.float64)
+        obs = np.empty((len(self.rows), 2), np.complex128)
+        obs[:, 0], obs[:, 1] = self.velocity, self.target - self.position
+        return obs.view(np.float64)
 
     def draw(self, row: int) -> np.ndarray:
         picture = canvas.Canvas(-1.4 - 1.4j, 1.4 + 1.4j, width=400)

@@ -63,10 +63,10 @@ class Heist(ParallelEnv):
                 self.thieves[name] = complex(min(max(there.real, -1), 1), min(max(there.imag, -1), 1))
                 if self.fence_on and there.imag >= FENCE:
                     out.add(name)
-            elif not self._legal(name)[deed]:  # A mate was quicker.
+            elif not self._legal(here, _to_nearest(self.gems, here))[deed]:  # A mate was quicker.
                 continue
             elif deed == GRAB:
-                self.gems.remove(self._nearest_gem(here))
+                self.gems.remove(min(self.gems, key=lambda gem: abs(gem - here)))
                 rewards[name] = 1.0
             else:
                 self.fence_on = False
@@ -90,25 +90,24 @@ class Heist(ParallelEnv):
             picture.disc(place, 0.07, canvas.AGENT if name in self.agents or not self.gems else canvas.TRAIL)
         return picture.frame()
 
-    def _nearest_gem(self, place: complex) -> complex:
-        return min(self.gems, key=lambda gem: abs(gem - place), default=place)
-
-    def _legal(self, name: str) -> list[bool]:
-        here = self.thieves[name]
-        at_gem = bool(self.gems) and abs(self._nearest_gem(here) - here) < REACH
-        return [True, at_gem, self.fence_on and abs(FUSE_BOX - here) < REACH]
+    def _legal(self, here: complex, to_gem: complex) -> list[bool]:
+        return [True, bool(self.gems) and abs(to_gem) < REACH, self.fence_on and abs(FUSE_BOX - here) < REACH]
 
     def _report(self, names: list[str]) -> tuple[dict, dict]:
         observations, infos = {}, {}
+        from_fuse = min([abs(FUSE_BOX - self.thieves[name]) for name in self.agents], default=np.inf)
         for name in names:
             here = self.thieves[name]
-            mates = [self.thieves[other] for other in self.agents if other != name]
-            gem = self._nearest_gem(here) - here
-            mate = min(mates, key=lambda place: abs(place - here), default=here) - here
-            nearest_to_fuse = all(abs(FUSE_BOX - here) <= abs(FUSE_BOX - place) for place in mates)
-            state = [self.fence_on, nearest_to_fuse, len(self.gems) / GEMS, self.steps / TIME_LIMIT]
+            gem = _to_nearest(self.gems, here)
+            mate = _to_nearest([self.thieves[other] for other in self.agents if other != name], here)
+            state = [self.fence_on, abs(FUSE_BOX - here) <= from_fuse, len(self.gems) / GEMS, self.steps / TIME_LIMIT]
             observations[name] = np.array(
                 [here.real, here.imag, gem.real, gem.imag, mate.real, mate.imag, *state], np.float32
             )
-            infos[name] = {"action_mask": {"deed": np.array(self._legal(name), np.int8), "stride": None}}
+            infos[name] = {"action_mask": {"deed": np.array(self._legal(here, gem), np.int8), "stride": None}}
         return observations, infos
+
+
+def _to_nearest(places: list[complex], here: complex) -> complex:
+    """The way to the nearest of `places`, or 0 if there are none."""
+    return min([place - here for place in places], key=abs, default=0j)

@@ -6,7 +6,9 @@ from gymnasium import spaces
 from gearstick.tasks import canvas
 from gearstick.tasks.task import Outcome, Task, interval, uniform_points
 
-ACCELERATE, TURN, BRAKE = range(3)
+# For each arm: accelerate, turn and brake.
+LEAST_PARAMETER = np.array([0.0, -1.0, 0.0])
+THRUST, TURNING, BRAKING = np.diag([0.5, np.pi / 2, 0.1])
 TARGET_RADIUS = 0.1
 HORIZON = 200
 
@@ -20,41 +22,43 @@ class Moving(Task):
         self.action_space = spaces.OneOf([interval(0, 1), interval(-1, 1), spaces.Discrete(1)])
         self.observation_space = spaces.Box(-np.inf, np.inf, (10,), np.float64)
         self.position, self.target = np.zeros((2, num_envs), np.complex128)
-        self.speed, self.heading, self.course = np.zeros((3, num_envs))
+        self.speed, self.heading, self.course, self.distance = np.zeros((4, num_envs))
 
     def reset(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         self.target[rows] = uniform_points(rng, 0.9, len(rows))
         self.position[rows] = uniform_points(rng, 1, len(rows))
         self.heading[rows] = rng.uniform(0, 2 * np.pi, len(rows))
         self.speed[rows] = self.course[rows] = 0
+        self.distance = np.abs(self.target - self.position)
 
     def step(self, choice: np.ndarray, parameter: np.ndarray, rng: np.random.Generator) -> Outcome:
-        distance_before = np.abs(self.target - self.position)
-        parameter = parameter.clip(-1, 1)
-        self.heading = (self.heading + (choice == TURN) * parameter * (np.pi / 2)) % (2 * np.pi)
-        self._accelerate((choice == ACCELERATE) * 0.5 * np.maximum(parameter, 0))
-        self.speed = np.maximum(self.speed - 0.1 * (choice == BRAKE), 0)
+        parameter = np.minimum(np.maximum(parameter, LEAST_PARAMETER[choice]), 1.0)
+        self.heading = (self.heading + TURNING[choice] * parameter) % (2 * np.pi)
+        self._accelerate(THRUST[choice] * parameter)
+        self.speed = np.maximum(self.speed - BRAKING[choice], 0.0)
         self.position += 0.005 * self.speed * np.exp(1j * self.course)
 
-        distance = np.abs(self.target - self.position)
-        success = (distance < TARGET_RADIUS) & (self.speed == 0)
-        outside = np.maximum(np.abs(self.position.real), np.abs(self.position.imag)) > 1
+        distance_before, self.distance = self.distance, np.abs(self.target - self.position)
+        success = (self.distance < TARGET_RADIUS) & (self.speed == 0.0)
+        outside = np.maximum(np.abs(self.position.real), np.abs(self.position.imag)) > 1.0
         # Running out of time is penalised, so it is a termination.
-        failure = (outside | (self.steps > HORIZON)) & ~success
-        reward = np.where(failure, -1, distance_before - distance - 0.001 + success)
-        return Outcome(reward, success | failure, success)
+        terminated = success | outside | (self.steps > HORIZON)
+        reward = distance_before - self.distance - 0.001
+        if np.count_nonzero(terminated):
+            reward = np.where(terminated & ~success, -1.0, reward + success)
+        return Outcome(reward, terminated, success)
 
     def _accelerate(self, gain: np.ndarray) -> None:
         self.speed += gain
         self.course[:] = self.heading
 
     def observe(self) -> np.ndarray:
-        distance = np.abs(self.target - self.position)
-        columns = [
-            *(self.position.real, self.position.imag, self.speed, np.cos(self.heading), np.sin(self.heading)),
-            *(self.target.real, self.target.imag, distance, distance <= TARGET_RADIUS, self.steps / HORIZON),
-        ]
-        return np.array(columns).T.copy()
+        obs = np.empty((len(self.rows), 10))
+        obs[:, 0], obs[:, 1], obs[:, 2] = self.position.real, self.position.imag, self.speed
+        obs[:, 3], obs[:, 4] = np.cos(self.heading), np.sin(self.heading)
+        obs[:, 5], obs[:, 6], obs[:, 7] = self.target.real, self.target.imag, self.distance
+        obs[:, 8], obs[:, 9] = self.distance <= TARGET_RADIUS, self.steps / HORIZON
+        return obs
 
     def draw(self, row: int) -> np.ndarray:
         picture = canvas.Canvas(-1.08 - 1.08j, 1.08 + 1.08j, width=400)
@@ -74,6 +78,6 @@ class Sliding(Moving):
     def _accelerate(self, gain: np.ndarray) -> None:
         velocity = gain + self.speed * np.exp(1j * (self.course - self.heading))  # Relative to the heading.
         # Rounding must not touch the other copies: success needs a speed of exactly zero.
-        pushed = gain > 0
-        self.speed = np.where(pushed, np.abs(velocity), self.speed)
-        self.course = np.where(pushed, self.heading + np.angle(velocity), self.course)
+        pushed = gain > 0.0
+        np.copyto(self.speed, np.abs(velocity), where=pushed)
+        np.copyto(self.course, self.heading + np.arctan2(velocity.imag, velocity.real), where=pushed)
