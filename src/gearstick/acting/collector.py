@@ -71,11 +71,11 @@ class Collector:
         agents, table = self.agents, self.table
         slots, known = agents.find(steps.agent_id)
         lengths = agents.age[slots[known]]
-        if np.count_nonzero(lengths) < len(slots):  # An agent can end before it has decided anything.
-            playing = np.flatnonzero(known)[lengths > 0]
-            return self._end(steps.select(playing)) if len(playing) else None
+        (playing,) = lengths.nonzero()
+        if len(playing) < len(slots):  # An agent can end before it has decided anything.
+            return self._end(steps.select(known).select(playing)) if len(playing) else None
         assert steps.terminated is not None
-        reward = self._credit(steps, slots)
+        reward = self._credit(steps, slots, playing)
         group = agents.group[slots]
         if table is not None:
             row = self._state(steps, slots)
@@ -95,8 +95,8 @@ class Collector:
         slots = agents.enrol(steps.agent_id)
         age = agents.age[slots]
         agents.age[slots] = age + 1
-        completed = int(np.count_nonzero(age))
-        reward = self._credit(steps, slots, None if completed == len(slots) else age.astype(bool))
+        (playing,) = age.nonzero()  # An episode's first report has no action to credit.
+        reward = self._credit(steps, slots, playing)
         state = self._state(steps, slots)
         self.outputs = outputs = decision.outputs if decision else self.actor(state)
         if (memory := outputs["next_memory"]).size:  # An opponent keeps only the policy's, which comes first.
@@ -114,7 +114,7 @@ class Collector:
             agents.row[slots] = rows = self._store(table, row, slots)
             if table.mates:
                 self.groups.deciding = Members(agents.group[slots], rows)
-        return ActionTuple(outputs["scaled"], outputs["discrete"]), completed
+        return ActionTuple(outputs["scaled"], outputs["discrete"]), len(playing)
 
     def _store(self, table: Table, row: dict[str, np.ndarray], slots: np.ndarray) -> np.ndarray:
         if "low" in row and "low" not in table.columns:
@@ -125,12 +125,13 @@ class Collector:
             self.agents.mates_reward[slots] = 0
         return table.append(row, self.agents.row[slots])
 
-    def _credit(self, steps: Steps, slots: np.ndarray, playing: np.ndarray | None = None) -> np.ndarray:
-        """Add rewards to the returns of those `playing`, or of all. A first report has no action to credit."""
-        self.agents.score[slots] += steps.reward if playing is None else steps.reward * playing
+    def _credit(self, steps: Steps, slots: np.ndarray, playing: np.ndarray) -> np.ndarray:
+        """Add the rewards at the places `playing` to the running returns. Gives every agent's reward for the table."""
+        slots = slots[playing]
+        self.agents.score[slots] += steps.reward[playing]
         if steps.group_reward is None:
             return steps.reward
-        earned = steps.group_reward if playing is None else steps.group_reward * playing
+        earned = steps.group_reward[playing]
         self.agents.group_score[slots] += earned
         self.agents.group_total[slots] += earned
         return steps.reward + steps.group_reward
