@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
 import gearstick as gs
-from gearstick.compiler import CompiledStep, sessions
+from gearstick.compiler import CompiledStep, program
 from gearstick.networks import Adam, flat_parameters
 from gearstick.networks.layers import LSTM
 
@@ -33,7 +33,6 @@ class Recurrent(nn.Module):
         return self.head(self.lstm(x, x.new_zeros(x.shape[1], 8))[0])
 
 
-# Large enough to be restated in the faster forms: tall, narrow products and long sums.
 NETWORKS = {
     "dense": (
         lambda: nn.Sequential(nn.Linear(3, 64), nn.SiLU(), nn.Linear(64, 48), nn.Tanh(), nn.Linear(48, 1)),
@@ -177,14 +176,14 @@ def test_what_cannot_compile_runs_eagerly_with_one_log_line(function, reason, ca
     assert reason in caplog.messages[0]
 
 
-def test_a_large_convolution_acts_compiled_but_trains_eagerly():
+def test_a_large_convolution_acts_and_trains_compiled():
     weight = torch.ones(32, 4, 8, 8, requires_grad=True)
     images = {"x": np.ones((12, 4, 84, 84), np.float32)}
     act = step(lambda batch: {"y": F.conv2d(batch["x"], weight.detach(), stride=4)})
     learn = step(lambda batch: {"slope": torch.autograd.grad(F.conv2d(batch["x"], weight, stride=4).sum(), weight)[0]})
     assert (act(images)["y"] == 4 * 8 * 8).all()
     assert (learn(images)["slope"] == 12 * 20 * 20).all()
-    assert (act.compiled, learn.compiled) == (True, False)
+    assert act.compiled and learn.compiled
 
 
 def test_the_functions_own_error_reaches_the_caller():
@@ -222,24 +221,9 @@ print(step.compiled, {"onnx", "sympy", "torch._dynamo"} & set(sys.modules))
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True set()"
 
 
-def test_the_faster_of_two_ways_is_used_and_a_change_is_noticed(monkeypatch):
-    calls, seconds, clock = [], [1.0, 2.0], [0.0]
-
-    def way(index):
-        calls.append(index)
-        clock[0] += seconds[index]
-
-    monkeypatch.setattr(sessions, "perf_counter", lambda: clock[0])
-    faster = sessions.Faster(lambda: way(0), lambda: way(1))
-    for best, seconds[1] in ((0, 2.0), (1, 0.5), (0, 2.0)):
-        for _ in range(160):
-            faster()
-        assert calls[-32:].count(best) == 30
-
-
 def test_threads_do_not_change_the_result(monkeypatch):
     def trained(threads):
-        monkeypatch.setattr(sessions, "_useful_threads", lambda _: threads)
+        monkeypatch.setattr(program, "available_threads", lambda: threads)
         settings = {"network_settings": {"hidden_units": 256}, "hyperparameters": {"batch_size": 256}}
         agent = gs.train("gearstick/Platform-v0", algorithm="sac", steps=330, settings=settings, progress=False)
         return agent._checkpoint.behaviors["agent"].tensors

@@ -1,73 +1,75 @@
-"""A trace, ready to replay with all its memory bound once. Only `tuned` and `runner` know of ONNX Runtime."""
+"""A trace, ready to replay with all its memory bound once."""
 
-from collections.abc import Mapping
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 
 import numpy as np
 import torch
 
-from gearstick.compiler.sessions import runner
+from gearstick.compiler.native import machine
+from gearstick.compiler.native.executable import Executable
 from gearstick.compiler.tracer import Trace
-from gearstick.compiler.tuning import tuned
-from gearstick.compiler.values import Value, contents, ordered
+from gearstick.compiler.values import UntranslatableError, Value, contents, ordered
+
+logger = logging.getLogger(__name__)
+
+_MAX_THREADS = 8
 
 
 class Program:
     """Its input buffers and random numbers start as the traced call had them."""
 
     def __init__(self, record: Trace) -> None:
-        graph = tuned(record.outputs | dict(enumerate(value for _, value in record.updates)))
-        results = {name: graph[name] for name in record.outputs}
-        updates = [(state, graph[i]) for i, (state, _) in enumerate(record.updates)]
-        computed = [value for value in results.values() if not value.is_constant]
-        computed += [value for _, value in updates]
-        values = ordered(computed)
-        # Where each computed value is written: straight into the state that it updates, if that is safe.
-        buffers = {value: np.empty(value.shape, value.dtype) for value in computed}
-        buffers |= {value: state for state, value in updates if _may_overwrite(state, value, values, computed)}
-
-        self._compute = runner(buffers) if buffers else lambda: None
-        # The back end holds only their addresses.
-        self._read = [value.array for value in values if value.op == "Input"]
-        self._inputs = [(name, value.array) for name, value in record.inputs.items() if value in values]
-        self._draws = [
-            (getattr(torch.from_numpy(value.array), method), generator) for value, method, generator in record.draws
+        self.outputs = {
+            name: contents(value) if value.is_constant else np.empty(value.shape, value.dtype)
+            for name, value in record.outputs.items()
+        }
+        results = [(self.outputs[name], value) for name, value in record.outputs.items() if not value.is_constant]
+        results += record.updates
+        self.compute = _back_end(results)
+        used = set(ordered(value for _, value in results))
+        self.inputs = {name: value.array for name, value in record.inputs.items() if value in used}
+        self.draws = [
+            (value.array, partial(getattr(torch.from_numpy(value.array), method), generator=generator))
+            for value, method, generator in record.draws
         ]
-        self._outputs = [
-            (name, buffers[value] if value in buffers else contents(value)) for name, value in results.items()
-        ]
-        self._updates = [(state, buffers[value]) for state, value in updates if buffers[value] is not state]
 
     def __call__(self, inputs: Mapping[str, np.ndarray], rows: int | None) -> dict[str, np.ndarray]:
         """If `rows` is given, only so many leading rows of the inputs and outputs are real."""
         index = ... if rows is None else slice(rows)
-        for name, buffer in self._inputs:
+        for name, buffer in self.inputs.items():
             buffer[index] = inputs[name]
-        for refill, generator in self._draws:
-            refill(generator=generator)
+        for _, refill in self.draws:
+            refill()
         return self.run(rows)
 
     def run(self, rows: int | None) -> dict[str, np.ndarray]:
-        self._compute()
-        for state, buffer in self._updates:
-            state[...] = buffer
+        self.compute()
         if rows is None:
-            return {name: buffer.copy() for name, buffer in self._outputs}
-        return {name: buffer[:rows].copy() for name, buffer in self._outputs}
+            return {name: buffer.copy() for name, buffer in self.outputs.items()}
+        return {name: buffer[:rows].copy() for name, buffer in self.outputs.items()}
 
 
-def _may_overwrite(state: np.ndarray, update: Value, values: list[Value], results: list[Value]) -> bool:
-    """Whether `update` can be computed straight into `state`: it has to depend on all that read the old values."""
-    if update.op not in ("Add", "Sub"):
-        return False
-    old = {x for x in values if x.op == "Input" and np.may_share_memory(x.array, state)}
-    readers = set()
-    for value in values:
-        if not old.isdisjoint(value.inputs):
-            readers.add(value)
-            if value.op == "Reshape":  # which shares its input's memory
-                old.add(value)
-    same_elements = all(
-        x.op == "Input" and (x.array.ctypes.data, x.shape) == (state.ctypes.data, state.shape)
-        for x in old.intersection(update.inputs)
-    )
-    return same_elements and old.isdisjoint(results) and readers.issubset(ordered([update]))
+def _back_end(results: Sequence[tuple[np.ndarray, Value]]) -> Callable[[], None]:
+    try:
+        return Executable(results, machine.host(), available_threads())
+    # llvmlite may be missing or fail to load, and a system may forbid making code at run time.
+    except (UntranslatableError, ImportError, OSError, RuntimeError) as error:
+        from gearstick.compiler.sessions import Session
+
+        session = Session(results, available_threads())
+        _say_once(str(error))
+        return session
+
+
+@cache
+def _say_once(reason: str) -> None:
+    logger.info("ONNX Runtime takes the place of native code, and is slower: %s.", reason.rstrip("."))
+
+
+def available_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _MAX_THREADS
+    # PyTorch's count follows OMP_NUM_THREADS and the physical cores.
+    return min(cores, torch.get_num_threads(), _MAX_THREADS)

@@ -3,13 +3,14 @@
 import logging
 import sys
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gearstick.compiler.isolation import Isolation
+from gearstick.compiler.native.executable import Executable
 from gearstick.compiler.program import Program
 from gearstick.compiler.tracer import Function, trace
 from gearstick.compiler.values import UntranslatableError
@@ -18,6 +19,17 @@ logger = logging.getLogger(__name__)
 
 _MAX_PROGRAMS = 32
 _SMALLEST_NORMAL = sys.float_info.min
+
+
+class FlushingDenormals:
+    """Decaying moments become denormal, which is many times slower. The flag belongs to this thread."""
+
+    def __enter__(self) -> None:
+        self._was_flushing = _SMALLEST_NORMAL / 2 == 0  # PyTorch has no way to ask
+        torch.set_flush_denormal(True)
+
+    def __exit__(self, *exception: object) -> None:
+        torch.set_flush_denormal(self._was_flushing)
 
 
 class CompiledStep:
@@ -50,18 +62,18 @@ class CompiledStep:
 
     @property
     def compiled(self) -> bool:
-        """Whether the calls so far ran on ONNX Runtime."""
+        """Whether the calls so far ran compiled."""
         return bool(self._programs)
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The function's results, as arrays that the caller may keep."""
-        # Decaying moments become denormal, which is many times slower. The flag belongs to this thread.
-        was_flushing = _SMALLEST_NORMAL / 2 == 0  # PyTorch has no way to ask
-        torch.set_flush_denormal(True)
-        try:
+        with FlushingDenormals():
             return self._call(inputs)
-        finally:
-            torch.set_flush_denormal(was_flushing)
+
+    def native_program(self, inputs: Mapping[str, Any]) -> Program | None:
+        """The machine code for inputs of these shapes and types, once a call has made it."""
+        program = None if self._batched else self._programs.get(_signature(inputs))
+        return program if program and isinstance(program.compute, Executable) else None
 
     def close(self) -> None:
         """Free the programs, and let go of the function: its owner usually holds this step, which makes a cycle."""
@@ -77,7 +89,7 @@ class CompiledStep:
             capacity = rows if rows == self._usual_rows else _bucket(rows)
             signature = (capacity, *[(name, x.shape[1:], x.dtype) for name, x in inputs.items()])
         else:
-            signature = (capacity, *[(name, x.shape, x.dtype) for name, x in inputs.items()])
+            signature = _signature(inputs)
         if program := self._programs.get(signature):
             return program(inputs, None if rows == capacity else rows)
         if rows is not None and rows != capacity:
@@ -102,9 +114,13 @@ class CompiledStep:
         if len(self._programs) == _MAX_PROGRAMS:
             del self._programs[next(iter(self._programs))]
         self._programs[signature] = program
-        # Repeat the call on ONNX Runtime, so that rounding does not depend on which call came first.
+        # Repeat the call as compiled, so that rounding does not depend on which call came first.
         record.undo()
         return program.run(rows)
+
+
+def _signature(inputs: Mapping[str, Any]) -> tuple:
+    return tuple((name, x.shape, x.dtype) for name, x in inputs.items())
 
 
 def _closed(batch: dict[str, Tensor]) -> NoReturn:

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from gearstick.compiler.operators.pointwise import absolute, clamp, power
-from gearstick.compiler.operators.structure import swap
+from gearstick.compiler.operators.structure import scatter, swap
 from gearstick.compiler.values import (
     INT,
     UntranslatableError,
@@ -17,10 +17,10 @@ from gearstick.compiler.values import (
     reduce,
     reshape,
     unary,
+    zeros,
 )
 
 _MEAN = 1  # ATen's code for a loss's reduction: none, mean, sum
-_LARGEST_CONVOLUTION = 32_000_000  # multiplications; beyond this PyTorch's kernels gain more than its overhead loses
 
 
 def _gemm(a: Value, b: Value, bias: Value | None = None) -> Value:
@@ -116,8 +116,8 @@ def _convolution_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> tuple[Value, Value, Value]:
-    if transposed or groups != 1 or grad.size * math.prod(weight.shape[1:]) > _LARGEST_CONVOLUTION:
-        _leave_to_pytorch()
+    if transposed or groups != 1:
+        raise UntranslatableError("it trains a transposed or grouped convolution")
     kernel = weight.shape[2:]
     _, attributes = _windows(x, kernel, stride, padding, dilation)
     # What lies beyond the last window has no gradient.
@@ -130,7 +130,7 @@ def _convolution_backward(
     grad_weight = Value("Conv", operands, (x.shape[1], weight.shape[0], *shape), x.dtype, **attributes)
     for axis, width in enumerate(kernel, start=2):
         grad_weight = narrow(grad_weight, axis, 0, width)
-    grad_bias = reduce("ReduceSum", reshape(operands[1], (weight.shape[0], grad.size // weight.shape[0])), 1)
+    grad_bias = reduce("ReduceSum", grad, [0, *range(2, grad.rank)])
     return grad_x, swap(grad_weight, 0, 1), grad_bias
 
 
@@ -146,12 +146,13 @@ def _max_pool(
         raise UntranslatableError("it pools without a batch axis, or with ceil_mode")
     shape, attributes = _windows(x, kernel, stride or kernel, padding, dilation)
     pooled = Value("MaxPool", [x], (*x.shape[:2], *shape), x.dtype, **attributes)
-    # The positions serve only the backward pass. Should a result need them, ONNX refuses the unknown name.
-    return pooled, Value("MaxPoolPositions", [x], pooled.shape, INT)
+    # The positions serve the backward pass. Only the native back end knows their name.
+    return pooled, Value("MaxPoolPositions", [x], pooled.shape, INT, **attributes)
 
 
-def _leave_to_pytorch(*args: Any) -> NoReturn:
-    raise UntranslatableError("large convolutions and pooling train faster there")
+def _max_pool_backward(grad: Value, x: Value, *form_and_positions: Any) -> Value:
+    positions, grad = (reshape(y, (*y.shape[:2], math.prod(y.shape[2:]))) for y in (form_and_positions[-1], grad))
+    return scatter(zeros((*x.shape[:2], math.prod(x.shape[2:])), x.dtype), 2, positions, grad, "add")
 
 
 def _loss(terms: Value, reduction: int = _MEAN) -> Value:
@@ -185,7 +186,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
     "max_pool2d_with_indices": _max_pool,
-    "max_pool2d_with_indices_backward": _leave_to_pytorch,
+    "max_pool2d_with_indices_backward": _max_pool_backward,
     "mse_loss": lambda x, target, reduction=_MEAN: _loss(power(x - target, 2), reduction),
     "mse_loss_backward": lambda grad, x, target, reduction: _loss_backward(grad, x - target, reduction, 2),
     "huber_loss": _huber,

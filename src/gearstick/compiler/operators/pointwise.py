@@ -104,11 +104,6 @@ def _elu_backward(grad: Value, alpha: float, scale: float, input_scale: float, i
     return grad * where(x > 0, scale, below * input_scale)
 
 
-def _leaky_relu_backward(grad: Value, x: Value, slope: float, is_result: bool) -> Value:
-    # Where takes ONNX Runtime ten times as long as arithmetic does.
-    return grad * (clamp(cast(x > 0, grad.dtype), slope) if 0 <= slope <= 1 else where(x > 0, 1.0, slope))
-
-
 def _silu_backward(grad: Value, x: Value) -> Value:
     gate = sigmoid(x)
     return grad * (gate + x * gate * (1 - gate))
@@ -183,9 +178,9 @@ RULES: dict[str, Callable[..., Any]] = {
     "silu": lambda x: x * sigmoid(x),
     "silu_backward": _silu_backward,
     "relu": lambda x: unary("Relu", x) if x.dtype.kind == "f" else clamp(x, 0),
-    "threshold_backward": lambda grad, x, threshold: grad * (x > threshold),
+    "threshold_backward": lambda grad, x, threshold: where(compare("LessOrEqual", x, threshold), 0.0, grad),
     "leaky_relu": lambda x, slope=0.01: unary("LeakyRelu", x, alpha=float(slope)),
-    "leaky_relu_backward": _leaky_relu_backward,
+    "leaky_relu_backward": lambda grad, x, slope, is_result: where(x > 0, grad, grad * slope),
     "elu": _elu,
     "elu_backward": _elu_backward,
     "softplus": _softplus,

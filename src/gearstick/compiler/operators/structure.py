@@ -57,27 +57,27 @@ def _stack(parts: Sequence[Value], dim: int = 0) -> Value:
     return concat(parts, axis)
 
 
-def _pad_axis(x: Value, axis: int, before: int, after: int, fill: float = 0) -> Value:
+def pad_axis(x: Value, axis: int, before: int, after: int, fill: float = 0) -> Value:
     left, right = (expand(constant(fill, x.dtype), resized(x.shape, axis, max(n, 0))) for n in (before, after))
     return concat([left, narrow(x, axis, max(-before, 0), x.shape[axis] + min(after, 0)), right], axis)
 
 
 def _pad(x: Value, widths: Sequence[int], fill: float = 0) -> Value:
     for i in range(len(widths) // 2):
-        x = _pad_axis(x, -1 - i, widths[2 * i], widths[2 * i + 1], fill)
+        x = pad_axis(x, -1 - i, widths[2 * i], widths[2 * i + 1], fill)
     return x
 
 
 def _slice_backward(grad: Value, shape: Sequence[int], dim: int, start: int, end: int, step: int) -> Value:
     chosen = range(shape[dim])[start:end:step]
     if step == 1:
-        return _pad_axis(grad, dim, chosen.start, shape[dim] - chosen.stop)
+        return pad_axis(grad, dim, chosen.start, shape[dim] - chosen.stop)
     return _index_add(zeros(shape, grad.dtype), dim, constant(chosen), grad)
 
 
 def _select_backward(grad: Value, shape: Sequence[int], dim: int, index: int) -> Value:
     index %= shape[dim]
-    return _pad_axis(reshape(grad, resized(shape, dim, 1)), dim, index, shape[dim] - index - 1)
+    return pad_axis(reshape(grad, resized(shape, dim, 1)), dim, index, shape[dim] - index - 1)
 
 
 def _flip(x: Value, dims: Sequence[int]) -> Value:
@@ -98,7 +98,7 @@ def _gather(x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Valu
     return Value("GatherElements", [x, index], index.shape, x.dtype, axis=dim % x.rank)
 
 
-def _scatter(x: Value, dim: int, index: Value, source: Operand, reduction: str = "none") -> Value:
+def scatter(x: Value, dim: int, index: Value, source: Operand, reduction: str = "none") -> Value:
     if not index.size:
         return x
     updates = source if isinstance(source, Value) else expand(constant(source, x.dtype), index.shape)
@@ -110,7 +110,7 @@ def _scatter(x: Value, dim: int, index: Value, source: Operand, reduction: str =
 
 def _index_add(x: Value, dim: int, index: Value, source: Value, alpha: float = 1, how: str = "add") -> Value:
     along = reshape(index, resized([1] * x.rank, dim, index.size))
-    return _scatter(x, dim, expand(along, source.shape), source * alpha, how)
+    return scatter(x, dim, expand(along, source.shape), source * alpha, how)
 
 
 def _merge_indexed(x: Value, indices: Sequence[Value | None]) -> tuple[Value, int, Value]:
@@ -171,6 +171,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "index_put": _index_put,
     "_index_put_impl": _index_put,
     "gather": _gather,
-    "scatter": _scatter,
-    "scatter_add": lambda x, dim, index, source: _scatter(x, dim, index, source, "add"),
+    "scatter": scatter,
+    "scatter_add": lambda x, dim, index, source: scatter(x, dim, index, source, "add"),
 }

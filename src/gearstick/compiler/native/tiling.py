@@ -1,0 +1,223 @@
+"""Turns a loop into calls of kernels: it orders the axes, chooses a tile, and cuts off what does not fill one.
+
+Threads only ever share out whole elements of the target, so their number cannot change a result.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gearstick.compiler.native.arithmetic import DEAR
+from gearstick.compiler.native.kernels import Kernel, Operand, Operation
+from gearstick.compiler.native.layout import element_cost, lanes_for
+from gearstick.compiler.native.loops import Formula, Loop, Term, View, operators, views
+from gearstick.compiler.native.machine import Machine
+from gearstick.compiler.native.placement import address
+
+# A longer product is summed in parts, so that the piece of a factor that tiles share stays in the cache.
+_LONGEST_SUM = 1024
+_CYCLES_PER_THREAD = 12_000  # in one loop; with less, handing it over takes longer than doing it
+_TALLEST_TILE = 6  # each row takes a register for its address
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    arguments: list[int]
+
+
+class Axis(NamedTuple):
+    length: int
+    strides: tuple[int, ...]  # of each view, the target's first
+    reduced: bool
+    serial: bool
+    across: bool  # vectors lie along it
+    tile: int = 1
+    lanes: int = 1
+    start: int = 0
+
+
+def cycles(loop: Loop, machine: Machine) -> float:
+    """Roughly."""
+    ops = operators(loop.formula)
+    each = 0.5 if loop.product_axis is not None else 2 + sum(6 if op in DEAR else 0.5 for op in ops)
+    return each * math.prod(loop.shape) / machine.lanes
+
+
+def tasks(loop: Loop, machine: Machine, threads: int) -> list[list[Call]]:
+    """Up to one list of calls for each thread."""
+    target, *indices = views(loop.target)
+    read = list(dict.fromkeys([*views(loop.formula), *indices]))
+    axes = _axes(loop, [target, *read])
+    axes = _product_tile(axes, machine) if loop.product_axis is not None else _plain_tile(axes, loop, machine)
+    addresses = [address(view) for view in (target, *read)]
+    writer = _Calls(loop, [target, *read], addresses)
+    shares = _shares(axes, min(threads, int(cycles(loop, machine) // _CYCLES_PER_THREAD)))
+    sums = _partial_sums if loop.product_axis is not None else lambda axes: [axes]
+    in_place = loop.accumulate or addresses[0] in addresses[1:]
+    calls = []
+    for share in shares:
+        parts = sums(share)
+        may_repeat = not in_place and len(parts) == 1
+        calls.append([
+            writer.call(piece, accumulate=loop.accumulate or number > 0)
+            for number, part in enumerate(parts)
+            for piece in itertools.product(*(_pieces(axis, may_repeat) for axis in part))
+        ])  # fmt: skip
+    return calls
+
+
+def _axes(loop: Loop, operands: Sequence[View]) -> list[Axis]:
+    """Kept before reduced, each as they lie in memory, and merged wherever every view allows."""
+    axes = [
+        Axis(length, tuple(x.strides[i] for x in operands), i in loop.reduced, i in loop.serial, i == loop.product_axis)
+        for i, length in enumerate(loop.shape)
+        if length > 1
+    ]
+    axes.sort(key=lambda axis: (axis.reduced, -axis.strides[0], -max(axis.strides)))
+    merged: list[Axis] = []
+    for axis in axes:
+        outer = merged[-1] if merged else None
+        if outer and (outer.reduced, outer.serial, outer.across) == (axis.reduced, axis.serial, False):
+            follows = outer.strides == tuple(stride * axis.length for stride in axis.strides)
+            if follows:
+                axis = axis._replace(length=merged.pop().length * axis.length)
+        merged.append(axis)
+    if not any(axis.across for axis in merged):  # one to fall back on, for when no other takes vectors
+        merged.insert(0, Axis(1, (0,) * len(operands), False, False, True))
+    return merged
+
+
+def _plain_tile(axes: list[Axis], loop: Loop, machine: Machine) -> list[Axis]:
+    ops = operators(loop.formula)
+    free = [axis for axis in reversed(axes) if not axis.serial and (axis.length == 1 or isinstance(loop.target, View))]
+    chosen = min(free, key=lambda axis: element_cost(axis.length, axis.strides, len(ops), machine.lanes))
+    others = [axis for axis in axes if axis is not chosen and axis.length > 1]
+    across = chosen._replace(across=True, lanes=lanes_for(chosen.length, machine.lanes))
+    is_short = len(ops) <= 3 and DEAR.isdisjoint(ops)  # so that repeating it in a tile compiles quickly
+    if is_short and any(axis.reduced for axis in axes) and chosen.length >= 8 * across.lanes:
+        across = across._replace(tile=4)  # One total would wait for each addition in turn.
+    elif len(ops) <= 3 and not loop.reduced:
+        for i, axis in enumerate(others):
+            crosses = any(ours > 1 and theirs == 1 for ours, theirs in zip(across.strides, axis.strides, strict=True))
+            if crosses and axis.strides[0] != 1 and (side := lanes_for(axis.length, across.lanes)) >= 4:
+                others[i], across = axis._replace(tile=side), across._replace(lanes=side)
+                break
+    return sorted([*others, across], key=lambda axis: axis.reduced)
+
+
+def _product_tile(axes: list[Axis], machine: Machine) -> list[Axis]:
+    """As many totals as there are registers for, so that each number that is loaded serves several."""
+    (across,) = (axis._replace(lanes=lanes_for(axis.length, machine.lanes)) for axis in axes if axis.across)
+    kept = [axis for axis in axes if not axis.reduced and not axis.across]
+    summed = [axis for axis in axes if axis.reduced and not axis.across]
+
+    def longest_without(factor: int) -> list[Axis]:
+        """Take from `kept` an axis along which this factor stays the same, if there is one."""
+        shared = [axis for axis in kept if not axis.serial and not axis.strides[factor]]
+        return [kept.pop(kept.index(max(shared, key=lambda axis: axis.length)))] if shared else []
+
+    if across.reduced:
+        pair = sorted(longest_without(1) + longest_without(-1), key=lambda axis: axis.length)
+        tiles = (3, 4) if len(pair) == 2 else (8,)
+        tiled = [axis._replace(tile=min(axis.length, tile)) for axis, tile in zip(pair, tiles, strict=False)]
+        return [*kept, *tiled, *summed, across]
+
+    factor = 1 if across.strides[1] else -1  # the one that is loaded as vectors
+    rows = [axis._replace(tile=min(axis.length, _TALLEST_TILE)) for axis in longest_without(factor)]
+    height = rows[0].tile if rows else 1
+    vectors = min((machine.registers - 1) // (height + 1), across.length // across.lanes, 4)
+    across = across._replace(tile=lanes_for(vectors, 4))
+    if across.tile == 1 and rows:
+        rows = [rows[0]._replace(tile=min(rows[0].length, 8))]
+    # The axes that move that factor go outside, so that the piece of it that a tile reads is used again at once.
+    outside = [axis for axis in kept if axis.strides[factor]]
+    inside = [axis for axis in kept if not axis.strides[factor]]
+    return [*outside, across, *sorted(inside + rows, key=lambda axis: -axis.strides[0]), *summed]
+
+
+def _shares(axes: list[Axis], threads: int) -> list[list[Axis]]:
+    """By preference along the vectors, which is the batch in most loops, so a thread keeps its rows in its cache."""
+
+    def tiles(axis: Axis) -> int:
+        return 0 if axis.reduced or axis.serial else axis.length // (axis.tile * axis.lanes)
+
+    def merit(i: int) -> tuple[bool, int]:
+        # Threads that write short pieces of one row would take the cache's lines from each other.
+        return axes[i].across and axes[i].length >= 64 * threads and tiles(axes[i]) > 0, tiles(axes[i])
+
+    i = max(range(len(axes)), key=merit)
+    if (count := min(threads, tiles(axes[i]))) < 2:
+        return [axes]
+    step = axes[i].tile * axes[i].lanes
+    return _cut(axes, i, [tiles(axes[i]) * share // count * step for share in range(count)])
+
+
+def _partial_sums(axes: list[Axis]) -> list[list[Axis]]:
+    summed = [i for i, axis in enumerate(axes) if axis.reduced]
+    total = math.prod(axes[i].length for i in summed)
+    if total <= _LONGEST_SUM or axes[summed[0]].across:
+        return [axes]
+    length = axes[summed[0]].length
+    return _cut(axes, summed[0], range(0, length, math.ceil(length / math.ceil(total / _LONGEST_SUM))))
+
+
+def _cut(axes: list[Axis], i: int, starts: Sequence[int]) -> list[list[Axis]]:
+    edges = itertools.pairwise([*starts, axes[i].length])
+    return [[*axes[:i], _part(axes[i], start, stop - start), *axes[i + 1 :]] for start, stop in edges]
+
+
+def _part(axis: Axis, start: int, length: int, **changes: int) -> Axis:
+    return axis._replace(start=axis.start + start, length=length, **changes)  # type: ignore[arg-type]
+
+
+def _pieces(axis: Axis, may_repeat: bool) -> Iterator[Axis]:
+    """Whole tiles, and then smaller ones for the rest. If it `may_repeat`, a last vector overlaps the one before."""
+    rest = 0 if axis.reduced else axis.length % (axis.tile * axis.lanes)
+    yield _part(axis, 0, axis.length - rest)
+    if vectors := rest // axis.lanes:
+        yield _part(axis, axis.length - rest, vectors * axis.lanes, tile=vectors)
+    if (rest := rest % axis.lanes) and may_repeat:
+        yield _part(axis, axis.length - axis.lanes, axis.lanes, tile=1)
+    elif rest:
+        lanes = rest & -rest  # the widest that divides it
+        yield _part(axis, axis.length - rest, rest, tile=1, lanes=lanes)
+
+
+class _Calls:
+    def __init__(self, loop: Loop, operands: list[View], addresses: list[int]) -> None:
+        self._loop, self._views, self._addresses = loop, operands, addresses
+
+    def call(self, axes: Sequence[Axis], *, accumulate: bool) -> Call:
+        loop = self._loop
+        # A loop that runs once is still written, as that makes fewer distinct kernels.
+        arguments = [axis.length // (axis.tile * axis.lanes) for axis in axes]
+        operands = []
+        for i, (view, start) in enumerate(zip(self._views, self._addresses, strict=True)):
+            size, strides = view.dtype.itemsize, [axis.strides[i] for axis in axes]
+            arguments.append(start + size * sum(axis.start * axis.strides[i] for axis in axes))
+            arguments += [size * stride for stride in strides if stride > 1]
+            operands.append(Operand(i, view.dtype, tuple(None if stride > 1 else stride for stride in strides)))
+        (across,) = (i for i, axis in enumerate(axes) if axis.across)
+        if overlap := -axes[across].length % (axes[across].tile * axes[across].lanes):
+            arguments.append(overlap)
+        named = dict(zip(self._views, operands, strict=True))
+
+        def translated(formula: Formula) -> Operation | Operand:
+            if isinstance(formula, Term):
+                return Operation(formula.op, formula.dtype, tuple(map(translated, formula.inputs)))
+            return named[formula]
+
+        kernel = Kernel(
+            target=translated(loop.target),
+            formula=translated(loop.formula),
+            operands=tuple(operands),
+            tile=tuple(axis.tile for axis in axes),
+            across=across,
+            lanes=axes[across].lanes,
+            reduced=sum(axis.reduced for axis in axes),
+            combine=loop.combine,
+            accumulate=accumulate,
+            ragged=bool(overlap),
+        )
+        return Call(kernel, arguments)
