@@ -84,7 +84,7 @@ def test_a_mate_is_seen_only_if_its_row_came_back(peer_keeps_replay, tmp_path):
     play(peer, [1000], 100)
     rows = np.array([40, 41])
     own.algorithm.table.link("mates.peer", rows, np.array([[35], [36]]))  # 36 was the oldest to be saved
-    _, real = own.algorithm._mates_at(rows)[1]
+    real = own.algorithm._mates_at(rows[None])[1][1].at(0)
     assert real[:, 0].tolist() == [0, peer_keeps_replay]
 
 

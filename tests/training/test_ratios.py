@@ -8,6 +8,7 @@ import torch
 
 from gearstick.algorithms import Context, find_algorithm, ppo
 from gearstick.core import ActionSpec, BehaviorSpec, Decision, ObservationSpec, Report, Steps
+from gearstick.experience.batches import at_step
 from gearstick.maths import Action
 from gearstick.settings import read_overrides, resolve_behavior
 from gearstick.settings.document import merge
@@ -61,7 +62,11 @@ def watch(learner):
         seen.append(batch.steps | found)
         return learn(batch, scalars)
 
-    algorithm._learn = watched
+    def repeat(count, batches, scalars):
+        outputs = [watched(at_step(batches, i), scalars) for i in range(count)]
+        return {name: np.stack([output[name] for output in outputs]) for name in outputs[0]}
+
+    learn.repeat = repeat
     return seen
 
 
@@ -140,7 +145,7 @@ def test_explained_variance_is_that_of_the_values_from_before_the_update(algorit
     # With gamma 0 a return is a reward. The critic has the first half of the rewards' variation, and not the second.
     known, unknown = np.tile([1.0, 1, -1, -1], 2), np.tile([2.0, -2], 4)
     values = np.float32(np.tile(known, 5))[:, None]
-    learner.algorithm._evaluate = lambda steps, group: {"value": values, "baseline": values}
+    learner.algorithm._current_estimates = lambda: {"value": values, "baseline": values}
     for _ in range(5):
         obs = np.zeros((AGENTS, 2), np.float32)
         learner.step(0, Report(None, Steps(np.arange(AGENTS), (obs,), np.float32(known + unknown))))

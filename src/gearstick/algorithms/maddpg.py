@@ -12,10 +12,12 @@ from torch import Tensor, nn
 from gearstick.algorithms import off_policy
 from gearstick.algorithms.base import BaseAlgorithm, Target
 from gearstick.algorithms.off_policy import ActionNoiseHyperparameters, OffPolicy, WarmingUpActor
+from gearstick.compiler.bursts import Rows
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import BehaviorSpec
 from gearstick.experience import Table, Transitions, typed_step
 from gearstick.experience.batches import Array, Columns, Outputs
+from gearstick.experience.replay import ring_rows
 from gearstick.experience.table import ACTION
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.networks import Adam, Policy
@@ -121,10 +123,12 @@ class MADDPG(OffPolicy):
         beta = self.hyperparameters.beta
         return super()._schedules(progress) | {"beta": scheduled("linear", beta, beta / 10, progress)}
 
-    def _learn(self, number: int, batch: Transitions, scalars: dict[str, Any]) -> Outputs:
-        return self._step(batch, self._mates_at(batch.rows), self._mates_at(batch.next_rows), scalars)
+    def _learn(self, numbers: range, batches: Transitions, scalars: dict[str, Any]) -> Outputs:
+        mates, next_mates = self._mates_at(batches.rows.source), self._mates_at(batches.next_rows.source)
+        return self._step.repeat(len(numbers), batches, mates, next_mates, scalars)
 
     def _mates_at(self, rows: np.ndarray) -> Mates:
+        """rows: (batches, M)."""
         own, mates = self.table, {}
         for index, (column, table, policy, _, _) in enumerate(self._watched):
             if not (table.end and column in own.columns and own.columns[column].shape[1]):
@@ -132,11 +136,10 @@ class MADDPG(OffPolicy):
             links = own.get(column, rows)
             real = (links >= table.start) & (links < table.end)  # Replay may have overwritten the oldest.
             # If the mates' replay was not loaded with ours, new rows have taken the numbers of theirs.
-            real &= (rows[:, None] >= own.loaded.stop) | (links < table.loaded.stop)
-            columns = table.gather(
-                [*policy.columns, *table.bounds, *ACTION], np.where(real, links, table.start).ravel()
-            )
-            mates[index] = columns, real.astype(np.float32)
+            real &= (rows[..., None] >= own.loaded.stop) | (links < table.loaded.stop)
+            links = np.where(real, links, table.start).reshape(len(rows), -1)
+            columns = ring_rows(table, [*policy.columns, *table.bounds, *ACTION], links)
+            mates[index] = columns, Rows.stacked(real.astype(np.float32))
         return mates
 
     def _gradient_step(self, batch: Transitions, mates: Mates, next_mates: Mates, scalars: Batch) -> dict[str, Tensor]:

@@ -19,7 +19,7 @@ from gearstick.algorithms.defaults import network_defaults, run_defaults
 from gearstick.compiler.context import Context, Metrics
 from gearstick.core import NO_OWNER, BehaviorSpec, ConfigError
 from gearstick.experience import Replay, Transitions, typed_step
-from gearstick.experience.batches import Outputs, TypedStep, mean_outputs
+from gearstick.experience.batches import Outputs, TypedStep, in_turn, means
 from gearstick.experience.replay import replay_table, row_bytes
 from gearstick.experience.rollout import CHUNK
 from gearstick.maths import Action, HybridDistribution, masked_mean, squared_error
@@ -164,16 +164,16 @@ class OffPolicy(BaseAlgorithm):
             inputs.observe(replay.table.gather(inputs.columns, rows))
 
         scalars = self._schedules(steps / self.settings.max_steps)
-        batches = enumerate(replay.batches(due, self.signals, inputs.columns), start=int(replay.gradient_steps))
-        metrics = mean_outputs(self._learn(number, batch, scalars) for number, batch in batches)
+        outputs = [self._learn(*burst, scalars) for burst in replay.bursts(due, self.signals, inputs.columns)]
+        metrics = means(*outputs)
         values = replay.returns.offset + replay.returns.scale * np.array(metrics.pop("value"))
         return metrics | self.signals.by_name("value", values) | {"learning_rate": scalars["learning_rate"]}
 
     def _schedules(self, progress: float) -> dict[str, Any]:
         return {"learning_rate": self.learning_rate(progress)}
 
-    def _learn(self, number: int, batch: Transitions, scalars: dict[str, Any]) -> Outputs:
-        return self._cycle[number % len(self._cycle)](batch, scalars)
+    def _learn(self, numbers: range, batches: Transitions, scalars: dict[str, Any]) -> Outputs:
+        return in_turn([self._cycle[number % len(self._cycle)] for number in numbers], batches, scalars)
 
     def _encode_now(self, encode: Encode, memory: Tensor, batch: Transitions) -> Tensor:
         """What `encode` makes of the state (M, size) that each transition leaves."""

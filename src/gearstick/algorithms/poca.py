@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.algorithms.ppo import PPO, Minibatch, PPOActor, PPOHyperparameters
+from gearstick.compiler.bursts import Rows
 from gearstick.compiler.context import Batch, Context
 from gearstick.experience import NO_ROW
 from gearstick.experience.batches import Array, Columns, Outputs
@@ -51,7 +52,8 @@ class POCA(PPO):
         names += ["memory"] if self.policy.memory_size else []
         # Padding repeats the agent's own row, which is sure to hold sane values.
         padded = np.where(members == NO_ROW, rows[..., None], members)
-        return Group(self.table.gather(names, padded), (members != NO_ROW).astype(np.float32))
+        real = Rows.stacked((members != NO_ROW).astype(np.float32))
+        return Group({name: Rows(self.table[name], padded) for name in names}, real)
 
     def _encode_group(self, group: Group) -> Tensor:
         """(2, ..., size): for the group's value, and for the agent's baseline."""

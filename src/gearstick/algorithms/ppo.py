@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from gearstick.acting.actor import ExploringActor
 from gearstick.algorithms.base import BaseAlgorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
+from gearstick.compiler.bursts import Rows
 from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Rollout, Table, typed_step
-from gearstick.experience.batches import Array, Columns, Outputs, mean_outputs
-from gearstick.experience.rollout import gather_batch, in_chunks, standardised
+from gearstick.experience.batches import Array, Columns, Outputs, means
+from gearstick.experience.rollout import gather_batches, standardised
 from gearstick.experience.table import ACTION
 from gearstick.maths import (
     Action,
@@ -158,7 +159,7 @@ class PPO(BaseAlgorithm):
         self.to(context.device)
         critic = nn.ModuleList([self.value] if self.critic is None else [self.critic, self.value])
         self.optimiser = Adam([self.policy, critic], max_grad_norm=h.max_grad_norm)
-        self._evaluate = typed_step(context, self._estimates, "evaluate", batched=True)
+        self._evaluate = typed_step(context, self._estimates, "evaluate")
         self._score = typed_step(context, self._log_prob, "score")
         self._learn = typed_step(context, self._gradient_step, "learn")
 
@@ -171,7 +172,7 @@ class PPO(BaseAlgorithm):
         complete = table.complete
 
         # Values come before the normaliser moves, from the inputs that the critic was trained on.
-        estimates = in_chunks(lambda rows: self._evaluate(self._steps_at(rows), self._groups_at(rows)), rollout.rows)
+        estimates = self._current_estimates()
         self.policy.inputs.observe({name: table[name] for name in self.policy.inputs.columns})
         returns, advantages = self._returns_and_advantages(estimates)
         self.value.observe(returns[complete])
@@ -179,15 +180,17 @@ class PPO(BaseAlgorithm):
         old_log_prob = self._current_log_probs()
         advantage = importance_weights(old_log_prob, table["log_prob"]) * standardised(advantages.mean(1), complete)
 
-        scalars, losses = self._schedules(steps / self.settings.max_steps), []
-        for rows in rollout.batches():
-            valid = (rows != NO_ROW).astype(np.float32)
-            batch = Minibatch(
-                self._steps_at(rows), self._groups_at(rows), old_log_prob[rows], advantage[rows], target[rows], valid
-            )
-            losses.append(self._learn(batch, scalars))
+        rows, scalars = rollout.batches(), self._schedules(steps / self.settings.max_steps)
+        batches = Minibatch(
+            steps=self._steps_at(rows),
+            group=self._groups_at(rows),
+            old_log_prob=Rows(old_log_prob, rows),
+            advantage=Rows(advantage, rows),
+            target=Rows(target, rows),
+            valid=Rows.stacked((rows != NO_ROW).astype(np.float32)),
+        )
+        metrics = means(self._learn.repeat(len(rows), batches, scalars)) | scalars
 
-        metrics = mean_outputs(losses) | scalars
         values = estimates["value"]
         metrics["explained_variance"] = explained_variance(values[complete].sum(1), returns[complete].sum(1))
         for kind, estimate in estimates.items():
@@ -239,16 +242,21 @@ class PPO(BaseAlgorithm):
             "beta": scheduled(h.beta_schedule, h.beta, 1e-5, progress / h.beta_fraction),
         }
 
+    def _current_estimates(self) -> Outputs:
+        """(rows, S) each."""
+        rows = self.experience.chunks()
+        chunks = self._evaluate.repeat(len(rows), self._steps_at(rows), self._groups_at(rows))
+        return {kind: estimate.reshape(rows.size, -1)[: self.table.end] for kind, estimate in chunks.items()}
+
     def _current_log_probs(self) -> np.ndarray:
         """(rows, R). Ratios that start from these are 1 at the first gradient step.
 
         The stored ones will not do. Since they were taken the normaliser has moved, and so have the weights if the
         step began before the last update or was played by a copy of the policy.
         """
-        log_prob = self.table["log_prob"].copy()
-        for rows in self.experience.batches_in_order():
-            real = rows != NO_ROW
-            log_prob[rows[real]] = self._score(self._steps_at(rows))["log_prob"][real]
+        log_prob, rows = self.table["log_prob"].copy(), self.experience.batches_in_order()
+        real = rows != NO_ROW
+        log_prob[rows[real]] = self._score.repeat(len(rows), self._steps_at(rows))["log_prob"][real]
         return log_prob
 
     @torch.no_grad()
@@ -257,7 +265,8 @@ class PPO(BaseAlgorithm):
         return {"log_prob": self.actor.log_prob(distribution.score(taken(steps)))}
 
     def _steps_at(self, rows: np.ndarray) -> Columns:
-        return gather_batch(self.table, [*self.policy.columns, *self.table.bounds, *ACTION], rows)
+        """rows: those of many batches, along a first axis."""
+        return gather_batches(self.table, [*self.policy.columns, *self.table.bounds, *ACTION], rows)
 
     def _groups_at(self, rows: np.ndarray) -> Any:
         """This critic sees only the agent."""

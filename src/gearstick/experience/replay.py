@@ -2,15 +2,16 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gearstick.compiler.bursts import Rows
 from gearstick.core import BehaviorSpec, ConfigError
-from gearstick.experience.batches import Transitions, Window
+from gearstick.experience.batches import Transitions, Window, at_step
 from gearstick.experience.limits import check_fits
 from gearstick.experience.return_scale import ReturnScale
 from gearstick.experience.reward_outliers import RewardOutliers
@@ -73,15 +74,25 @@ class Replay(nn.Module):
             return 0
         return self._turns("learning", steps, h.steps_per_update)
 
-    def batches(self, count: int, signals: Rewards, observations: Sequence[str]) -> Iterator[Transitions]:
-        """`count` batches with the columns `observations`. They count as gradient steps."""
+    def bursts(self, count: int, signals: Rewards, observations: Sequence[str]) -> Iterator[tuple[range, Transitions]]:
+        """`count` batches with the columns `observations`, several at a time, as `Rows` for `in_turn`.
+
+        They count as gradient steps, whose numbers come with them.
+        """
         self._check_new_rows()
+        numbers = range(done := int(self.gradient_steps), done + count)
         self.gradient_steps += count
         for first in range(0, count, _BATCHES_PER_DRAW):
-            yield from self._draw(min(count - first, _BATCHES_PER_DRAW), signals, observations)
+            burst = numbers[first : first + _BATCHES_PER_DRAW]
+            yield burst, self._draw(len(burst), signals, observations)
+
+    def batches(self, count: int, signals: Rewards, observations: Sequence[str]) -> Iterator[Transitions]:
+        """The same, one at a time and as arrays."""
+        for numbers, burst in self.bursts(count, signals, observations):
+            yield from (at_step(burst, i) for i in range(len(numbers)))
 
     def rows_for_policy(self) -> np.ndarray:
-        """The rows that the policy's normaliser has not seen. Ask before `batches`."""
+        """The rows that the policy's normaliser has not seen. Ask before drawing batches."""
         if not self._next_for_policy and self.gradient_steps:
             # The updates before a resume took the loaded rows into the statistics.
             self._next_for_policy = self._next_for_models = self.table.loaded.stop
@@ -139,7 +150,7 @@ class Replay(nn.Module):
             self._outliers.clip([rewards], slice(None))
             table.columns["reward"][rows % table.capacity] = rewards
 
-    def _draw(self, count: int, signals: Rewards, observations: Sequence[str]) -> Iterator[Transitions]:
+    def _draw(self, count: int, signals: Rewards, observations: Sequence[str]) -> Transitions:
         """The rows and rewards of `count` batches are worked out together, which is much quicker."""
         table, h = self.table, self._hyperparameters
         recurrent = self._settings.network_settings.memory is not None
@@ -163,14 +174,14 @@ class Replay(nn.Module):
 
         states = [*table.bounds, "mask"] if "mask" in table.columns else table.bounds
         states += [] if recurrent else observations
-        for i, next_rows in enumerate(path[-1]):
-            now = table.gather([*states, *ACTION], rows[i]) | {"memory": table.get("memory", windows[i, 0])}
-            window = None
-            if recurrent:
-                next_index = np.arange(span * width) + width * moved[:, i].sum(0)
-                window = Window(table.gather(observations, windows[i]), next_index)
-            targets = reward[i], discount[i], valid[i].astype(np.float32)
-            yield Transitions(rows[i], next_rows, now, table.gather(states, next_rows), *targets, window)
+        now = ring_rows(table, [*states, *ACTION], rows) | ring_rows(table, ["memory"], windows[:, 0])
+        window = None
+        if recurrent:
+            next_index = np.arange(span * width) + width * moved.sum(0)
+            window = Window(ring_rows(table, observations, windows), Rows.stacked(next_index))
+        ends = map(Rows.stacked, (rows, path[-1]))
+        targets = map(Rows.stacked, (reward, discount, valid.astype(np.float32)))
+        return Transitions(*ends, now, ring_rows(table, states, path[-1]), *targets, window)  # type: ignore[call-arg]
 
     def _window_lengths(self) -> tuple[int, int]:
         """The steps of a window that are learned from, and those before them."""
@@ -180,6 +191,11 @@ class Replay(nn.Module):
             return memory.sequence_length, self._hyperparameters.burn_in
         # Whole episodes fit, and anything longer would be padding. Powers of two keep recompiling rare.
         return min(1 << (self._longest_episode - 1).bit_length(), memory.sequence_length), 0
+
+
+def ring_rows(table: Table, names: Iterable[str], rows: np.ndarray) -> dict[str, Rows]:
+    """Like `table.gather`, for many batches along the first axis of `rows`. Each step will gather its own."""
+    return {name: Rows(table.columns[name], rows) for name in names}
 
 
 def row_bytes(spec: BehaviorSpec, memory_size: int = 0) -> int:

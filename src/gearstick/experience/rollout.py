@@ -3,10 +3,12 @@
 Rows are drawn as (B,), or for recurrent networks as windows (T, B) that follow "next". Padding is NO_ROW.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from gearstick.compiler.bursts import Rows
 from gearstick.experience.batches import Columns, Outputs
 from gearstick.experience.reward_outliers import RewardOutliers
 from gearstick.experience.table import NO_ROW, Table, follow
@@ -34,15 +36,18 @@ class Rollout:
     def due(self, steps: int) -> bool:
         return self.table.transitions >= self._settings.hyperparameters.buffer_size
 
-    def batches(self) -> Iterator[np.ndarray]:
-        """Shuffled passes over the complete steps, one for each epoch."""
-        return rollout_minibatches(self.table, self._batch_size, self._length, self._epochs, self._rng)
+    def batches(self) -> np.ndarray:
+        """Shuffled passes over the complete steps, one for each epoch. The first axis counts the batches."""
+        return _shuffled(self.table, self._batch_size, self._length, self._epochs, self._rng)
 
-    def batches_in_order(self) -> Iterator[np.ndarray]:
+    def batches_in_order(self) -> np.ndarray:
         """One pass over the same rows or windows. The last batch wraps round, so that all have one shape."""
         pool, width = _pool(self.table, self._batch_size, self._length)
-        for first in range(0, pool.shape[-1], width):
-            yield pool.take(np.arange(first, first + width), axis=-1, mode="wrap")
+        return _wrapped_batches(pool, width)
+
+    def chunks(self) -> np.ndarray:
+        """(count, B): every row in order, and then the first ones again to fill the last chunk."""
+        return _wrapped_batches(self.rows, min(self._batch_size, CHUNK))
 
     def clip_outlying_rewards(self) -> None:
         table = self.table
@@ -71,6 +76,12 @@ def gather_batch(table: Table, names: Iterable[str], rows: np.ndarray) -> Column
     """The columns of rows or windows. A window starts from the memory that was stored with its first row."""
     first = rows[0] if rows.ndim == 2 else rows
     return {name: table[name].take(first if name == "memory" else rows, axis=0) for name in names}
+
+
+def gather_batches(table: Table, names: Iterable[str], rows: np.ndarray) -> dict[str, Rows]:
+    """Likewise for many batches, along a first axis. Each step will gather its own."""
+    first = rows[:, 0] if rows.ndim == 3 else rows
+    return {name: Rows(table[name], first if name == "memory" else rows) for name in names}
 
 
 def in_chunks(compute: Callable[[np.ndarray], Outputs], rows: np.ndarray) -> Outputs:
@@ -102,13 +113,27 @@ def rollout_minibatches(
     table: Table, batch_size: int, sequence_length: int | None, epochs: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """Shuffled passes over a rollout's transitions, as rows or windows of one fixed shape."""
+    for _ in range(epochs):
+        yield from _shuffled(table, batch_size, sequence_length, 1, rng)
+
+
+def _shuffled(
+    table: Table, batch_size: int, sequence_length: int | None, epochs: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(count, B) rows, or (count, T, B) windows."""
     pool, width = _pool(table, batch_size, sequence_length)
     if (missing := width - pool.shape[-1]) > 0:
         pool = np.concatenate([pool, np.full((*pool.shape[:-1], missing), NO_ROW)], axis=-1)
-    for _ in range(epochs):
-        shuffled = pool[..., rng.permutation(pool.shape[-1])]
-        for first in range(0, pool.shape[-1] - width + 1, width):
-            yield shuffled[..., first : first + width]
+    used = pool.shape[-1] // width * width
+    return _batches(pool, np.concatenate([rng.permutation(pool.shape[-1])[:used] for _ in range(epochs)]), width)
+
+
+def _wrapped_batches(pool: np.ndarray, width: int) -> np.ndarray:
+    return _batches(pool, np.arange(math.ceil(pool.shape[-1] / width) * width) % pool.shape[-1], width)
+
+
+def _batches(pool: np.ndarray, order: np.ndarray, width: int) -> np.ndarray:
+    return np.moveaxis(pool.take(order.reshape(-1, width), axis=-1), -2, 0)
 
 
 def _pool(table: Table, batch_size: int, sequence_length: int | None) -> tuple[np.ndarray, int]:
