@@ -136,3 +136,15 @@ def test_an_agent_fits_other_observation_bounds_but_no_other_actions():
     ]:
         with pytest.raises(GearstickError, match=message):
             trained.check_compatible(other)
+
+
+def test_each_batch_is_clipped_into_new_arrays_whatever_its_size():
+    codec = Codec.of(POINT, Dict(a=Box(0, 1, (1,)), b=Box(-2, 2, (2,))))
+    for count in (3, 1, 4, 1):
+        given = ActionTuple(np.tile([5, -5, 0.5], (count, 1)))
+        actions = codec.decode(given)
+        assert len(actions) == count
+        for action in actions:
+            assert same(action, {"a": np.array([1]), "b": np.array([-2, 0.5])})
+            action["b"] *= 0  # as an environment may
+        assert (given.continuous == [5, -5, 0.5]).all()

@@ -96,7 +96,8 @@ def read_infos(info: Any) -> Any:
 
 def read_rewards(rewards: Any, count: int) -> np.ndarray:
     """(count,) float32."""
-    values = to_float32(_one_number_each(rewards, count))
+    values = _one_number_each(rewards, count)
+    values = values.copy() if values.dtype == np.float32 else to_float32(values)
     check_finite(values, "The reward")
     return values
 

@@ -101,9 +101,10 @@ class ActionCodec:
         self.root = self._add(space, "action", (), NO_OWNER)
         self.leaves = list(self.root.leaves())
         self.layout = ActionLayout(tuple(self._branches), tuple(self._dimensions))
-        # Clipping is quickest in the actions' own float32, where that loses nothing.
         ranges = np.reshape(self._ranges, (-1, 2)).T
-        self._widest = RepeatedBounds(*(rounded if np.array_equal(rounded := to_float32(ranges), ranges) else ranges))
+        if np.array_equal(to_float32(ranges), ranges):  # Clipping is quickest in the actions' own dtype.
+            ranges = to_float32(ranges)
+        self._widest = RepeatedBounds(*ranges)
         if self.layout == ActionLayout():
             raise SpaceError(f"action is {space}, which is empty. Give the agent something to choose.")
 

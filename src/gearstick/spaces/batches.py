@@ -7,7 +7,7 @@ per part, as Gymnasium's vector environments give them. A numeric array is both.
 import copy
 from collections import deque
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, repeat
 from numbers import Number
 from typing import Any
 
@@ -133,7 +133,7 @@ def to_rows(batch: Any, count: int) -> list[Any]:
 
 def to_columns(rows: Any) -> Any:
     """Rows of one form as a numeric array or as columns, which are quicker to read. None if forms differ."""
-    if isinstance(rows[0], dict) and all(isinstance(row, dict) for row in rows):
+    if all(map(isinstance, rows, repeat(dict))):
         keys = dict.fromkeys(chain.from_iterable(rows))
         return {key: [row.get(key) for row in rows] for key in keys}
     array = numeric(rows)

@@ -29,7 +29,6 @@ class BoundsReader(PartReader):
                 self._columns.setdefault(np.dtype(leaf.space.dtype), []).extend(columns)
         self._box = RepeatedBounds(low, high)  # the layout's bounds, in full precision
         self._open = np.array(_OPEN).repeat(len(low)).reshape(2, 1, len(low))
-        self._all_float32 = list(self._columns) == [np.float32]
 
     def parse(self, batch: Any, count: int) -> Bounds:
         """(count, C) float64, just as reported, and infinite where nothing was."""
@@ -52,27 +51,26 @@ class BoundsReader(PartReader):
         """The values of each Box that `reported` allows, and where there are none."""
         box = self._box.rows(len(reported.low))
         low, high = np.maximum(reported.low, box.low), np.minimum(reported.high, box.high)
-        inside = Bounds(low.copy(), high.copy())
-        for dtype, columns in self._columns.items():
-            at = (slice(None), columns) if len(self._columns) > 1 else ...  # Taking them all is quicker.
-            if dtype.kind == "f":
-                inside.low[at], inside.high[at] = round_inward(Bounds(low[at], high[at]), dtype)
-            else:
-                inside.low[at], inside.high[at] = np.ceil(low[at]), np.floor(high[at])
+        if len(self._columns) == 1:
+            inside = _values_of(Bounds(low, high), *self._columns)
+        else:
+            inside = Bounds(*np.empty((2, *low.shape)))
+            for dtype, at in self._columns.items():
+                inside.low[:, at], inside.high[:, at] = _values_of(Bounds(low[:, at], high[:, at]), dtype)
         if all_true(inside.low < inside.high):
             return inside, np.zeros(low.shape, bool)
         empty = ~(reported.low <= reported.high) | (low == np.inf) | (high == -np.inf) | (inside.low > inside.high)
-        for dtype, columns in self._columns.items():
+        for dtype, at in self._columns.items():
             if dtype.kind == "f":
                 # Compared in the Box's own precision, so that 0.7 touches a float32 bound of 0.7.
                 with np.errstate(over="ignore"):
-                    empty[:, columns] |= low[:, columns].astype(dtype) > high[:, columns].astype(dtype)
+                    empty[:, at] |= low[:, at].astype(dtype) > high[:, at].astype(dtype)
         return inside, empty
 
     def for_policy(self, bounds: Bounds) -> Bounds:
         """What `read` gave, in float32 and inside the layout's own bounds."""
-        if self._all_float32:
-            return Bounds(bounds.low.astype(np.float32), bounds.high.astype(np.float32))
+        if bounds.low.dtype == np.float32:
+            return bounds
         rounded = round_inward(bounds, np.dtype(np.float32))
         return Bounds(*(np.minimum(np.maximum(side, self._layout.low), self._layout.high) for side in rounded))
 
@@ -92,13 +90,9 @@ class BoundsReader(PartReader):
         return part.dimensions.stop - part.dimensions.start
 
     def _read_whole(self, part: ActionPart, batch: Any, out: np.ndarray) -> bool:
-        if not isinstance(part.space, Box):
-            return False
-        if isinstance(batch, np.ndarray) and batch.ndim > 1:
-            batch = batch.swapaxes(0, 1)
-        elif not isinstance(batch, tuple):
-            return False
-        if len(batch) != 2:
+        if isinstance(batch, np.ndarray) and batch.ndim > 1 and batch.shape[1] == 2:
+            batch = batch[:, 0], batch[:, 1]
+        if not (isinstance(part.space, Box) and isinstance(batch, tuple) and len(batch) == 2):
             return False
         for side, default in enumerate(_OPEN):
             values = _one_side(batch[side], default, len(out), part.shape)
@@ -113,6 +107,11 @@ class BoundsReader(PartReader):
         if part.children:
             return f"one entry for each of the parts {list(part.children)}, with (low, high) at a Box"
         return f"None, since {part.space} is no Box"
+
+
+def _values_of(bounds: Bounds, dtype: np.dtype) -> Bounds:
+    """The widest range of `dtype` inside `bounds`."""
+    return round_inward(bounds, dtype) if dtype.kind == "f" else Bounds(np.ceil(bounds.low), np.floor(bounds.high))
 
 
 def _one_side(given: Any, default: float, count: int, shape: tuple[int, ...]) -> np.ndarray | None:

@@ -31,10 +31,8 @@ class PartReader(ABC):
         """The forms that would do, for an error message."""
 
     def _read(self, part: ActionPart, batch: Any, out: np.ndarray) -> None:
-        if batch is None:
-            return
         given, as_rows = batch, is_rows(batch)
-        if as_rows and (not len(batch) or batch[0] is None) and all(row is None for row in batch):
+        if batch is None or (as_rows and all(row is None for row in batch)):
             return
         if as_rows and len(batch) == len(out):
             batch = to_columns(batch)

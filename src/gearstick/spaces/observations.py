@@ -49,7 +49,8 @@ class ObservationLeaf:
     _last_index: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        self.shape, self._last_index = shape_of(self.space), np.array(self.spec.categories, np.int64) - 1
+        self.shape = shape_of(self.space)
+        self._last_index = np.array(self.spec.categories, np.int64) - 1
 
     @property
     def reading(self) -> str:
