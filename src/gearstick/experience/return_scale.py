@@ -1,5 +1,7 @@
 """Puts the returns of replay on one scale."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -24,16 +26,18 @@ class ReturnScale(nn.Module):
 
     def standardise(self, reward: np.ndarray, discount: np.ndarray, valid: np.ndarray) -> np.ndarray:
         """Take in `reward` and `discount` (..., S) where `valid`, and give the rewards whose returns are standard."""
-        self.count += 1
-        rate = max(1 / int(self.count), self._SLOWEST_RATE)
-        mean_reward, mean_ending, square_error = moments = self.moments.cpu().numpy().copy()
-        weights = valid.ravel() / max(valid.sum(), 1)
+        count = int(self.count) + 1
+        rate = max(1 / count, self._SLOWEST_RATE)
+        mean_reward, mean_ending, square_error = moments = self.moments.numpy(force=True).copy()
+        weights, ending = valid.ravel() / max(np.count_nonzero(valid), 1), 1 - discount
         mean_reward += rate * (weights @ reward.reshape(len(weights), -1) - mean_reward)
-        mean_ending += rate * (weights @ (1 - discount).reshape(len(weights), -1) - mean_ending)
+        mean_ending += rate * (weights @ ending.reshape(len(weights), -1) - mean_ending)
         self.offset = mean_reward / np.maximum(mean_ending, 1e-3)
-        error = reward - self.offset * (1 - discount)
+        error = reward - self.offset * ending
         square_error += rate * (weights @ (error * error).reshape(len(weights), -1) - square_error)
+        self.count.fill_(count)
         self.moments.copy_(torch.from_numpy(moments))
         # The floor keeps the rounding of a constant reward from being magnified into a signal.
-        self.scale = float(np.sqrt(np.mean(square_error + (1e-3 * mean_reward) ** 2))) or 1.0
+        variances = square_error + (1e-3 * mean_reward) ** 2
+        self.scale = math.sqrt(variances.sum() / len(variances)) or 1.0
         return (error / self.scale).astype(np.float32)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -25,11 +26,11 @@ class RewardOutliers:
         """Clip an update's `columns` of rewards in place, if there are outliers among the entries `earned`."""
         if self._clipped_updates == _MOST_CLIPPED_UPDATES:
             return
-        sizes = np.max([abs(column[earned]) for column in columns], axis=0)
+        sizes = reduce(np.maximum, [abs(column[earned]) for column in columns])
         ordinary = self._largest or float(np.quantile(sizes, 0.9, method="lower"))
         far = sizes >= (_FACTOR * max(ordinary, 1) if ordinary else _OUTLIER_WITHOUT_SCALE)
         self._largest = float(sizes[~far].max(initial=ordinary))
-        if not far.any():
+        if not np.count_nonzero(far):
             return
         limit = _CLIPPED_TO * max(self._largest, 1)
         for column in columns:

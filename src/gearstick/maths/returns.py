@@ -8,13 +8,15 @@ def discounted_sums(terms: np.ndarray, decay: np.ndarray, following: np.ndarray)
 
     terms, decay: (rows, S). Each pass doubles how far a row has looked ahead, so a chain of n takes log n.
     """
-    total, decay, next_row = terms.astype(np.float64), decay.astype(np.float64), following.copy()
-    while len(rows := np.flatnonzero(next_row >= 0)):
-        ahead = next_row[rows]
-        total[rows] += decay[rows] * total[ahead]
-        decay[rows] *= decay[ahead]
-        next_row[rows] = next_row[ahead]
-    return total
+    # One more row, of zeros, is the row -1 that every chain ends in.
+    total, reach = np.zeros((2, len(terms) + 1, *terms.shape[1:]))
+    total[:-1], reach[:-1] = terms, decay
+    ahead = np.append(following, -1)
+    while ahead.max() >= 0:
+        total += reach * total.take(ahead, 0)
+        reach *= reach.take(ahead, 0)
+        ahead = ahead.take(ahead)
+    return total[:-1]
 
 
 def generalised_advantages(
@@ -27,7 +29,7 @@ def generalised_advantages(
     following: (rows,), the next row of each, or -1.
     The last row of a chain has advantage 0: its value is there for the row before it to bootstrap from.
     """
-    td_error = np.where(following[:, None] >= 0, reward + discount * value[following] - value, 0.0)
+    td_error = np.where(following[:, None] >= 0, reward + discount * value.take(following, 0) - value, 0.0)
     return discounted_sums(td_error, discount * trace[:, None], following)
 
 

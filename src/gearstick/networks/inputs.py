@@ -1,5 +1,6 @@
 """From stored observations to features: normalised vectors, one-hot categories, and images in [0, 1]."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
@@ -42,16 +43,18 @@ class Normaliser(nn.Module):
 
     def observe(self, rows: np.ndarray, *, cover: bool = False) -> None:
         """Merge in the statistics of `rows` (Chan et al. 1979). `cover` widens the variance until none is clipped."""
-        rows = self._without_outliers(rows)
-        count = int(self.count) + len(rows)
+        count, mean, variance = int(self.count), self.mean.numpy(force=True), self.variance.numpy(force=True)
+        rows = rows.astype(np.float64, order="F")  # Work on a feature is many times quicker when it is contiguous.
+        self._replace_outliers(rows, count, mean, variance)
+        count += len(rows)
         share = len(rows) / count
-        mean, variance = self.mean.cpu().numpy(), self.variance.cpu().numpy()
-        gap = rows.mean(0, dtype=np.float64) - mean
-        variance = (1 - share) * (variance + share * gap**2) + share * rows.var(0, dtype=np.float64)
+        mean_of_rows = rows.sum(0) / len(rows)
+        gap = mean_of_rows - mean
         mean = mean + share * gap
-        if cover:
-            farthest = np.maximum(rows.max(0) - mean, mean - rows.min(0))
-            variance = np.maximum(variance, (farthest / _CLIP) ** 2)
+        least = (np.maximum(rows.max(0) - mean, mean - rows.min(0)) / _CLIP) ** 2 if cover else 0.0
+        rows -= mean_of_rows
+        variance = (1 - share) * (variance + share * gap**2) + np.square(rows, out=rows).sum(0) / count
+        variance = np.maximum(variance, least)
         self.set_statistics(count, mean, variance)
 
     def set_statistics(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
@@ -61,27 +64,26 @@ class Normaliser(nn.Module):
         for buffer, values in ((self.mean, mean), (self.variance, variance), (self.shift, mean), (self.scale, scale)):
             buffer.copy_(torch.from_numpy(values))
 
-    def _without_outliers(self, rows: np.ndarray) -> np.ndarray:
-        """`rows` with the centre in place of each outlier: a value that would by itself widen the std tenfold."""
-        count = int(self.count)
+    def _replace_outliers(self, rows: np.ndarray, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
+        """Put the centre in place of each outlier: a value that would by itself widen the std tenfold."""
         if count:
-            centre, spread = self.mean.cpu().numpy(), np.sqrt(self.variance.cpu().numpy())
+            centre, spread = mean, np.sqrt(variance)
         else:
-            centre, spread = np.median(rows.astype(np.float64), axis=0), _typical_deviation(rows)
-        limit = np.maximum(10 * spread * np.sqrt(count + len(rows)), SMALLEST_OUTLIER)
+            centre, spread = np.median(rows, axis=0), _typical_deviation(rows)
+        limit = np.maximum(10 * math.sqrt(count + len(rows)) * spread, SMALLEST_OUTLIER)
         far = (rows > centre + limit) | (rows < centre - limit)
-        if far.any():
+        if np.count_nonzero(far):
             # A feature that mostly rests on one value has shown little of its range, and a constant one nothing.
             limit = np.where(_typical_deviation(rows) > 0, limit, 100 * limit)
             limit = np.where(spread > 1e-6 * abs(centre), limit, OUTLIER_WITHOUT_SCALE * np.maximum(abs(centre), 1))
             far &= abs(rows - centre) >= limit
         outliers = self._filter.outliers(rows, far)
-        return np.where(outliers, centre, rows) if outliers.any() else rows
+        if np.count_nonzero(outliers):
+            np.copyto(rows, centre, where=outliers)
 
 
 def _typical_deviation(rows: np.ndarray) -> np.ndarray:
     """How far three quarters of `rows` stay from their median, for each feature."""
-    rows = rows.astype(np.float64)
     return np.quantile(abs(rows - np.median(rows, axis=0)), 0.75, axis=0, method="lower")
 
 

@@ -29,7 +29,7 @@ class OutlierFilter:
 
     def outliers(self, values: np.ndarray, far: np.ndarray) -> np.ndarray:
         """Which of the `far` `values` to leave out. All three are (rows, features), in the order they came."""
-        if not (far.any() or self._rows.any()):
+        if not (np.count_nonzero(far) or np.count_nonzero(self._rows)):
             return far
         self._rows += (np.logical_or.accumulate(far) | (self._rows > 0)).sum(0)
         self._far += far.sum(0)

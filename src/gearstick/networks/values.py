@@ -38,23 +38,27 @@ class ValueHead(nn.Module):
 
     def targets(self, returns: np.ndarray) -> np.ndarray:
         """`returns` (rows, S) on the scale on which values are learned."""
-        return ((returns - self.mean.cpu().numpy()) / self.std.cpu().numpy()).astype(np.float32)
+        return ((returns - self.mean.numpy(force=True)) / self.std.numpy(force=True)).astype(np.float32)
 
     @torch.no_grad()
     def observe(self, returns: np.ndarray) -> None:
         """Move the scale towards that of `returns` (rows, S)."""
         if not self.normalize:
             return
-        self.rescalings += 1
-        rate = max(1 / int(self.rescalings), self._SLOWEST_RATE)
-        seen = torch.from_numpy(returns).to(self.mean.device, torch.float64)
-        gap = seen.mean(0) - self.mean
-        variance = (1 - rate) * (self.std**2 + rate * gap**2) + rate * seen.var(0, correction=0)
-        mean = self.mean + rate * gap
-        std = (variance + (1e-4 * mean) ** 2).sqrt().clamp(min=1e-12)
+        # In NumPy, whose calls cost a fraction of PyTorch's.
+        rescalings = int(self.rescalings) + 1
+        rate = max(1 / rescalings, self._SLOWEST_RATE)
+        old_mean, old_std = self.mean.numpy(force=True), self.std.numpy(force=True)
+        seen = returns.astype(np.float64, order="F")
+        gap = seen.mean(0) - old_mean
+        variance = (1 - rate) * (old_std**2 + rate * gap**2) + rate * seen.var(0)
+        mean = old_mean + rate * gap
+        std = np.maximum(np.sqrt(variance + (1e-4 * mean) ** 2), 1e-12)
         # At first the head is all zeros, and is better left to start from the mean.
-        if self.rescalings > 1:
-            self.output.weight.mul_((self.std / std)[:, None])
-            self.output.bias.copy_((self.output.bias * self.std + self.mean - mean) / std)
-        self.mean.copy_(mean)
-        self.std.copy_(std)
+        if rescalings > 1:
+            weight, bias = self.output.weight, self.output.bias
+            weight.copy_(torch.from_numpy(weight.numpy(force=True) * (old_std / std)[:, None]))
+            bias.copy_(torch.from_numpy((bias.numpy(force=True) * old_std + old_mean - mean) / std))
+        self.rescalings.fill_(rescalings)
+        self.mean.copy_(torch.from_numpy(mean))
+        self.std.copy_(torch.from_numpy(std))
