@@ -173,7 +173,10 @@ class _Fusion:
         target = _windows(result, shape[:-1], **value.attributes).along([*range(len(shape) - 1), None])
         # Windows overlap, so only the images and the channels are independent of each other.
         summed, overlapping = (len(shape) - 1,), tuple(range(2, len(shape) - 1))
-        factors = self.stored(a), self._transposed(self.stored(b), shape, _last([*overlapping, *summed, 0, 1], 1))
+        grad = self.stored(a)
+        if grad.strides[-1] > 1:
+            grad = self._transposed(grad, shape, range(len(shape)))
+        factors = grad, self._transposed(self.stored(b), shape, _last([*overlapping, *summed, 0, 1], 1))
         product = Term("Mul", value.dtype, factors)
         self.loops.append(Loop(shape, target, product, summed, accumulate=True, serial=overlapping, product_axis=1))
         return result

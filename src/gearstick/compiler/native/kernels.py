@@ -63,9 +63,14 @@ class _Writer:
             self._strides.append([self.code.next_argument("i64") if n is None else n * size for n in operand.strides])
         self._overlap = self.code.next_argument("i64") if kernel.ragged else ""
         self._kept = len(kernel.tile) - kernel.reduced
-        # Row by row, so that a product needs a register for only one row's number at a time.
+        # A product's tile goes row by row, so that only one row's number is in a register at a time.
+        summed = [axis for axis in range(self._kept, len(kernel.tile)) if axis != kernel.across]
+        rows = [axis for axis in range(self._kept) if axis != kernel.across]
         everywhere = itertools.product(*map(range, kernel.tile))
-        self._positions = sorted(everywhere, key=lambda at: at[: kernel.across] + at[kernel.across + 1 :])
+        self._positions = sorted(everywhere, key=lambda at: [at[axis] for axis in (*summed, *rows, kernel.across)])
+        # The position whose total each one adds to. Along a summed axis a tile is only an unrolled loop.
+        self._total_of = {at: tuple(0 if i in summed else n for i, n in enumerate(at)) for at in self._positions}
+        self._totals = list(dict.fromkeys(self._total_of.values()))
         self._nest(0, pointers, [])
 
     def _nest(self, axis: int, pointers: list[str], totals: list[Vector]) -> list[Vector]:
@@ -82,7 +87,7 @@ class _Writer:
             return self._loop(axis, pointers, [])
         dtype = kernel.formula.dtype
         neutral = self.code.constant([_neutral(kernel.combine, dtype)] * kernel.lanes, dtype)
-        self._store(self._finished(self._loop(axis, pointers, [neutral] * len(self._positions))), pointers)
+        self._store(self._finished(self._loop(axis, pointers, [neutral] * len(self._totals))), pointers)
         return []
 
     def _loop(self, axis: int, pointers: list[str], totals: list[Vector]) -> list[Vector]:
@@ -111,26 +116,26 @@ class _Writer:
         overlap = code.constant([0], INT).with_lane(0, Register("i64", self._overlap))
         overlap = cast(overlap, np.dtype(np.int32)).shuffled([0] * lanes)
         results = []
-        for at, old, new in zip(self._positions, totals, self._added(totals, pointers), strict=True):
+        for at, old, new in zip(self._totals, totals, self._added(totals, pointers), strict=True):
             index = code.constant(range(at[across] * lanes, (at[across] + 1) * lanes), overlap.dtype)
             results.append((index < overlap).where(old, new))
         return results
 
     def _added(self, totals: list[Vector], pointers: list[str]) -> list[Vector]:
         formula, combine = self.kernel.formula, self.kernel.combine
-        results = []
-        for at, total in zip(self._positions, totals, strict=True):
+        results = dict(zip(self._totals, totals, strict=True))
+        for at, place in self._total_of.items():
             if combine == "Add" and isinstance(formula, Operation) and formula.op == "Mul":
                 a, b = (self._value(factor, pointers, at) for factor in formula.inputs)
-                results.append(a.times_plus(b, total))
+                results[place] = a.times_plus(b, results[place])
             else:
-                results.append(OPERATORS[combine](total, self._value(formula, pointers, at)))
-        return results
+                results[place] = OPERATORS[combine](results[place], self._value(formula, pointers, at))
+        return list(results.values())
 
     def _finished(self, totals: list[Vector]) -> dict[Position, Vector]:
         """Combine the totals that belong to one element of the target."""
         combine, parts = OPERATORS[self.kernel.combine], defaultdict(list)
-        for at, total in zip(self._positions, totals, strict=True):
+        for at, total in zip(self._totals, totals, strict=True):
             parts[at[: self._kept] + (0,) * self.kernel.reduced].append(total)
         results = {}
         for at, vectors in parts.items():

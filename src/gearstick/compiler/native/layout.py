@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from gearstick.compiler.native.loops import Shape, View
 
 _STARTING_A_ROW = 3.0
+_CACHED = 65_536  # elements
 _SUMMING_A_VECTOR = 4.0
 _TRANSPOSING_AN_ELEMENT = 0.4
 
@@ -47,7 +48,9 @@ def product_axis(shape: Shape, reduced: Shape, factors: Sequence[View], innermos
         cycles = total / length * math.ceil(length / lanes_for(length, lanes)) / 2
         cycles += sum(_TRANSPOSING_AN_ELEMENT * x.size(shape) for x in factors if x.strides[axis] > 1)
         if axis in reduced:
-            return 1.15 * cycles + _SUMMING_A_VECTOR * results  # Such a tile loads more for each multiplication.
+            # Such a tile loads more for each multiplication, which tells once neither factor fits the cache.
+            slowing = 1.15 if min(x.size(shape) for x in factors) < _CACHED else 2
+            return slowing * cycles + _SUMMING_A_VECTOR * results
         return cycles if innermost in (None, axis) else cycles + results
 
     return min(reversed(range(len(shape))), key=cost)

@@ -16,8 +16,10 @@ from gearstick.compiler.native.machine import Machine
 from gearstick.compiler.native.placement import address
 
 # A longer product is summed in parts, so that the piece of a factor that tiles share stays in the cache.
-_LONGEST_SUM = 1024
+_LONGEST_SUM = 512
+_LARGEST_BLOCK = 65_536  # elements of the other factor
 _CYCLES_PER_THREAD = 12_000  # in one loop; with less, handing it over takes longer than doing it
+_LONGEST_UNROLLED = 10
 _TALLEST_TILE = 6  # each row takes a register for its address
 
 
@@ -53,16 +55,16 @@ def tasks(loop: Loop, machine: Machine, threads: int) -> list[list[Call]]:
     addresses = [address(view) for view in (target, *read)]
     writer = _Calls(loop, [target, *read], addresses)
     shares = _shares(axes, min(threads, int(cycles(loop, machine) // _CYCLES_PER_THREAD)))
-    sums = _partial_sums if loop.product_axis is not None else lambda axes: [axes]
     in_place = loop.accumulate or addresses[0] in addresses[1:]
     calls = []
     for share in shares:
-        parts = sums(share)
-        may_repeat = not in_place and len(parts) == 1
+        sums = [share] if loop.product_axis is None else _partial_sums(share)
+        may_repeat = not in_place and len(sums) == 1
         calls.append([
             writer.call(piece, accumulate=loop.accumulate or number > 0)
-            for number, part in enumerate(parts)
-            for piece in itertools.product(*(_pieces(axis, may_repeat) for axis in part))
+            for number, part in enumerate(sums)
+            for block in ([part] if loop.product_axis is None else _blocks(part))
+            for piece in itertools.product(*(_pieces(axis, may_repeat) for axis in block))
         ])  # fmt: skip
     return calls
 
@@ -90,20 +92,29 @@ def _axes(loop: Loop, operands: Sequence[View]) -> list[Axis]:
 
 def _plain_tile(axes: list[Axis], loop: Loop, machine: Machine) -> list[Axis]:
     ops = operators(loop.formula)
-    free = [axis for axis in reversed(axes) if not axis.serial and (axis.length == 1 or isinstance(loop.target, View))]
-    chosen = min(free, key=lambda axis: element_cost(axis.length, axis.strides, len(ops), machine.lanes))
-    others = [axis for axis in axes if axis is not chosen and axis.length > 1]
-    across = chosen._replace(across=True, lanes=lanes_for(chosen.length, machine.lanes))
     is_short = len(ops) <= 3 and DEAR.isdisjoint(ops)  # so that repeating it in a tile compiles quickly
-    if is_short and any(axis.reduced for axis in axes) and chosen.length >= 8 * across.lanes:
-        across = across._replace(tile=4)  # One total would wait for each addition in turn.
-    elif len(ops) <= 3 and not loop.reduced:
-        for i, axis in enumerate(others):
-            crosses = any(ours > 1 and theirs == 1 for ours, theirs in zip(across.strides, axis.strides, strict=True))
-            if crosses and axis.strides[0] != 1 and (side := lanes_for(axis.length, across.lanes)) >= 4:
-                others[i], across = axis._replace(tile=side), across._replace(lanes=side)
-                break
+    is_plain = isinstance(loop.target, View)
+    if is_short and is_plain and not loop.reduced and (square := _square_tile(axes, machine)):
+        return square
+    free = [axis for axis in reversed(axes) if not axis.serial and (is_plain or axis.length == 1)]
+    chosen = min(free, key=lambda axis: element_cost(axis.length, axis.strides, len(ops), machine.lanes))
+    across = chosen._replace(across=True, lanes=lanes_for(chosen.length, machine.lanes))
+    if is_short and any(axis.reduced for axis in axes):
+        # One total would wait for each addition in turn.
+        across = across._replace(tile=4 if chosen.length >= (8 if chosen.reduced else 4) * across.lanes else 1)
+    others = [axis for axis in axes if axis is not chosen and axis.length > 1]
     return sorted([*others, across], key=lambda axis: axis.reduced)
+
+
+def _square_tile(axes: list[Axis], machine: Machine) -> list[Axis] | None:
+    """If the target's rows are the columns of something that it reads."""
+    *others, row = [axis for axis in axes if axis.length > 1] or axes
+    for column in others:
+        crosses = any(ours > 1 and theirs == 1 for ours, theirs in zip(row.strides, column.strides, strict=True))
+        if crosses and row.strides[0] == 1 and (side := lanes_for(min(row.length, column.length), machine.lanes)) >= 4:
+            outside = [axis for axis in others if axis is not column]
+            return [*outside, column._replace(tile=side), row._replace(across=True, lanes=side)]
+    return None
 
 
 def _product_tile(axes: list[Axis], machine: Machine) -> list[Axis]:
@@ -123,6 +134,8 @@ def _product_tile(axes: list[Axis], machine: Machine) -> list[Axis]:
         tiled = [axis._replace(tile=min(axis.length, tile)) for axis, tile in zip(pair, tiles, strict=False)]
         return [*kept, *tiled, *summed, across]
 
+    if len(summed) > 1 and summed[-1].length <= _LONGEST_UNROLLED:  # a convolution's, whose loop would end too often
+        summed[-1] = summed[-1]._replace(tile=summed[-1].length)
     factor = 1 if across.strides[1] else -1  # the one that is loaded as vectors
     rows = [axis._replace(tile=min(axis.length, _TALLEST_TILE)) for axis in longest_without(factor)]
     height = rows[0].tile if rows else 1
@@ -162,6 +175,18 @@ def _partial_sums(axes: list[Axis]) -> list[list[Axis]]:
     return _cut(axes, summed[0], range(0, length, math.ceil(length / math.ceil(total / _LONGEST_SUM))))
 
 
+def _blocks(axes: list[Axis]) -> list[list[Axis]]:
+    """A few rows at a time, so that they stay in the cache while the vectors pass by."""
+    across = next(i for i, axis in enumerate(axes) if axis.across)
+    rows = [i for i, axis in enumerate(axes) if i > across and not axis.reduced and not axis.serial]
+    if not rows or axes[across].length <= axes[across].tile * axes[across].lanes:
+        return [axes]
+    tile, length = axes[rows[0]].tile, axes[rows[0]].length
+    elements = math.prod(axis.length for axis in axes[across + 1 :])
+    count = math.ceil(elements / _LARGEST_BLOCK)
+    return _cut(axes, rows[0], range(0, length, math.ceil(length / count / tile) * tile))
+
+
 def _cut(axes: list[Axis], i: int, starts: Sequence[int]) -> list[list[Axis]]:
     edges = itertools.pairwise([*starts, axes[i].length])
     return [[*axes[:i], _part(axes[i], start, stop - start), *axes[i + 1 :]] for start, stop in edges]
@@ -174,7 +199,8 @@ def _part(axis: Axis, start: int, length: int, **changes: int) -> Axis:
 def _pieces(axis: Axis, may_repeat: bool) -> Iterator[Axis]:
     """Whole tiles, and then smaller ones for the rest. If it `may_repeat`, a last vector overlaps the one before."""
     rest = 0 if axis.reduced else axis.length % (axis.tile * axis.lanes)
-    yield _part(axis, 0, axis.length - rest)
+    if rest < axis.length:
+        yield _part(axis, 0, axis.length - rest)
     if vectors := rest // axis.lanes:
         yield _part(axis, axis.length - rest, vectors * axis.lanes, tile=vectors)
     if (rest := rest % axis.lanes) and may_repeat:
@@ -192,6 +218,7 @@ class _Calls:
         loop = self._loop
         # A loop that runs once is still written, as that makes fewer distinct kernels.
         arguments = [axis.length // (axis.tile * axis.lanes) for axis in axes]
+        assert all(arguments), "A kernel runs each of its loops at least once."
         operands = []
         for i, (view, start) in enumerate(zip(self._views, self._addresses, strict=True)):
             size, strides = view.dtype.itemsize, [axis.strides[i] for axis in axes]
