@@ -4,7 +4,7 @@ Like a kernel, each takes the address of a list of 64-bit numbers. A *call* is t
 """
 
 import sys
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gearstick.compiler.native.code import Code, Register
 
@@ -12,14 +12,15 @@ from gearstick.compiler.native.code import Code, Register
 UNCLAIMED, UNFINISHED, TASKS, SESSION = (8 * i for i in range(4))
 TEAM_SIZE = 32
 
-# A waiting thread offers its core, which a game or another run may want, or the very thread that it waits for.
+# A thread that has nothing to do looks again so many times, for some tens of microseconds. After that it offers its
+# core each time, which a game or another run may want, or the very thread that it waits for.
+_SPINS = 1000
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
-class InTurn(NamedTuple):
+@dataclass(frozen=True)
+class InTurn:
     """(count, *calls)"""
-
-    name: str = "in turn"
 
     def code(self) -> Code:
         code = Code()
@@ -39,10 +40,11 @@ class InTurn(NamedTuple):
         return code
 
 
-class Together(NamedTuple):
+@dataclass(frozen=True)
+class Together:
     """(where the team's address is, count, *calls). This thread does whichever of the calls no other has claimed."""
 
-    name: str = "together"
+    is_x86: bool
 
     def code(self) -> Code:
         code = _team_code("%at_team = load ptr, ptr %arguments\n%team = load ptr, ptr %at_team")
@@ -53,14 +55,17 @@ class Together(NamedTuple):
             store ptr %calls, ptr %tasks
             store atomic i64 %count, ptr %unfinished monotonic, align 8
             store atomic i64 %count, ptr %unclaimed release, align 8""")
-        code.do(_claim_until("%left = load atomic i64, ptr %unfinished acquire, align 8\n%over = icmp eq i64 %left, 0"))
+        _claim_until(
+            code, self.is_x86, "%left = load atomic i64, ptr %unfinished acquire, align 8\n%over = icmp eq i64 %left, 0"
+        )
         return code
 
 
-class Assist(NamedTuple):
+@dataclass(frozen=True)
+class Assist:
     """(team, session). Claims calls for as long as the team is in that session."""
 
-    name: str = "assist"
+    is_x86: bool
 
     def code(self) -> Code:
         code = _team_code("%team = load ptr, ptr %arguments")
@@ -68,11 +73,14 @@ class Assist(NamedTuple):
             %at_ours = getelementptr i64, ptr %arguments, i64 1
             %ours = load i64, ptr %at_ours
             %session = getelementptr i64, ptr %team, i64 {SESSION}""")
-        code.do(_claim_until("%now = load atomic i64, ptr %session acquire, align 8\n%over = icmp ne i64 %now, %ours"))
+        _claim_until(
+            code, self.is_x86, "%now = load atomic i64, ptr %session acquire, align 8\n%over = icmp ne i64 %now, %ours"
+        )
         return code
 
 
-class CopyRows(NamedTuple):
+@dataclass(frozen=True)
+class CopyRows:
     """(count, buffer, table, index). Copies rows of `size` bytes between a buffer and the table's rows at `index`.
 
     Then it moves its own `index` on by `count`, ready for its next call.
@@ -100,18 +108,23 @@ class CopyRows(NamedTuple):
 
 def _team_code(find_team: str) -> Code:
     code = Code()
-    code.declarations.add(f"declare i32 @{_YIELD}()")
     code.do(find_team)
     for name, place in (("unclaimed", UNCLAIMED), ("unfinished", UNFINISHED), ("tasks", TASKS)):
         code.do(f"%{name} = getelementptr i64, ptr %team, i64 {place}")
     return code
 
 
-def _claim_until(test: str) -> str:
+def _claim_until(code: Code, is_x86: bool, test: str) -> None:
     """`test` sets %over. The list of tasks is read only after a claim, when it cannot change until that is finished."""
-    return f"""
+    code.declarations.add(f"declare i32 @{_YIELD}()")
+    if is_x86:
+        code.declarations.add("declare void @llvm.x86.sse2.pause()")
+    code.do(f"""
+        br label %afresh
+    afresh:
         br label %look
     look:
+        %spins = phi i64 [0, %afresh], [%more_spins, %spin], [%spins, %wait]
         %open = load atomic i64, ptr %unclaimed monotonic, align 8
         %any = icmp sgt i64 %open, 0
         br i1 %any, label %claim, label %idle
@@ -119,20 +132,27 @@ def _claim_until(test: str) -> str:
         %task = sub i64 %open, 1
         %attempt = cmpxchg ptr %unclaimed, i64 %open, i64 %task acquire monotonic
         %won = extractvalue {{i64, i1}} %attempt, 1
-        br i1 %won, label %work, label %look
+        br i1 %won, label %work, label %afresh
     work:
         %list = load ptr, ptr %tasks
         %call = getelementptr [2 x ptr], ptr %list, i64 %task
         {_perform("%call")}
         atomicrmw sub ptr %unfinished, i64 1 release
-        br label %look
+        br label %afresh
     idle:
         {test}
-        br i1 %over, label %end, label %wait
+        br i1 %over, label %end, label %choose
+    choose:
+        %tired = icmp eq i64 %spins, {_SPINS}
+        br i1 %tired, label %wait, label %spin
+    spin:
+        %more_spins = add i64 %spins, 1
+        {"call void @llvm.x86.sse2.pause()" if is_x86 else ""}
+        br label %look
     wait:
         call i32 @{_YIELD}()
         br label %look
-    end:"""
+    end:""")
 
 
 def _perform(call: str) -> str:

@@ -28,7 +28,9 @@ class Calls:
 
     def __init__(self, machine: Machine) -> None:
         self._library, self._arguments = library(machine), list[array]()
-        self._in_turn, self._together, self.assist = self.addresses([InTurn(), Together(), Assist()])
+        self._in_turn, self._together, self.assist = self.addresses(
+            [InTurn(), Together(machine.is_x86), Assist(machine.is_x86)]
+        )
 
     def addresses(self, functions: Iterable[Function]) -> list[int]:
         return self._library.addresses(functions)

@@ -31,6 +31,10 @@ class Machine(NamedTuple):
             return cls(triple, cpu, features, lanes=8 if "+avx" in has else 4, registers=16)
         return cls(triple, cpu, features, lanes=4, registers=32)
 
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
     def target(self) -> Any:
         return _llvm().Target.from_triple(self.triple).create_target_machine(self.cpu, self.features, opt=2, jit=True)
 
