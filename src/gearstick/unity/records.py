@@ -144,9 +144,8 @@ class RecordDecoder:
         return values.take(before_marks).astype(dtype)
 
     def _rewards(self, column: Any, name: str, agent_id: np.ndarray) -> np.ndarray:
-        bits = self._scalars(column, len(agent_id), _FLOAT_MARK, np.uint32)
-        rewards = bits.view(np.float32)
-        if np.count_nonzero(bits) and not _all_finite(rewards):
+        rewards = self._scalars(column, len(agent_id), _FLOAT_MARK, np.uint32).view(np.float32)
+        if not _all_finite(rewards):
             raise _not_finite(f"{self._place}, {name}", rewards[:, None], agent_id)
         return rewards
 
@@ -163,9 +162,7 @@ class RecordDecoder:
                 "choices. Use smaller branches or fewer agents."
             )
         complete = marks[1:] - marks[:-1] == len(self._mask_offsets) + 1  # other lengths forbid nothing
-        forbidden = flags.astype(bool).take(marks[1:, None] + self._mask_offsets, mode="clip")
-        forbidden[~complete] = False
-        return forbidden
+        return (flags.take(marks[1:, None] + self._mask_offsets, mode="clip") != 0) & complete[:, None]
 
     def _observations(self, columns: Any, records: Sequence[bytes], agent_id: np.ndarray) -> tuple[np.ndarray, ...]:
         count, stride = len(records), self._float_count + 1  # each record's floats, and a mark
@@ -228,7 +225,7 @@ def _images(sensor: Sensor, files: Sequence[bytes], agent_id: np.ndarray) -> np.
 
 def _integers(column: Any) -> np.ndarray:
     # Protobuf's own conversion is quick for each value, but slow to begin.
-    return np.fromiter(column[:], np.int64) if len(column) < 256 else np.asarray(column)
+    return np.fromiter(column[:], np.int64) if len(column) < 64 else np.asarray(column)
 
 
 def _floats(message: Any) -> np.ndarray:
