@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 
 from gearstick.compiler.native.control import CopyRows
 from gearstick.compiler.native.executable import Call, Calls, Executable, bound, run_with
-from gearstick.compiler.native.machine import host
+from gearstick.compiler.native.machine import Machine, host, library
 from gearstick.compiler.program import Program
 from gearstick.compiler.step import CompiledStep, FlushingDenormals
 
@@ -100,7 +101,7 @@ class _Burst:
 
     def _copying(self, buffer: np.ndarray, source: np.ndarray, index: np.ndarray) -> Call:
         """Its call number i fills `buffer` with `source[index[i]]`."""
-        return self._rows(CopyRows(source[:1].nbytes, gathers=True), buffer, source, index)
+        return self._rows(_copier(host(), source.nbytes // len(source), gathers=True), buffer, source, index)
 
     def _keeping(self, name: str, buffer: np.ndarray, turns: np.ndarray) -> Call:
         """Its call number i puts `buffer` into row `turns[i]` of the output."""
@@ -109,12 +110,17 @@ class _Burst:
         if (self._outputs[name].shape[1:], self._outputs[name].dtype) != (buffer.shape, buffer.dtype):
             raise ValueError(f"The steps disagree on the shape or type of their output {name!r}.")
         self._given[name][turns] = True
-        return self._rows(CopyRows(buffer.nbytes, gathers=False), buffer, self._outputs[name], turns)
+        return self._rows(_copier(host(), buffer.nbytes, gathers=False), buffer, self._outputs[name], turns)
 
-    def _rows(self, function: CopyRows, buffer: np.ndarray, table: np.ndarray, index: np.ndarray) -> Call:
+    def _rows(self, function: int, buffer: np.ndarray, table: np.ndarray, index: np.ndarray) -> Call:
         self._arrays += [table, index]
-        (address,) = self._calls.addresses([function])
-        return self._calls.call(address, [index[:1].size, buffer.ctypes.data, table.ctypes.data, index.ctypes.data])
+        arguments = [index.size // len(index), buffer.ctypes.data, table.ctypes.data, index.ctypes.data]
+        return self._calls.call(function, arguments)
+
+
+@cache
+def _copier(machine: Machine, size: int, *, gathers: bool) -> int:
+    return library(machine).addresses([CopyRows(size, gathers)])[0]
 
 
 def _native(program: Program) -> Executable:

@@ -23,7 +23,7 @@ class Program:
 
     def __init__(self, record: Trace) -> None:
         self.outputs = {
-            name: contents(value) if value.is_constant else np.empty(value.shape, value.dtype)
+            name: contents(value).copy() if value.is_constant else np.empty(value.shape, value.dtype)
             for name, value in record.outputs.items()
         }
         results = [(self.outputs[name], value) for name, value in record.outputs.items() if not value.is_constant]
@@ -46,7 +46,12 @@ class Program:
         return self.run(rows)
 
     def run(self, rows: int | None) -> dict[str, np.ndarray]:
-        self.compute()
+        try:
+            self.compute()
+        except IndexError:
+            for buffer in self.inputs.values():
+                buffer.fill(0)  # or the index could stay behind as padding
+            raise
         if rows is None:
             return {name: buffer.copy() for name, buffer in self.outputs.items()}
         return {name: buffer[:rows].copy() for name, buffer in self.outputs.items()}

@@ -60,6 +60,7 @@ class Executable:
         if found := faults([value for _, value in results]):
             any_fault = reduce(partial(binary, "Max"), found, leaf("Input", self._fault))
             results = [*results, (self._fault, any_fault)]
+        self._can_fault = bool(found)
         loops, buffers = fused(lowered([value for _, value in results]), machine.lanes)
         self.loops = placed(loops, [(target, buffer) for (target, _), buffer in zip(results, buffers, strict=True)])
         self.cycles = sum(cycles(loop, machine) for loop in self.loops)
@@ -81,26 +82,24 @@ class Executable:
         self._team = Team(threads - 1, _FUNCTION(calls.assist)) if threads > 1 else None
 
     def __call__(self) -> None:
-        if self._team:
+        if self._team or self._can_fault:
             run_with([self], self._once)
         else:
             self._once()
-            self._check()
-
-    def _check(self) -> None:
-        if self._fault:
-            self._fault.fill(0)
-            raise IndexError("A compiled step used an index that is out of range, or divided a whole number by 0.")
 
 
 def run_with(executables: Sequence[Executable], work: Callable[[], None]) -> None:
     """Do some `work` that makes the `call` of these executables. They share the threads of the largest."""
-    if team := max(executables, key=lambda executable: executable.cycles)._team:
-        for executable in executables:
+    if threaded := [executable for executable in executables if executable._team]:
+        team = max(threaded, key=lambda executable: executable.cycles)._team
+        assert team is not None
+        for executable in threaded:
             executable._team_in_use.fill(team.address)
         with team.session():
             work()
     else:
         work()
-    for executable in executables:
-        executable._check()
+    if any(executable._fault for executable in executables):
+        for executable in executables:
+            executable._fault.fill(0)
+        raise IndexError("A compiled step used an index that is out of range, or divided a whole number by 0.")

@@ -69,7 +69,8 @@ def faults(results: Sequence[Value]) -> list[Value]:
     for value in ordered(results):
         if value.op in ("Gather", "GatherElements", "ScatterElements") and not value.inputs[1].is_constant:
             index, length = value.inputs[1].compact, value.inputs[0].shape[value.attributes["axis"]]
-            found.append((index < -length) + (index > length - 1))
+            lowest = 0 if value.op == "GatherElements" else -length  # `x[i]` counts from the end, and `gather` does not
+            found.append((index < lowest) + (index > length - 1))
         elif value.op in ("Div", "Mod") and value.dtype.kind != "f" and not value.inputs[1].is_constant:
             found.append(equal(value.inputs[1], 0))
     return [reduce("ReduceMax", cast(wrong, np.int32), None, keep=False) for wrong in found]
