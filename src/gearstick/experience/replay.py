@@ -175,13 +175,20 @@ class Replay(nn.Module):
         states = [*table.bounds, "mask"] if "mask" in table.columns else table.bounds
         states += [] if recurrent else observations
         now = ring_rows(table, [*states, *ACTION], rows) | ring_rows(table, ["memory"], windows[:, 0])
-        window = None
+        next_rows, window = path[-1], None
         if recurrent:
             next_index = np.arange(span * width) + width * moved.sum(0)
             window = Window(ring_rows(table, observations, windows), Rows.stacked(next_index))
-        ends = map(Rows.stacked, (rows, path[-1]))
-        targets = map(Rows.stacked, (reward, discount, valid.astype(np.float32)))
-        return Transitions(*ends, now, ring_rows(table, states, path[-1]), *targets, window)  # type: ignore[call-arg]
+        return Transitions(
+            rows=Rows.stacked(rows),
+            next_rows=Rows.stacked(next_rows),
+            now=now,
+            next=ring_rows(table, states, next_rows),
+            reward=Rows.stacked(reward),
+            discount=Rows.stacked(discount),
+            valid=Rows.stacked(valid.astype(np.float32)),
+            window=window,
+        )
 
     def _window_lengths(self) -> tuple[int, int]:
         """The steps of a window that are learned from, and those before them."""

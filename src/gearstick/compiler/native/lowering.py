@@ -49,7 +49,7 @@ def lowered(results: Sequence[Value]) -> list[Value]:
         if value in new:
             return new[value]
         inputs = [lower(x) for x in value.inputs]
-        key = (value.op, value.shape, value.dtype, *inputs, *value.attributes.items())
+        key: tuple = (value.op, value.shape, value.dtype, *inputs, *value.attributes.items())
         if not inputs:
             key += (value.array.ctypes.data if value.op == "Input" else value.array.tobytes(),)
         if key not in known:
