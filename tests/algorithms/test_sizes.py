@@ -7,8 +7,10 @@ import pytest
 import gearstick as gs
 from gearstick.algorithms import find_algorithm
 from gearstick.algorithms.sizes import check_saved_size, count_weights
+from gearstick.api.defaults import tuned_settings
 from gearstick.core import ActionSpec, BehaviorSpec, ObservationSpec, ObservationType, StorageError
 from gearstick.networks.images import SMALLEST_SIDE
+from gearstick.settings import read_overrides
 from tests.algorithms.known_answers import Answer, Everything, Picture
 from tests.algorithms.suite import REPLAYING, every_algorithm, make_learner, suited, train
 
@@ -66,9 +68,9 @@ def test_a_rollout_of_images_that_cannot_fit_is_refused():
 )
 def test_weights_are_counted_closely_without_building_them(observation, keys):
     spec = BehaviorSpec((observation,), SPEC.action_spec)
-    learner = make_learner(spec, "ppo", settings=network(hidden_units=128, **keys))
-    built = sum(parameter.numel() for parameter in learner.algorithm.policy.parameters())
-    assert 0.5 * built < count_weights(spec, learner.settings.network_settings) <= built
+    settings = tuned_settings(read_overrides(network(hidden_units=128, **keys)), "ppo", spec, 1000)
+    built = sum(parameter.numel() for parameter in find_algorithm("ppo").make_policy(spec, settings).parameters())
+    assert 0.5 * built < count_weights(spec, settings.network_settings) <= built
 
 
 @pytest.mark.parametrize("claim", [{"hidden_units": 20_000}, {"hidden_units": 5000}, {"num_layers": 10**6}])

@@ -14,7 +14,12 @@ from gearstick.training.interrupt import Interrupt
 
 TASK = "gearstick/Platform-v0"
 QUICK = {"progress": False, "compile": False}
-SMALL = {"hyperparameters": {"steps_per_update": 32, "batch_size": 16}, "network_settings": {"hidden_units": 4}}
+SMALL = {
+    "hyperparameters": {"steps_per_update": 32, "batch_size": 16},
+    "network_settings": {"hidden_units": 4},
+    "summary_freq": 100,
+    "checkpoint_interval": 100,
+}
 
 
 def weights(run):

@@ -185,7 +185,8 @@ def test_a_mask_in_the_observation_is_obeyed_in_training_and_by_act(mask_in):
 
 
 def test_unlike_agents_are_trained_resumed_scored_and_exported(tmp_path):
-    assert 2000 <= gs.train(Market, steps=2000, out=tmp_path, progress=False).trained_steps < 2020
+    seldom = {"summary_freq": 500, "checkpoint_interval": 500}
+    assert 2000 <= gs.train(Market, steps=2000, settings=seldom, out=tmp_path, progress=False).trained_steps < 2020
     gs.train(Market, steps=6000, out=tmp_path, resume=True, progress=False)
     agent = gs.load(tmp_path)
     result = agent.evaluate(episodes=20)
