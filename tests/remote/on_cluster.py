@@ -13,8 +13,11 @@ from tests.learn.project import Project, curriculum
 
 @pytest.fixture(scope="module")
 def cluster():
-    with local_cluster(2, 1) as started:
-        yield started
+    with pytest.MonkeyPatch.context() as patch:
+        # Ray gives up on a node after five failed checks, which are usually three seconds apart.
+        patch.setenv("RAY_health_check_period_ms", "300")
+        with local_cluster(2, 1) as started:
+            yield started
 
 
 def test_a_run_goes_on_when_a_node_is_killed(cluster, tmp_path, caplog):
