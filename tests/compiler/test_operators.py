@@ -3,9 +3,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gearstick.compiler import CompiledStep
-
-CPU = torch.device("cpu")
+from gearstick.compiler.sessions import Session
+from tests.compiler.steps import assert_native, back_ends, forbid_native_code, step
 
 
 def written_through_views(x, y):
@@ -114,7 +113,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_values_and_gradients_equal_pytorchs(case):
+def test_values_and_gradients_equal_pytorchs_in_native_code_and_on_onnx_runtime(case, monkeypatch):
     def function(inputs):
         x, y = inputs["x"].requires_grad_(), inputs["y"].requires_grad_()
         result = CASES[case](x, y)
@@ -124,12 +123,18 @@ def test_values_and_gradients_equal_pytorchs(case):
         dx, dy = torch.autograd.grad(result, [x, y], weights, materialize_grads=True)
         return {"result": result, "dx": dx, "dy": dy}
 
-    compiled, eager = (CompiledStep(function, compile=flag, device=CPU, name=case) for flag in (True, False))
-    rng = np.random.default_rng(0)
-    for _ in range(3):
-        shapes = {"x": (4, 6), "y": (4, 6), "weights": 200}
-        inputs = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-        actual, expected = compiled(inputs), eager(inputs)
-        for name in expected:
-            np.testing.assert_allclose(actual[name], expected[name], rtol=1e-4, atol=1e-5, strict=True)
-    assert compiled.compiled
+    rng, shapes = np.random.default_rng(0), {"x": (4, 6), "y": (4, 6), "weights": 200}
+    batches = [{name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()} for _ in range(3)]
+    expected = list(map(step(function, compile=False), batches))
+
+    def checked():
+        compiled = step(function)
+        for inputs, outputs in zip(batches, expected, strict=True):
+            actual = compiled(inputs)
+            for name in outputs:
+                np.testing.assert_allclose(actual[name], outputs[name], rtol=1e-4, atol=1e-5, strict=True)
+        return compiled
+
+    assert_native(checked())
+    forbid_native_code(monkeypatch)
+    assert [type(x) for x in back_ends(checked())] == [Session]

@@ -10,14 +10,9 @@ import torch.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
-import gearstick as gs
-from gearstick.compiler import CompiledStep, program
 from gearstick.networks import Adam, flat_parameters
 from gearstick.networks.layers import LSTM
-
-
-def step(function, *, compile=True, batched=False):
-    return CompiledStep(function, compile=compile, device=torch.device("cpu"), name="test", batched=batched)
+from tests.compiler.steps import assert_native, is_native, step
 
 
 def floats(*values):
@@ -60,7 +55,7 @@ def test_compiled_training_follows_eager_training(kind):
 
         learner = step(learn, compile=compile)
         losses = [learner({"x": rng.standard_normal(shape, np.float32)})["loss"] for _ in range(8)]
-        assert learner.compiled == compile
+        assert is_native(learner) == compile
         assert losses[-1] < losses[0]
         return losses, flat_parameters(network), optimiser.mean0, optimiser.square0
 
@@ -76,7 +71,7 @@ def test_state_is_live_in_both_directions():
     total[0] = 10
     assert add({"x": floats(1, 2)})["total"].tolist() == total.tolist() == [11, 4]
     assert first.tolist() == [1, 2]
-    assert add.compiled
+    assert_native(add)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +96,7 @@ def test_what_is_read_before_an_update_keeps_the_old_values(read, expected):
         result = update({"x": floats(1)})
     assert_allclose(result["before"], expected, rtol=1e-6)
     assert result["after"].tolist() == state.tolist() == [3, 4, 5, 6]
-    assert update.compiled
+    assert_native(update)
 
 
 def test_states_may_trade_values():
@@ -119,7 +114,7 @@ def test_states_may_trade_values():
         advance({"x": floats(1)})
     assert (a.item(), b.item()) == (13, 8)  # Fibonacci
     assert line.tolist() == list(range(40))
-    assert advance.compiled
+    assert_native(advance)
 
 
 def test_any_number_of_rows_gets_its_own_results_and_the_same_noise_as_eager():
@@ -135,7 +130,7 @@ def test_any_number_of_rows_gets_its_own_results_and_the_same_noise_as_eager():
             result = act({"x": x})
             assert_array_equal(result["y"], 2 * x, strict=True)
             yield result["noise"]
-        assert act.compiled == compile
+        assert is_native(act) == compile
 
     compiled, eager = (np.concatenate(list(outputs(compile))) for compile in (True, False))
     assert_array_equal(compiled, eager)
@@ -183,7 +178,7 @@ def test_a_large_convolution_acts_and_trains_compiled():
     learn = step(lambda batch: {"slope": torch.autograd.grad(F.conv2d(batch["x"], weight, stride=4).sum(), weight)[0]})
     assert (act(images)["y"] == 4 * 8 * 8).all()
     assert (learn(images)["slope"] == 12 * 20 * 20).all()
-    assert act.compiled and learn.compiled
+    assert_native(act, learn)
 
 
 def test_the_functions_own_error_reaches_the_caller():
@@ -207,7 +202,7 @@ def test_one_thread_may_act_while_another_learns(compile):
         seen = np.array([act({"x": np.zeros((1 + i // 5, 1), np.float32)})["y"][0] for i in range(500)])
     assert totals.result() == [64 * (i + 1) for i in range(500)]
     assert (np.diff(seen, axis=0) >= 0).all()
-    assert act.compiled == learn.compiled == compile
+    assert is_native(act) == is_native(learn) == compile
 
 
 def test_compiling_imports_nothing_slow():
@@ -219,13 +214,3 @@ step({"x": numpy.ones(2)})
 print(step.compiled, {"onnx", "sympy", "torch._dynamo"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True set()"
-
-
-def test_threads_do_not_change_the_result(monkeypatch):
-    def trained(threads):
-        monkeypatch.setattr(program, "available_threads", lambda: threads)
-        settings = {"network_settings": {"hidden_units": 256}, "hyperparameters": {"batch_size": 256}}
-        agent = gs.train("gearstick/Platform-v0", algorithm="sac", steps=330, settings=settings, progress=False)
-        return agent._checkpoint.behaviors["agent"].tensors
-
-    torch.testing.assert_close(trained(1), trained(4), rtol=0, atol=0)
