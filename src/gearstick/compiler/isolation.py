@@ -5,7 +5,6 @@ other threads. They are left alone, and each call that would use them is given i
 """
 
 from contextlib import ExitStack
-from contextvars import Context, Token
 from typing import Any
 
 import numpy as np
@@ -22,11 +21,6 @@ _DRAWS_LIKE = {"rand_like": torch.rand, "randn_like": torch.randn}
 _FACTORIES = {"tensor", "as_tensor", "scalar_tensor", "empty", "zeros", "ones", "full", "eye", "arange", "linspace"}
 _CASTS = {"double", "half", "bfloat16"}
 
-# NumPy keeps its answer to errors in one context variable. Setting that is many times quicker than `np.errstate`.
-_numpy_context = Context()
-_numpy_context.run(np.seterr, all="warn", under="ignore")
-((_NUMPY_ERRORS, _USUAL_ERRORS),) = _numpy_context.items()
-
 
 class Isolation:
     """Inside `with Isolation(seed):`, and in this thread only, PyTorch behaves as in a new process.
@@ -39,7 +33,7 @@ class Isolation:
 
     def __init__(self, seed: int = 0) -> None:
         self._defaults = _OwnDefaults(seed)
-        self._entered: list[tuple[ExitStack | None, Token]] = []
+        self._entered: list[tuple[ExitStack | None, np.errstate]] = []
 
     def __enter__(self) -> None:
         # This runs on every tick. Asking is much quicker than setting, and there is seldom anything to set aside.
@@ -49,13 +43,15 @@ class Isolation:
             or torch._C._is_any_autocast_enabled()
             or torch._C._len_torch_function_stack()
         )
-        self._entered.append((_set_modes_aside() if has_modes else None, _NUMPY_ERRORS.set(_USUAL_ERRORS)))
+        errors = np.errstate(all="warn", under="ignore")
+        self._entered.append((_set_modes_aside() if has_modes else None, errors))
+        errors.__enter__()
         torch._C._push_on_torch_function_stack(self._defaults)
 
     def __exit__(self, *exception: object) -> None:
         torch._C._pop_torch_function_stack()
         modes, errors = self._entered.pop()
-        _NUMPY_ERRORS.reset(errors)
+        errors.__exit__(None, None, None)
         if modes:
             modes.close()
 
