@@ -4,6 +4,7 @@ import logging
 from argparse import REMAINDER, SUPPRESS, Namespace, _SubParsersAction
 from typing import Any, Literal, get_args, get_origin
 
+from gearstick.cli.startup import freeze_imports
 from gearstick.settings import RunSettings, read_run_settings
 from gearstick.settings.command_line import flag_keys
 from gearstick.settings.lookup import field_at
@@ -55,5 +56,6 @@ def _learn(args: Namespace) -> int:
 
     from gearstick.mlagents.learn import learn
 
+    freeze_imports()
     signal = learn(settings, vars(args).get("--ray"))
     return 0 if signal is None else 128 + signal

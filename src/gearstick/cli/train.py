@@ -4,6 +4,7 @@ import re
 from argparse import Namespace, _SubParsersAction
 from pathlib import Path
 
+from gearstick.cli.startup import freeze_imports
 from gearstick.core import file_name, printable
 
 ENV_HELP = 'a registered id, a PettingZoo module, "module:Name" or "file.py:Name"'
@@ -38,6 +39,7 @@ def _train(args: Namespace) -> int:
     from gearstick.api.train_spec import Options
     from gearstick.api.training import run_training
 
+    freeze_imports()
     out = args.out or Path("runs", file_name(re.split(r"[:/\\]", args.env)[-1].removesuffix(".py")))
     options = Options(
         algorithm=args.algorithm,
