@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from numpy.testing import assert_array_equal
 
+from gearstick.compiler.native.executable import Calls
 from tests.compiler.steps import assert_native, fenced, step, use_fences, use_threads
 
 
@@ -51,3 +52,13 @@ def test_a_layer_and_its_gradients_are_exact(rows, inputs, outputs, monkeypatch)
 )
 def test_a_convolution_and_its_gradients_are_exact(images, filters, form, monkeypatch):
     assert_exact(lambda *operands: F.conv2d(*operands, **form), [images, filters, filters[:1]], monkeypatch)
+
+
+def test_shares_of_a_loop_may_run_in_any_order(monkeypatch):
+    """Where several numbers go to one place, as in a scatter, one thread has to take them all."""
+    use_threads(monkeypatch, 3)
+    monkeypatch.setattr(Calls, "together", lambda calls, team, shares: calls.in_turn(shares[::-1]))
+    last = step(lambda batch: {"y": torch.zeros(4, 3).scatter(0, batch["index"], batch["x"])})
+    x = np.arange(600, dtype=np.float32).reshape(200, 3)
+    assert_array_equal(last({"index": np.arange(600).reshape(200, 3) // 3 % 4, "x": x})["y"], x[-4:])
+    assert_native(last)
