@@ -42,9 +42,7 @@ class Graph:
         ends = [self._finished(x) for x in ends]
         outputs = {f"y{i}": y for i, y in enumerate(ends)} | self._gradients(ends)
         with torch.no_grad():
-            outputs = {name: y.clone() for name, y in outputs.items()}
-            self._update_state()
-        return outputs
+            return {name: y.clone() for name, y in outputs.items()} | self._update_state()
 
     def _finished(self, x):
         if self._chance(0.1):
@@ -63,13 +61,16 @@ class Graph:
         return dict(zip(leaves, found, strict=True))
 
     def _update_state(self):
-        for name, x in self._leaves.items():
-            if name in self.state and x.is_floating_point() and self._chance(0.6):
-                alike = [y for y in (*self._pool, *self._leaves.values()) if y.numel() == x.numel() and y is not x]
-                new = self._pick([*alike, x.flip(0), x.transpose(0, -1), x.mean() * 0]).clone()
-                new = new.reshape(x.shape) if new.dim() else new
-                part = slice(self._pick((0, 0, len(x) // 2)), None)
-                x[part] = _small(x + new)[part]
+        """A clone is no copy to the compiler, so what is computed from one reads the old state late."""
+        state = {name: x for name, x in self._leaves.items() if name in self.state and x.is_floating_point()}
+        before, others = {name: x.clone() for name, x in state.items()}, [y.clone() for y in self._pool]
+        for name, x in state.items():
+            old = before[name]
+            alike = [y for y in (*others, *before.values()) if y.numel() == x.numel()]
+            new = self._pick([*alike, old.flip(0), old.transpose(0, -1), old[:1].expand_as(x)]).reshape(x.shape)
+            part = slice(self._pick((0, 0, len(x) // 2)), None)
+            x[part] = (old - new)[part]
+        return {f"change of {name}": x - before[name] for name, x in state.items() if self._chance(0.3)}
 
     # Choices. They depend on shapes alone, so every call makes the same.
 

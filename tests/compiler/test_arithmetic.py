@@ -61,6 +61,7 @@ def test_exact_operators_equal_pytorchs_at_the_edges(dtype):
 
     def function(a, b):
         others = {"clamp": a.clamp(-1, 2), "floor at b": a.clamp(min=b), "bool": a.bool(), "double": a.double()}
+        others |= {f.__name__: f(torch.stack([a, b]), 0) for f in (torch.amax, torch.amin, torch.argmax, torch.argmin)}
         return {f.__name__: f(a) for f in unary} | {f.__name__: f(a, b) for f in binary} | others
 
     edges = [x for x in EDGES if x != HUGE]  # whose reciprocal is denormal
