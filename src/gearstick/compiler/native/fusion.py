@@ -84,11 +84,11 @@ class _Fusion:
         return formula
 
     def whole(self, value: Value) -> Buffer:
+        """A buffer of ours that holds `value` in C order, and nothing else."""
         formula, strides = self.formulas[value], dense_strides(value.shape)
-        if isinstance(formula, View) and formula.buffer.array is None:
-            is_whole = formula.buffer.size == value.size and formula.strides == strides
-            if is_whole:
-                return formula.buffer
+        match formula:
+            case View(buffer) if buffer.array is None and buffer.size == value.size and formula.strides == strides:
+                return buffer
         target = View(Buffer(value.dtype, value.size), 0, strides)
         self.loops.append(Loop(value.shape, target, formula))
         if isinstance(formula, Term):
@@ -158,7 +158,8 @@ class _Fusion:
         return target if value.rank == x.rank else target.along([axis for axis in range(x.rank) if axis not in axes])
 
     def product(self, value: Value, a: Value, b: Value) -> Formula:
-        shape, axes, innermost = np.broadcast_shapes(a.shape, b.shape), *value.attributes.values()
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        axes, innermost = value.attributes["axes"], value.attributes["innermost"]
         if innermost is not None and shape[innermost] == 1:
             innermost = None
         across, factors = self._factors(shape, axes, innermost, a, b)

@@ -19,7 +19,7 @@ from gearstick.compiler.native.placement import address
 _LONGEST_SUM = 512
 _LARGEST_BLOCK = 65_536  # elements of the other factor
 _CYCLES_PER_THREAD = 12_000  # in one loop; with less, handing it over takes longer than doing it
-_LONGEST_UNROLLED = 10
+_LONGEST_UNROLLED = 10  # steps of an inner sum
 _TALLEST_TILE = 6  # each row takes a register for its address
 
 
@@ -38,6 +38,10 @@ class Axis(NamedTuple):
     lanes: int = 1
     start: int = 0
 
+    @property
+    def step(self) -> int:
+        return self.tile * self.lanes
+
 
 def cycles(loop: Loop, machine: Machine) -> float:
     """Roughly."""
@@ -49,24 +53,22 @@ def cycles(loop: Loop, machine: Machine) -> float:
 def tasks(loop: Loop, machine: Machine, threads: int) -> list[list[Call]]:
     """Up to one list of calls for each thread."""
     target, *indices = views(loop.target)
-    read = list(dict.fromkeys([*views(loop.formula), *indices]))
-    axes = _axes(loop, [target, *read])
-    axes = _product_tile(axes, machine) if loop.product_axis is not None else _plain_tile(axes, loop, machine)
-    addresses = [address(view) for view in (target, *read)]
-    writer = _Calls(loop, [target, *read], addresses)
+    operands = [target, *dict.fromkeys([*views(loop.formula), *indices])]
+    axes = _axes(loop, operands)
+    axes = _plain_tile(axes, loop, machine) if loop.product_axis is None else _product_tile(axes, machine)
     shares = _shares(axes, min(threads, int(cycles(loop, machine) // _CYCLES_PER_THREAD)))
-    in_place = loop.accumulate or addresses[0] in addresses[1:]
-    calls = []
-    for share in shares:
-        sums = [share] if loop.product_axis is None else _partial_sums(share)
-        may_repeat = not in_place and len(sums) == 1
-        calls.append([
-            writer.call(piece, accumulate=loop.accumulate or number > 0)
-            for number, part in enumerate(sums)
-            for block in ([part] if loop.product_axis is None else _blocks(part))
-            for piece in itertools.product(*(_pieces(axis, may_repeat) for axis in block))
-        ])  # fmt: skip
-    return calls
+    return [list(_calls(loop, operands, share)) for share in shares]
+
+
+def _calls(loop: Loop, operands: list[View], axes: list[Axis]) -> Iterator[Call]:
+    addresses = [address(view) for view in operands]
+    is_product = loop.product_axis is not None
+    sums = _partial_sums(axes) if is_product else [axes]
+    reads_target = loop.accumulate or len(sums) > 1 or addresses[0] in addresses[1:]
+    for number, part in enumerate(sums):
+        for block in _blocks(part) if is_product else [part]:
+            for piece in itertools.product(*(_pieces(axis, may_repeat=not reads_target) for axis in block)):
+                yield _call(loop, operands, addresses, piece, accumulate=loop.accumulate or number > 0)
 
 
 def _axes(loop: Loop, operands: Sequence[View]) -> list[Axis]:
@@ -153,7 +155,7 @@ def _shares(axes: list[Axis], threads: int) -> list[list[Axis]]:
     """By preference along the vectors, which is the batch in most loops, so a thread keeps its rows in its cache."""
 
     def tiles(axis: Axis) -> int:
-        return 0 if axis.reduced or axis.serial else axis.length // (axis.tile * axis.lanes)
+        return 0 if axis.reduced or axis.serial else axis.length // axis.step
 
     def merit(i: int) -> tuple[bool, int]:
         # Threads that write short pieces of one row would take the cache's lines from each other.
@@ -162,8 +164,7 @@ def _shares(axes: list[Axis], threads: int) -> list[list[Axis]]:
     i = max(range(len(axes)), key=merit)
     if (count := min(threads, tiles(axes[i]))) < 2:
         return [axes]
-    step = axes[i].tile * axes[i].lanes
-    return _cut(axes, i, [tiles(axes[i]) * share // count * step for share in range(count)])
+    return _cut(axes, i, [tiles(axes[i]) * share // count * axes[i].step for share in range(count)])
 
 
 def _partial_sums(axes: list[Axis]) -> list[list[Axis]]:
@@ -179,7 +180,7 @@ def _blocks(axes: list[Axis]) -> list[list[Axis]]:
     """A few rows at a time, so that they stay in the cache while the vectors pass by."""
     across = next(i for i, axis in enumerate(axes) if axis.across)
     rows = [i for i, axis in enumerate(axes) if i > across and not axis.reduced and not axis.serial]
-    if not rows or axes[across].length <= axes[across].tile * axes[across].lanes:
+    if not rows or axes[across].length <= axes[across].step:
         return [axes]
     tile, length = axes[rows[0]].tile, axes[rows[0]].length
     elements = math.prod(axis.length for axis in axes[across + 1 :])
@@ -196,9 +197,9 @@ def _part(axis: Axis, start: int, length: int, **changes: int) -> Axis:
     return axis._replace(start=axis.start + start, length=length, **changes)  # type: ignore[arg-type]
 
 
-def _pieces(axis: Axis, may_repeat: bool) -> Iterator[Axis]:
+def _pieces(axis: Axis, *, may_repeat: bool) -> Iterator[Axis]:
     """Whole tiles, and then smaller ones for the rest. If it `may_repeat`, a last vector overlaps the one before."""
-    rest = 0 if axis.reduced else axis.length % (axis.tile * axis.lanes)
+    rest = 0 if axis.reduced else axis.length % axis.step
     if rest < axis.length:
         yield _part(axis, 0, axis.length - rest)
     if vectors := rest // axis.lanes:
@@ -210,41 +211,36 @@ def _pieces(axis: Axis, may_repeat: bool) -> Iterator[Axis]:
         yield _part(axis, axis.length - rest, rest, tile=1, lanes=lanes)
 
 
-class _Calls:
-    def __init__(self, loop: Loop, operands: list[View], addresses: list[int]) -> None:
-        self._loop, self._views, self._addresses = loop, operands, addresses
+def _call(loop: Loop, read: list[View], addresses: list[int], axes: Sequence[Axis], *, accumulate: bool) -> Call:
+    # A loop that runs once is still written, as that makes fewer distinct kernels.
+    arguments = [axis.length // axis.step for axis in axes]
+    assert all(arguments), "A kernel runs each of its loops at least once."
+    operands = []
+    for i, (view, start) in enumerate(zip(read, addresses, strict=True)):
+        size, strides = view.dtype.itemsize, [axis.strides[i] for axis in axes]
+        arguments.append(start + size * sum(axis.start * axis.strides[i] for axis in axes))
+        arguments += [size * stride for stride in strides if stride > 1]
+        operands.append(Operand(i, view.dtype, tuple(None if stride > 1 else stride for stride in strides)))
+    (across,) = (i for i, axis in enumerate(axes) if axis.across)
+    if overlap := -axes[across].length % axes[across].step:
+        arguments.append(overlap)
+    named = dict(zip(read, operands, strict=True))
 
-    def call(self, axes: Sequence[Axis], *, accumulate: bool) -> Call:
-        loop = self._loop
-        # A loop that runs once is still written, as that makes fewer distinct kernels.
-        arguments = [axis.length // (axis.tile * axis.lanes) for axis in axes]
-        assert all(arguments), "A kernel runs each of its loops at least once."
-        operands = []
-        for i, (view, start) in enumerate(zip(self._views, self._addresses, strict=True)):
-            size, strides = view.dtype.itemsize, [axis.strides[i] for axis in axes]
-            arguments.append(start + size * sum(axis.start * axis.strides[i] for axis in axes))
-            arguments += [size * stride for stride in strides if stride > 1]
-            operands.append(Operand(i, view.dtype, tuple(None if stride > 1 else stride for stride in strides)))
-        (across,) = (i for i, axis in enumerate(axes) if axis.across)
-        if overlap := -axes[across].length % (axes[across].tile * axes[across].lanes):
-            arguments.append(overlap)
-        named = dict(zip(self._views, operands, strict=True))
+    def translated(formula: Formula) -> Operation | Operand:
+        if isinstance(formula, Term):
+            return Operation(formula.op, formula.dtype, tuple(map(translated, formula.inputs)))
+        return named[formula]
 
-        def translated(formula: Formula) -> Operation | Operand:
-            if isinstance(formula, Term):
-                return Operation(formula.op, formula.dtype, tuple(map(translated, formula.inputs)))
-            return named[formula]
-
-        kernel = Kernel(
-            target=translated(loop.target),
-            formula=translated(loop.formula),
-            operands=tuple(operands),
-            tile=tuple(axis.tile for axis in axes),
-            across=across,
-            lanes=axes[across].lanes,
-            reduced=sum(axis.reduced for axis in axes),
-            combine=loop.combine,
-            accumulate=accumulate,
-            ragged=bool(overlap),
-        )
-        return Call(kernel, arguments)
+    kernel = Kernel(
+        target=translated(loop.target),
+        formula=translated(loop.formula),
+        operands=tuple(operands),
+        tile=tuple(axis.tile for axis in axes),
+        across=across,
+        lanes=axes[across].lanes,
+        reduced=sum(axis.reduced for axis in axes),
+        combine=loop.combine,
+        accumulate=accumulate,
+        ragged=bool(overlap),
+    )
+    return Call(kernel, arguments)
