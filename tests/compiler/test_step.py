@@ -214,3 +214,16 @@ step({"x": numpy.ones(2)})
 print(step.compiled, {"onnx", "sympy", "torch._dynamo"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True set()"
+
+
+def test_whole_numbers_are_pooled_and_truths_add_up_to_any():
+    x = np.array([[-7, -3, 2, 9], [-5, -4, 8, 1]])
+    compiled = step(
+        lambda batch: {
+            "pooled": F.max_pool2d(batch["x"][None, None], 2),
+            "any": (batch["x"] > 0).sum(0, dtype=torch.bool),
+        }
+    )
+    result = compiled({"x": x})
+    assert (result["pooled"].ravel().tolist(), result["any"].tolist()) == ([-3, 9], [False, False, True, True])
+    assert_native(compiled)

@@ -11,7 +11,7 @@ import torch
 from gearstick.compiler.native import machine
 from gearstick.compiler.native.executable import Executable
 from gearstick.compiler.tracer import Trace
-from gearstick.compiler.values import UntranslatableError, Value, contents, ordered
+from gearstick.compiler.values import Value, contents, ordered
 
 logger = logging.getLogger(__name__)
 
@@ -60,8 +60,8 @@ class Program:
 def _back_end(results: Sequence[tuple[np.ndarray, Value]]) -> Callable[[], None]:
     try:
         return Executable(results, machine.host(), available_threads())
-    # llvmlite may be missing or fail to load, and a system may forbid making code at run time.
-    except (UntranslatableError, ImportError, OSError, RuntimeError) as error:
+    # llvmlite may be missing or fail to load, a system may forbid making code, or a graph may have an unforeseen form.
+    except Exception as error:
         from gearstick.compiler.sessions import Session
 
         session = Session(results, available_threads())

@@ -23,6 +23,14 @@ _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
+def lowest(dtype: np.dtype) -> float:
+    return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min
+
+
+def highest(dtype: np.dtype) -> float:
+    return math.inf if dtype.kind == "f" else np.iinfo(dtype).max
+
+
 def cast(x: Vector, dtype: np.dtype) -> Vector:
     kinds, widens = x.dtype.kind + dtype.kind, dtype.itemsize > x.dtype.itemsize
     if element_type(x.dtype) == element_type(dtype):

@@ -184,7 +184,7 @@ class Vector:
         return self.compare("gt", other)
 
     def __add__(self, other: Operand) -> "Vector":
-        return self.instruction("fadd" if self.dtype.kind == "f" else "add", other)
+        return self.instruction({"f": "fadd", "b": "or"}.get(self.dtype.kind, "add"), other)
 
     def __sub__(self, other: Operand) -> "Vector":
         return self.instruction("fsub" if self.dtype.kind == "f" else "sub", other)

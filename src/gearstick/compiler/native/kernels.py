@@ -5,14 +5,13 @@ addresses and strides are arguments, so the same few kernels serve networks and 
 """
 
 import itertools
-import math
 from collections import defaultdict
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gearstick.compiler.native.arithmetic import OPERATORS, cast
+from gearstick.compiler.native.arithmetic import OPERATORS, cast, highest, lowest
 from gearstick.compiler.native.code import Code, Register, Vector
 from gearstick.compiler.values import BOOL, INT
 
@@ -222,8 +221,7 @@ def _is_uniform(formula: Operation | Operand, axis: int) -> bool:
 def _neutral(combine: str, dtype: np.dtype) -> float:
     if combine in ("Add", "Mul"):
         return int(combine == "Mul")
-    lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return lowest if combine == "Max" else highest
+    return lowest(dtype) if combine == "Max" else highest(dtype)
 
 
 def _transposed(rows: list[Vector]) -> list[Vector]:

@@ -14,6 +14,7 @@ from functools import partial
 
 import numpy as np
 
+from gearstick.compiler.native.arithmetic import lowest
 from gearstick.compiler.operators.pointwise import equal, exp, log
 from gearstick.compiler.operators.reductions import scan
 from gearstick.compiler.operators.structure import pad_axis, swap
@@ -69,8 +70,8 @@ def faults(results: Sequence[Value]) -> list[Value]:
     for value in ordered(results):
         if value.op in ("Gather", "GatherElements", "ScatterElements") and not value.inputs[1].is_constant:
             index, length = value.inputs[1].compact, value.inputs[0].shape[value.attributes["axis"]]
-            lowest = 0 if value.op == "GatherElements" else -length  # `x[i]` counts from the end, and `gather` does not
-            found.append((index < lowest) + (index > length - 1))
+            first = 0 if value.op == "GatherElements" else -length  # `x[i]` counts from the end, and `gather` does not
+            found.append((index < first) + (index > length - 1))
         elif value.op in ("Div", "Mod") and value.dtype.kind != "f" and not value.inputs[1].is_constant:
             found.append(equal(value.inputs[1], 0))
     return [reduce("ReduceMax", cast(wrong, np.int32), None, keep=False) for wrong in found]
@@ -128,13 +129,13 @@ def _transposed_convolution(value: Value, grad: Value, weight: Value) -> Value:
 
 
 def _max_pool(value: Value, x: Value) -> Value:
-    return reduce("ReduceMax", _windows(value, x, -math.inf), (4, 5), keep=False)
+    return reduce("ReduceMax", _windows(value, x, lowest(x.dtype)), (4, 5), keep=False)
 
 
 def _max_pool_positions(value: Value, x: Value) -> Value:
     count = math.prod(x.shape[2:])
     positions = constant(np.arange(count, dtype=np.int32).reshape(1, 1, *x.shape[2:]))
-    first = _first_extreme("ReduceMax", _windows(value, x, -math.inf), (4, 5), _windows(value, positions, count))
+    first = _first_extreme("ReduceMax", _windows(value, x, lowest(x.dtype)), (4, 5), _windows(value, positions, count))
     return reshape(first, value.shape)
 
 
