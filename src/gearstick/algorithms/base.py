@@ -77,8 +77,12 @@ class BaseAlgorithm(nn.Module):
         self._targets: list[Target] = []
 
     def update(self, steps: int) -> Metrics | None:
-        """Learn from `experience` if that is due after so many agent `steps`. Called after every tick."""
+        """Learn from `experience` if that is due after so many agent `steps`. Called after each tick, unless idle."""
         raise NotImplementedError
+
+    def is_idle(self, steps: int) -> bool:
+        """Whether `update` would surely do nothing now. It is asked outside `Isolation`, which takes time to enter."""
+        return False
 
     def sees(self, other: "BaseAlgorithm") -> bool:
         """Whether the critic should see groupmates of a behaviour that `other` trains."""

@@ -143,6 +143,7 @@ class OffPolicy(BaseAlgorithm):
         super().__init__(spec, settings, context)
         h = self.hyperparameters
         self.replay = Replay(replay_table(spec, h.buffer_size, self.actor.memory_size), settings, context.rng)
+        self._is_between_bursts = self.replay.is_between_bursts  # Looking up a submodule is slow for every tick.
         if h.buffer_init_steps >= settings.max_steps:
             logger.warning(
                 "hyperparameters.buffer_init_steps (%s) is not below the run's %s steps, so nothing will be learned. "
@@ -154,6 +155,9 @@ class OffPolicy(BaseAlgorithm):
     @property
     def experience(self) -> Replay:  # type: ignore[override]  # Checkpoints know it as "replay".
         return self.replay
+
+    def is_idle(self, steps: int) -> bool:
+        return self._is_between_bursts(steps)
 
     def update(self, steps: int) -> Metrics | None:
         replay = self.replay

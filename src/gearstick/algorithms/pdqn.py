@@ -169,6 +169,9 @@ class PDQN(OffPolicy):
         self.optimiser = Adam([self.policy], max_grad_norm=self.hyperparameters.max_grad_norm)
         self._cycle = [typed_step(context, self._gradient_step, "learn")]
 
+    def is_idle(self, steps: int) -> bool:
+        return False  # Epsilon falls with every step.
+
     def update(self, steps: int) -> Metrics | None:
         h = self.hyperparameters
         epsilon = scheduled("linear", 1.0, h.final_epsilon, steps / (h.exploration_fraction * self.settings.max_steps))

@@ -163,6 +163,9 @@ class PPO(BaseAlgorithm):
         self._score = typed_step(context, self._log_prob, "score")
         self._learn = typed_step(context, self._gradient_step, "learn")
 
+    def is_idle(self, steps: int) -> bool:
+        return not self.experience.due(steps)
+
     def update(self, steps: int) -> Metrics | None:
         rollout, table = self.experience, self.table
         if not rollout.due(steps):

@@ -1,6 +1,7 @@
 """Many steps in one call, each gathering its own rows."""
 
-from collections import defaultdict
+import ctypes
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -75,7 +76,7 @@ class _Burst:
             own = np.flatnonzero([other is program for other in turns])
             calls = self._feeding(program, inputs, first + own)
             for (buffer, _), drawn in zip(program.draws, noise, strict=True):
-                calls.append(self._copying(buffer, np.array(drawn), np.arange(len(own))))
+                calls.append(self._copying(buffer, drawn, np.arange(len(own))))
             calls += [_native(program).call, *(self._keeping(name, x, own) for name, x in program.outputs.items())]
             self._wrapped[program] = self._calls.in_turn(calls)
 
@@ -114,7 +115,7 @@ class _Burst:
 
     def _rows(self, function: int, buffer: np.ndarray, table: np.ndarray, index: np.ndarray) -> Call:
         self._arrays += [table, index]
-        arguments = [index.size // len(index), buffer.ctypes.data, table.ctypes.data, index.ctypes.data]
+        arguments = [index.size // len(index), *map(_address, (buffer, table, index))]
         return self._calls.call(function, arguments)
 
 
@@ -123,17 +124,28 @@ def _copier(machine: Machine, size: int, *, gathers: bool) -> int:
     return library(machine).addresses([CopyRows(size, gathers)])[0]
 
 
+def _address(array: np.ndarray) -> int:
+    # Several times quicker than `array.ctypes`, which is the only way for an array that cannot be written.
+    return (
+        ctypes.addressof(ctypes.c_char.from_buffer(array))
+        if array.flags.writeable and array.size
+        else array.ctypes.data
+    )
+
+
 def _native(program: Program) -> Executable:
     assert isinstance(program.compute, Executable)
     return program.compute
 
 
-def _noise(turns: Sequence[Program]) -> dict[Program, list[list[np.ndarray]]]:
-    """For each program and each of its draws, the numbers of every turn: the same that single calls would draw."""
-    noise: dict[Program, list[list[np.ndarray]]] = {program: [[] for _ in program.draws] for program in turns}
+def _noise(turns: Sequence[Program]) -> dict[Program, list[np.ndarray]]:
+    """For each program and each of its draws, the numbers of all its turns: the same that single calls would draw."""
+    counts, taken = Counter(turns), Counter[Program]()
+    noise = {x: [np.empty((counts[x], *buffer.shape), buffer.dtype) for buffer, _ in x.draws] for x in counts}
     with torch._C.DisableTorchFunction():  # Each has its generator, so `Isolation` would only slow it down.
         for program in turns:
             for (buffer, refill), drawn in zip(program.draws, noise[program], strict=True):
                 refill()
-                drawn.append(buffer.copy())
+                drawn[taken[program]] = buffer
+            taken[program] += 1
     return noise

@@ -70,9 +70,11 @@ class Replay(nn.Module):
             if steps >= h.buffer_init_steps and self.table.transitions >= min(needed, h.buffer_size):
                 self._caught_up["learning"] = steps
             return 0
-        if steps - self._caught_up["learning"] < _STEPS_PER_BURST and steps < self._settings.max_steps:
-            return 0
-        return self._turns("learning", steps, h.steps_per_update)
+        return 0 if self.is_between_bursts(steps) else self._turns("learning", steps, h.steps_per_update)
+
+    def is_between_bursts(self, steps: int) -> bool:
+        last = self._caught_up.get("learning")
+        return last is not None and steps - last < _STEPS_PER_BURST and steps < self._settings.max_steps
 
     def bursts(self, count: int, signals: Rewards, observations: Sequence[str]) -> Iterator[tuple[range, Transitions]]:
         """`count` batches with the columns `observations`, several at a time, as `Rows` for `in_turn`.
@@ -81,7 +83,7 @@ class Replay(nn.Module):
         """
         self._check_new_rows()
         numbers = range(done := int(self.gradient_steps), done + count)
-        self.gradient_steps += count
+        self.gradient_steps.add_(count)
         for first in range(0, count, _BATCHES_PER_DRAW):
             burst = numbers[first : first + _BATCHES_PER_DRAW]
             yield burst, self._draw(len(burst), signals, observations)
@@ -160,7 +162,9 @@ class Replay(nn.Module):
         if not len(starts):
             raise ConfigError(self._too_small("all"))
         # (count, T, B). Past the end of its episode a window repeats the final row.
-        windows = look_ahead(table, starts.reshape(count, width), span + h.n_step - 1)[0].swapaxes(0, 1)
+        windows = starts.reshape(count, 1, width)
+        if recurrent:
+            windows = look_ahead(table, windows[:, 0], span + h.n_step - 1)[0].swapaxes(0, 1)
         rows = windows[:, :span].reshape(count, -1)
         path, moved = look_ahead(table, rows, h.n_step)
         reward, discount = n_step_sums(signals.rewards(table, path[:-1]), signals.discounts(table, path[:-1]), moved)

@@ -108,7 +108,7 @@ class Learner:
 
     def update(self) -> Metrics | None:
         """Learn, if that is due."""
-        if not self.learning:
+        if not self.learning or self.algorithm.is_idle(self.steps):
             return None
         with self._isolation:
             metrics = self.algorithm.update(self.steps)
