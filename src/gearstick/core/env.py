@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Stat(NamedTuple):
     """A figure that the environment wants logged."""
 
     key: str
-    value: float
+    value: Any  # a float; for a mean, also a list of them
     aggregation: Literal["mean", "latest", "sum", "histogram"] = "mean"
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec, Env, EnvError, Report, Steps, Stream, Tick
 from gearstick.envs.limit_warnings import LimitWatch
-from gearstick.envs.reading import SUCCESS_KEY, AgentStep, read_frame, read_successes, stack_rewards
+from gearstick.envs.metrics import Metrics
+from gearstick.envs.reading import SUCCESS_KEY, AgentStep, other_successes, read_frame, read_successes, stack_rewards
 from gearstick.spaces.actions import Bounds
 from gearstick.spaces.batches import RowError, column
 from gearstick.spaces.bounds import BOUNDS_KEY
@@ -52,12 +53,12 @@ class Adapter(CodecEnv):
         super().__init__(codecs, num_envs)
         self._owned, self._steps = list(owned), 0
         self._warn = WarnOnce()
-        self._watch = LimitWatch(self._warn)
+        self._watch, self._metrics = LimitWatch(self._warn), Metrics(self._warn)
         self._reports: dict[Stream, Report] = {}
         self._bounds: dict[Stream, Bounds | None] = {}  # of the deciding agents, in full precision
 
     def receive(self) -> Tick:
-        return Tick(self._reports)
+        return Tick(self._reports, (), self._metrics.take() if self._metrics.values else ())
 
     def close(self) -> None:
         while self._owned:
@@ -124,7 +125,8 @@ class Adapter(CodecEnv):
         if any(infos):
             info = list(infos)
             masks, bounds = column(info, MASK_KEY), column(info, BOUNDS_KEY)
-            successes = column(info, SUCCESS_KEY) if final else None
+            if final and (successes := column(info, SUCCESS_KEY)) is None:
+                successes = other_successes(info, len(info), self._warn)
         flags = np.array(terminated) if final else None
         return self._encode(stream, ids, list(obs), earned, masks, bounds, flags, successes)
 

@@ -10,6 +10,7 @@ import numpy as np
 from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream
 from gearstick.envs.adapter import Adapter, copy_seeds
 from gearstick.envs.games import GameStep, Parallel, TurnBased, agents_at_once, is_turn_based, split_mask
+from gearstick.envs.metrics import METRICS_KEY
 from gearstick.envs.reading import AgentStep
 from gearstick.envs.roles import Readings, RoleRules, Roles
 from gearstick.spaces.batches import RowError
@@ -65,6 +66,9 @@ class MultiAgent(Adapter):
         self._deciding, self._finished = defaultdict(list), []
         for copy, game in enumerate(self._games):
             result = self._call(copy, game.step, moves[copy])
+            for step in (*result.ended.values(), *result.deciding.values()):
+                if METRICS_KEY in step[-1]:
+                    self._metrics.add(step[-1][METRICS_KEY])
             for name, step in result.ended.items():
                 agent = self._playing[copy].pop(name)
                 ended[agent.stream].append((agent, step))

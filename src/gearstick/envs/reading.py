@@ -11,9 +11,11 @@ import gymnasium as gym
 import numpy as np
 
 from gearstick.core import EnvError
+from gearstick.envs.metrics import METRICS_KEY
 from gearstick.spaces.batches import (
     RowError,
     check_finite,
+    column,
     describe,
     is_rows,
     leaf_array,
@@ -23,11 +25,13 @@ from gearstick.spaces.batches import (
 )
 from gearstick.spaces.bounds import BOUNDS_KEY
 from gearstick.spaces.masks import MASK_KEY
+from gearstick.spaces.warn_once import WarnOnce
 
 # One agent's (obs, reward, terminated, truncated, info), as `read_step` gives it.
 AgentStep = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 SUCCESS_KEY = "is_success"
+OTHER_SUCCESS_KEY = "success"  # It counts where the first is missing.
 MASK_METHOD = "action_masks"
 OLD_API = (
     "That is the old gym interface. Subclass gymnasium.Env, with reset(self, *, seed=None, options=None) "
@@ -38,6 +42,7 @@ _ONE_REWARD = (
     "Training maximises one number, so weigh the parts into one: in step, or with a wrapper such as "
     "gymnasium.wrappers.TransformReward(env, lambda reward: reward @ weights)."
 )
+_READ_KEYS = (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY, OTHER_SUCCESS_KEY, METRICS_KEY)
 _NUMBERS = (float, int, np.floating, np.integer)
 _LARGEST = float(np.finfo(np.float32).max)
 _PLAIN_FLAGS = (bool, np.bool_, int, type(None))
@@ -83,7 +88,7 @@ def read_info(info: Any) -> dict[str, Any]:
     if not info:
         return {}
     kept = dict(info)
-    for key in (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY):
+    for key in _READ_KEYS:
         if key in kept:
             kept[key] = snapshot(kept[key])
     return kept
@@ -144,12 +149,23 @@ def read_flags(values: Any, count: int, name: str) -> np.ndarray:
     return leaf_array(values, count, (), name).astype(bool)
 
 
-def read_successes(values: Any, count: int) -> np.ndarray:
+def read_successes(values: Any, count: int, key: str = SUCCESS_KEY) -> np.ndarray:
     """(count,) float32: 1, 0, or NaN where the batch holds None or NaN."""
     if numeric(values) is None:
         values = [np.nan if value is None else value for value in values]
-    given = leaf_array(values, count, (), f'info["{SUCCESS_KEY}"]').astype(np.float32)
+    given = leaf_array(values, count, (), f'info["{key}"]').astype(np.float32)
     return np.sign(np.abs(given))
+
+
+def other_successes(info: Any, count: int, warn: WarnOnce) -> np.ndarray | None:
+    """As `read_successes`, from a batch of infos. So common a word may mean something else, which stops nothing."""
+    if (values := column(info, OTHER_SUCCESS_KEY)) is None:
+        return None
+    try:
+        return read_successes(values, count, OTHER_SUCCESS_KEY)
+    except RowError as error:
+        warn(OTHER_SUCCESS_KEY, f"{error} It is left out of the success rate. Give True or False.")
+        return None
 
 
 def read_frame(rendered: Any) -> np.ndarray:

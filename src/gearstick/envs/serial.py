@@ -9,6 +9,7 @@ import numpy as np
 from gearstick.core import ActionTuple, Report, Steps, Stream
 from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, copy_seeds
 from gearstick.envs.limit_warnings import warn_of_hidden_limits
+from gearstick.envs.metrics import METRICS_KEY
 from gearstick.envs.reading import AgentStep, mask_method, read_reset, read_step, step_error
 from gearstick.spaces.batches import RowError, snapshot
 from gearstick.spaces.codec import Codec
@@ -45,6 +46,8 @@ class SerialEnvs(GymnasiumAdapter):
                 if self._steps == 1:
                     _refuse_wrapped_old_step(self._envs[copy], action)
                 raise
+            if METRICS_KEY in info:
+                self._metrics.add(info[METRICS_KEY])
             # Nothing follows a termination, and many environments cannot work out a mask there.
             if self._mask_methods[copy] and not terminated:
                 self._ask_for_mask(copy, info)

@@ -9,11 +9,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream
 from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, copy_seeds
+from gearstick.envs.metrics import METRICS_KEY
 from gearstick.envs.reading import (
     MASK_METHOD,
     SUCCESS_KEY,
     AgentStep,
     mask_method,
+    other_successes,
     read_flags,
     read_infos,
     read_reset,
@@ -99,6 +101,8 @@ class Vector(GymnasiumAdapter):
         obs, rewards, info = snapshot(obs), read_rewards(rewards, self.num_envs), read_infos(info)
         terminated = read_flags(terminated, self.num_envs, "terminated")
         over = terminated | read_flags(truncated, self.num_envs, "truncated")
+        if type(info) is not dict or METRICS_KEY in info:
+            self._add_metrics(info, over)
         if len(ids := over.nonzero()[0]):
             report = self._with_endings(obs, rewards, terminated[ids], over, ids, info)
         else:
@@ -120,6 +124,15 @@ class Vector(GymnasiumAdapter):
             return self._step_arrays(self._env, chosen.discrete, chosen.continuous)
         return self._call(self._env.step, self._decode(chosen, bounds, batched=True))
 
+    def _add_metrics(self, info: Any, over: np.ndarray) -> None:
+        """Only those of steps count. The info of a copy that has just been reset is the reset's."""
+        stepped = np.zeros(self.num_envs, bool)
+        if (deciding := self._reports[STREAM].deciding) is not None:
+            stepped[deciding.agent_id] = True
+        if self._mode is AutoresetMode.SAME_STEP:
+            stepped &= ~over
+        self._metrics.add_batch(column(info, METRICS_KEY), stepped)
+
     def _with_endings(
         self, obs: Any, rewards: np.ndarray, terminated: np.ndarray, over: np.ndarray, ids: np.ndarray, info: Any
     ) -> Report:
@@ -129,11 +142,13 @@ class Vector(GymnasiumAdapter):
         check_count(bounds, self.num_envs, BoundsReader.subject)
         if self._mode is AutoresetMode.SAME_STEP:
             last_obs, last_info = _final_entries(info)
+            self._metrics.add_batch(column(last_info, METRICS_KEY), over)
             last_masks, last_bounds = column(last_info, MASK_KEY), column(last_info, BOUNDS_KEY)
         else:
             last_obs, last_info, last_masks, last_bounds = obs, info, masks, bounds
-        successes = take(_successes(last_info), ids)
-        ended = self._encode_some(ids, last_obs, rewards, last_masks, last_bounds, terminated, successes)
+        if (successes := _successes(last_info)) is None:
+            successes = other_successes(last_info, self.num_envs, self._warn)
+        ended = self._encode_some(ids, last_obs, rewards, last_masks, last_bounds, terminated, take(successes, ids))
         rewards[ids] = 0
 
         if self._mode is AutoresetMode.NEXT_STEP:

@@ -62,9 +62,9 @@ class Statistics:
             if aggregation == "histogram":
                 self._samples[name].append(np.array([value]))
             elif aggregation == "mean":
-                total = self._totals[name]
-                total[0] += value
-                total[1] += 1
+                values, total = value if isinstance(value, list) else [value], self._totals[name]
+                total[0] += sum(values)
+                total[1] += len(values)
             else:
                 self._totals[name] = [value + (self._totals[name][0] if aggregation == "sum" else 0), 1]
 

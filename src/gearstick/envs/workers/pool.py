@@ -11,7 +11,7 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from gearstick.core import ActionTuple, EnvError, GearstickError, Stream, Tick
+from gearstick.core import ActionTuple, EnvError, GearstickError, Stat, Stream, Tick
 from gearstick.core.processes import ProcessGroup
 from gearstick.envs.config import EnvConfig
 from gearstick.envs.workers.channel import Batches, create, readable
@@ -78,6 +78,7 @@ class Workers(HostedEnv):
         self._answered: dict[_Worker, Batches] = {}
         self._summaries: dict[int, EnvSummary] = {}
         self._lost: list[int] = []
+        self._stats: list[Stat] = []
         self._checked_at = monotonic()
         self._running = False
         try:
@@ -97,11 +98,12 @@ class Workers(HostedEnv):
         if not self._answered:
             self._listen()
         lost, self._lost = self._lost, []
+        stats, self._stats = self._stats, []
         reports = join_ticks(self._answered.values(), self.codecs)
         for stream, report in reports.items():
             for steps in filter(None, report):
                 self.codecs[stream.behavior] = self.codecs[stream.behavior].having_seen(steps)
-        return Tick(reports, lost)
+        return Tick(reports, lost, stats)
 
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
         for worker, own in zip(self._answered, split_actions(actions, self._answered.values()), strict=True):
@@ -165,6 +167,8 @@ class Workers(HostedEnv):
             worker.ready_at, self._summaries[worker.number] = monotonic(), header
             if self._running:
                 self.admit(worker.number, header)
+        else:
+            self._stats += header
         if worker.stale:
             worker.stale = False
             self._request(worker, None)

@@ -29,7 +29,7 @@ def _serve(channel: Channel) -> None:
             summary: EnvSummary | None = EnvSummary.of(env)
             while True:
                 tick = on_host(env.receive(), number)
-                _talk(channel.send_batches, summary, pack_tick(tick))
+                _talk(channel.send_batches, summary or tick.stats, pack_tick(tick))  # The first tick has no stats.
                 summary = None
                 if (actions := _talk(channel.receive)) is None:
                     env.reset()
