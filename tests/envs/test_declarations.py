@@ -19,6 +19,7 @@ from pettingzoo.utils import OrderEnforcingWrapper
 from gearstick.cli import main
 from gearstick.core import EnvError
 from gearstick.envs import Codec, EnvConfig
+from gearstick.envs.names import resolve
 from gearstick.envs.vector import Vector
 from tests.envs.random_spaces import play
 
@@ -328,14 +329,23 @@ def test_a_game_with_no_render_is_told_of_render_mode():
 
 @pytest.mark.parametrize("name", ["Moving-v0", "CartPole-v1"])
 @pytest.mark.parametrize("as_table", [dict, lambda specs: SimpleNamespace(env_specs=specs)])
-def test_a_package_for_the_old_gym_is_named_as_that(monkeypatch, name, as_table):
-    old = ModuleType("gym.envs.registration")
-    old.registry = as_table({name: SimpleNamespace(entry_point="gym_hybrid.environments:MovingEnv")})
+def test_a_package_for_the_old_gym_is_given_its_own_id(monkeypatch, name, as_table):
+    old, entry = ModuleType("gym.envs.registration"), "gym_hybrid.environments:MovingEnv"
+    old.registry = as_table({name: SimpleNamespace(entry_point=entry, _kwargs={"size": 2}, max_episode_steps=9)})
     monkeypatch.setitem(sys.modules, old.__name__, old)
     monkeypatch.setitem(sys.modules, "gym_hybrid", ModuleType("gym_hybrid"))
-    with pytest.raises(EnvError, match=f"gym_hybrid registers '{name}' with the old gym package") as caught:
-        played(f"gym_hybrid:{name}")
-    assert "gearstick/" not in str(caught.value)
+    assert resolve(f"gym_hybrid:{name}") == EnvSpec(name, entry, max_episode_steps=9, kwargs={"size": 2})
+    assert resolve("gymnasium:CartPole-v1") is gym.spec("CartPole-v1")
+
+
+def test_an_old_gym_environment_without_shimmy_is_told_what_to_install(monkeypatch):
+    monkeypatch.delitem(sys.modules, "gearstick.envs.shims", raising=False)
+    monkeypatch.setitem(sys.modules, "gym", ModuleType("gym"))
+    monkeypatch.setitem(sys.modules, "shimmy.openai_gym_compatibility", None)
+    old = type("Old", (type("Env", (), {"__module__": "gym.core"}),), {})
+    for source in (old, old(), EnvSpec("Old-v0", old), EnvSpec("Old-v0", lambda: old())):
+        with pytest.raises(EnvError, match=r"Old is an old gym\.Env.*pip install gym shimmy"):
+            played(source)
 
 
 def test_our_task_is_not_offered_for_another_packages_id(monkeypatch):
@@ -351,7 +361,7 @@ def test_code_that_imports_the_missing_old_gym_is_named_as_that(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setitem(sys.modules, "gym", None)
-    with pytest.raises(EnvError, match="imports the old gym package"):
+    with pytest.raises(EnvError, match=r"imports the old gym package.*pip install gym shimmy"):
         played(source)
 
 

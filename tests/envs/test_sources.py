@@ -230,11 +230,6 @@ def test_render_mode_is_left_out_where_keyword_arguments_lead_to_a_class_that_ta
 
 
 def test_other_faults_of_an_environment_are_named():
-    old = type("Old", (type("Env", (), {"__module__": "gym.core"}),), {})
-    with pytest.raises(EnvError, match=r"Old is a gym\.Env"):
-        first_observations(old)
-    with pytest.raises(EnvError, match=r"Old-v0 is a gym\.Env"):
-        first_observations(EnvSpec("Old-v0", lambda: old()))
     with pytest.raises(EnvError, match="Variant has no action_space"):
         first_observations(variant(action_space=None))
     sizes = iter((2, 3))

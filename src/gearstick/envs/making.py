@@ -13,6 +13,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from gearstick.core import EnvError
 from gearstick.envs.games import is_pettingzoo
+from gearstick.envs.old_gym import converted, is_old_gym, make_converted
 from gearstick.envs.reading import NEEDS_PIXELS, OLD_API
 from gearstick.spaces.structure import check_supported
 
@@ -26,10 +27,6 @@ _EQUAL_ENTRY_POINTS = (
         "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv",
     ),
 )
-
-
-def is_old_gym(kind: type) -> bool:
-    return any(base.__module__.startswith("gym.") for base in kind.__mro__)
 
 
 def factory_of(source: Any, num_envs: int) -> Factory | None:
@@ -61,8 +58,10 @@ def make_registered(spec: EnvSpec, num_envs: int | None, kwargs: dict[str, Any])
         if num_envs is not None:
             return gym.make_vec(spec, num_envs, "vector_entry_point", **kwargs)
         _check_registration(spec, creator, spec.kwargs | kwargs)
-        if not inspect.isclass(creator):
-            spec = replace(spec, entry_point=wraps(creator)(partial(_refusing_old_gym, spec.id, creator)))
+        if not inspect.isclass(creator):  # A function does not declare what it makes.
+            spec = replace(spec, entry_point=wraps(creator)(partial(make_converted, creator)))
+        elif is_old_gym(creator):
+            spec = replace(spec, entry_point=partial(make_converted, creator))
         with _blaming_render_mode(creator, kwargs):
             # The adapter makes the checker's checks itself, and allows what is harmless.
             return gym.make(spec, disable_env_checker=True, **kwargs)
@@ -70,19 +69,10 @@ def make_registered(spec: EnvSpec, num_envs: int | None, kwargs: dict[str, Any])
         raise EnvError(f"Cannot make {spec.id}: {error}") from error
 
 
-def _refusing_old_gym(env_id: str, function: Callable[..., Any], /, **kwargs: Any) -> Any:
-    """A function does not declare what it makes, so its result is checked before `gymnasium.make` sees it."""
-    env = function(**kwargs)
-    if is_old_gym(type(env)):
-        raise EnvError(f"{env_id} is a gym.Env. {OLD_API}")
-    return env
-
-
 def _check_registration(spec: EnvSpec, creator: Any, arguments: Mapping[str, Any]) -> None:
-    if inspect.isclass(creator) and is_old_gym(creator):
-        raise EnvError(f"{spec.id} is a gym.Env. {OLD_API}")
+    is_other_class = inspect.isclass(creator) and not (issubclass(creator, gym.Env) or is_old_gym(creator))
     # A class with a __new__ of its own may make something else.
-    if inspect.isclass(creator) and not issubclass(creator, gym.Env) and creator.__new__ is object.__new__:
+    if is_other_class and creator.__new__ is object.__new__:
         raise EnvError(
             f"{spec.id} is a {creator.__name__}, but an id must be a gymnasium.Env. Subclass that, or pass the class."
         )
@@ -119,7 +109,7 @@ def _call(factory: Any, num_envs: int, kwargs: dict[str, Any]) -> Any:
         env = factory(**_without_render_mode(kwargs))
     if render_mode and getattr(innermost(env), "render_mode", "") is None:
         innermost(env).render_mode = render_mode
-    return env
+    return converted(env)
 
 
 def _without_render_mode(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -140,13 +130,13 @@ def _blaming_render_mode(creator: Any, kwargs: Mapping[str, Any]) -> Iterator[No
 
 
 def innermost(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
+    """The user's own object, under any wrappers and any conversion from the old gym package."""
+    inner = getattr(env, "unwrapped", env)
+    return inner.converted_from.unwrapped if hasattr(type(inner), "converted_from") else inner
 
 
 def check_interface(env: Any) -> None:
     label = type(innermost(env)).__name__
-    if is_old_gym(type(env)):
-        raise EnvError(f"{label} is a gym.Env. {OLD_API}")
     if not (hasattr(env, "reset") and hasattr(env, "step")):
         raise EnvError(
             f"Expected an environment, but got a {label}. Give a registered id, a Gymnasium or PettingZoo "
@@ -195,7 +185,7 @@ def _layers(env: Any) -> Iterator[Any]:
         yield env
         if isinstance(env, SyncVectorEnv):
             env = env.envs[0]
-        elif innermost(env) is env:
+        elif getattr(env, "unwrapped", env) is env:
             return
         else:
             env = getattr(env, "aec_env" if "aec_env" in vars(env) else "env", None)

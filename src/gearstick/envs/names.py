@@ -23,8 +23,7 @@ from gymnasium.vector import VectorEnv
 from gearstick.core import ConfigError, EnvError
 from gearstick.core.files import expand_home
 from gearstick.envs.games import is_pettingzoo_class
-from gearstick.envs.making import is_old_gym
-from gearstick.envs.reading import OLD_API
+from gearstick.envs.old_gym import INSTALL, converted, is_old_gym, old_registry, old_spec, package_of
 
 # Names that look like ids, but that only we know: Gymnasium's registry takes no PettingZoo environments.
 _TEAM_TASKS = {"gearstick/Heist-v0": "gearstick.tasks.heist:Heist"}
@@ -37,7 +36,9 @@ _importing: ContextVar[str | None] = ContextVar("importing", default=None)  # th
 def resolve(source: Any) -> Any:
     """An `EnvSpec`, a class, a factory or an instance."""
     found = _find(_TEAM_TASKS.get(str(source), str(source))) if isinstance(source, str | Path) else source
-    return _only_env(found, source if isinstance(source, str) else found.__name__) if inspect.ismodule(found) else found
+    if inspect.ismodule(found):
+        return _only_env(found, source if isinstance(source, str) else found.__name__)
+    return converted(found)
 
 
 def import_stored(source: str) -> None:
@@ -68,15 +69,15 @@ def _find(text: str) -> Any:
         module = _load_file(_full_path(place)) if _is_file(place) else _import(place)
     except ModuleNotFoundError as error:
         if error.name == "gym":
-            raise EnvError(f"{place} imports the old gym package, which is not installed. {OLD_API}") from None
+            raise EnvError(f"{place} imports the old gym package, which is not installed. {INSTALL}") from None
         raise
     if not name:
         return module
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
-        if _is_in_old_gym(name, module):
-            raise EnvError(f"{place} registers {name!r} with the old gym package. {OLD_API}") from None
+        if (old := old_spec(name)) and _means_old_spec(module, old):
+            return old
         if _find_spec(name) or not name.replace(".", "").isidentifier():
             return _registered(name, place)
         public = [key for key in vars(module) if not key.startswith("_")]
@@ -84,16 +85,12 @@ def _find(text: str) -> Any:
         raise EnvError(f"{place} defines no {name!r}. {fix}") from None
 
 
-def _is_in_old_gym(env_id: str, module: ModuleType) -> bool:
-    """Whether the id that `module` means is in the old package's registry. Both may have one of that name."""
-    registry: Any = getattr(sys.modules.get("gym.envs.registration"), "registry", {})
-    spec = getattr(registry, "env_specs", registry).get(env_id)
-    if spec is None or registry is gym.registry:
-        return False
-    home = spec.entry_point if isinstance(spec.entry_point, str) else getattr(spec.entry_point, "__module__", "")
-    is_its_own = re.split("[.:]", home)[0] == module.__name__.partition(".")[0]
-    ours = _find_spec(env_id)
-    return ours is None or (is_its_own and not str(ours.entry_point).startswith(home.partition(".")[0] + "."))
+def _means_old_spec(module: ModuleType, old: EnvSpec) -> bool:
+    """Whether `module` means this id of the old package's registry. Gymnasium's may have one of the same name."""
+    ours = _find_spec(old.id)
+    if ours is None:
+        return True
+    return package_of(old) == module.__name__.partition(".")[0] != package_of(ours)
 
 
 def names_a_place(source: Any) -> bool:
@@ -170,12 +167,12 @@ def _find_spec(env_id: str) -> EnvSpec | None:
 
 def _registered(env_id: str, place: str = "") -> Any:
     """`place` is the file or module that was imported to register it."""
-    if spec := _find_spec(env_id):
+    if spec := _find_spec(env_id) or old_spec(env_id):
         return spec
     games = _pettingzoo_registry()
     if game := games.get(re.sub(r"_v(?=\d+$)", "-v", env_id)):
         return game.make
-    known = [*gym.registry, *_TEAM_TASKS, *games]
+    known = [*gym.registry, *old_registry(), *_TEAM_TASKS, *games]
     if place and place.partition(".")[0] != "gearstick":  # Our tasks are not theirs, whatever their names.
         fix = _nearest(env_id, (other for other in known if not other.startswith("gearstick/")))
         fix = fix or "Call gymnasium.register there, or name the environment's class."
