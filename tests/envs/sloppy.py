@@ -139,13 +139,13 @@ class Duck:
 
 
 class Maze(Board):
-    """Its observation holds a sentence."""
+    """Its observation holds a graph."""
 
-    observation_space = spaces.Dict(board=Board.observation_space, mission=spaces.Text(40))
+    observation_space = spaces.Dict(board=Board.observation_space, map=spaces.Graph(spaces.Discrete(2), None))
 
     def reset(self, **kwargs):
-        return {"board": super().reset()[0], "mission": "fill the board"}, {}
+        return {"board": super().reset()[0], "map": self.observation_space["map"].sample()}, {}
 
     def step(self, action):
         board, *rest = super().step(action)
-        return {"board": board, "mission": "fill the board"}, *rest
+        return {"board": board, "map": self.observation_space["map"].sample()}, *rest

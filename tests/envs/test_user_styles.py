@@ -85,8 +85,8 @@ def test_check_finds_a_mask_and_bounds_that_come_only_on_some_steps(capsys):
     assert (findings["action_mask"], findings["action_bounds"]) == (True, True)
 
 
-def test_the_fix_that_is_offered_for_a_text_observation_works():
-    with pytest.raises(gs.GearstickError, match=r"obs\.mission is a Text space.*FilterObservation"):
+def test_the_fix_that_is_offered_for_a_graph_observation_works():
+    with pytest.raises(gs.GearstickError, match=r"obs\.map is a Graph space.*FilterObservation"):
         train(sloppy.Maze)
     assert train(lambda: FilterObservation(sloppy.Maze(), ["board"])).evaluate(episodes=2).mean_return == 1
 

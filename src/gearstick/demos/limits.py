@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gearstick.core import StorageError
+from gearstick.spaces.text import TEXT_FEATURES
 from gearstick.unity.records import MAX_ACTION_SIZE
 from gearstick.unity.sensors import MAX_OBSERVATION_VALUES
 
@@ -54,6 +55,8 @@ def _count_values(space: dict[str, Any], *, choices: bool) -> float:
         if isinstance(parts, dict):
             parts = parts.values()
         return sum(_count_values(part, choices=choices) for part in parts)
+    if kind == "Text":
+        return TEXT_FEATURES
     if kind in ("Box", "MultiBinary"):
         shape = space["shape"] if kind == "Box" else space["n"]
         return math.prod(np.abs(np.array(shape, float)).ravel().tolist())

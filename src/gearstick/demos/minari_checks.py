@@ -14,6 +14,7 @@ from PIL import Image
 from gearstick.core import StorageError
 from gearstick.demos import limits
 from gearstick.spaces.structure import shape_of, subspaces
+from gearstick.spaces.text import TEXT_FEATURES, is_text
 
 _SPACES = ("observation_space", "action_space")
 _Node = Any  # an HDF5 group or dataset
@@ -62,6 +63,8 @@ def check_contents(dataset: Any, folder: Path, source: str) -> None:
 def _bytes_of(space: Space) -> int:
     if parts := subspaces(space):
         return sum(map(_bytes_of, parts.values()))
+    if is_text(space):
+        return 4 * TEXT_FEATURES
     return math.prod(shape_of(space)) * (1 if space.dtype == np.uint8 else 4)
 
 

@@ -13,9 +13,9 @@ from gearstick.core import write_atomically
 from gearstick.envs import Codec
 from gearstick.export.checks import ROWS, check_model, example_batch, exporting
 from gearstick.export.graph import batched_model
+from gearstick.export.observations import encoded, examples_for
 from gearstick.networks import Policy
 from gearstick.spaces.actions import ActionPart
-from gearstick.spaces.observations import ObservationLeaf
 from gearstick.spaces.structure import shape_of
 
 
@@ -30,7 +30,7 @@ def export_policy(policy: Policy, codec: Codec, path: Path) -> None:
 
 def _act(policy: Policy, codec: Codec, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The codec's work on tensors, around the policy's."""
-    batch = {f"obs.{i}": _observation(leaf, inputs) for i, leaf in enumerate(codec.observations.leaves)}
+    batch = {f"obs.{i}": encoded(leaf, inputs) for i, leaf in enumerate(codec.observations.leaves)}
     batch["memory"] = inputs.get("memory_in", torch.zeros(len(batch["obs.0"]), 0))
     if "action_mask" in inputs:
         batch["mask"] = inputs["action_mask"]
@@ -39,23 +39,6 @@ def _act(policy: Policy, codec: Codec, inputs: Mapping[str, Tensor]) -> dict[str
     decision = policy.act(batch, None)
     actions = {part.name: _action(part, decision) for part in codec.actions.leaves if all(shape_of(part.space))}
     return actions | ({"memory_out": decision["next_memory"]} if policy.memory_size else {})
-
-
-def _observation(leaf: ObservationLeaf, inputs: Mapping[str, Tensor]) -> Tensor:
-    values = inputs[leaf.name]
-    if leaf.start is not None:
-        indices = values.long().reshape(len(values), -1) - torch.tensor(leaf.start)
-        values = indices.clamp(min=0).minimum(torch.tensor(leaf.spec.categories) - 1)
-    values = values.to(getattr(torch, leaf.spec.dtype))
-    if leaf.axes is not None:
-        values = values.permute(0, *(axis + 1 for axis in leaf.axes))
-    values = values.reshape(len(values), *leaf.spec.shape)
-    if leaf.scale != 1:
-        values = values * leaf.scale
-    for index, arm in leaf.under:
-        chosen = (inputs[index] == arm).reshape(-1, *[1] * len(leaf.spec.shape))
-        values = torch.where(chosen, values, 0)
-    return values
 
 
 def _bounds(policy: Policy, low: Tensor, high: Tensor) -> list[Tensor]:
@@ -82,10 +65,7 @@ def _examples(policy: Policy, codec: Codec) -> dict[str, np.ndarray]:
     """Rows for each of the model's inputs, which they also name and give a shape and a type."""
     batch, examples = example_batch(policy), {}
     for i, leaf in enumerate(codec.observations.leaves):
-        values = batch[f"obs.{i}"] * (255 if leaf.spec.dtype == "uint8" else 1 / leaf.scale)
-        if leaf.start is not None:
-            values = values.astype(np.int64) + leaf.start
-        examples[leaf.name] = values.reshape(ROWS, *shape_of(leaf.space)).astype(leaf.space.dtype)
+        examples |= examples_for(leaf, batch[f"obs.{i}"])
     if codec.masked and "mask" in batch:
         examples["action_mask"] = batch["mask"]
     if codec.bounded:

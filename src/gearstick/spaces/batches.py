@@ -205,6 +205,13 @@ def part_of(batch: Any, key: Any, name: str) -> Any:
     return values
 
 
+def whole_values(batch: Any, count: int, name: str) -> Any:
+    """The rows of a leaf that has no shape. Gymnasium batches them as a tuple."""
+    if not (isinstance(batch, list | tuple) or np.ndim(batch)) or len(batch) != count:
+        raise RowError(f"The batch of {name} {describe(batch)}, but should have a value for each of {count} copies.")
+    return batch
+
+
 def split_arms(batch: Any, count: int, arms: int, name: str) -> tuple[np.ndarray, dict[int, tuple]]:
     """A batch of OneOf values as their indices, and for each arm in use its (positions, values)."""
     rows = list(batch)  # Gymnasium batches a OneOf as a tuple of whole values.

@@ -9,7 +9,18 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space
 
 from gearstick.core import ObservationSpec, SpaceError
-from gearstick.spaces.batches import RowError, all_true, check_finite, leaf_array, part_of, split_arms, take, to_float32
+from gearstick.spaces.batches import (
+    RowError,
+    all_true,
+    check_finite,
+    describe,
+    leaf_array,
+    part_of,
+    split_arms,
+    take,
+    to_float32,
+    whole_values,
+)
 from gearstick.spaces.images import (
     IMAGE,
     VECTOR,
@@ -20,6 +31,7 @@ from gearstick.spaces.images import (
     usual_reading,
 )
 from gearstick.spaces.structure import COMPOSITES, UniqueNames, categories, shape_of, subspaces
+from gearstick.spaces.text import TEXT_FEATURES, is_text, text_features, text_length
 from gearstick.spaces.warn_once import WarnOnce
 
 # A discrete leaf with more values than this is read as numbers: one-hot, a rollout of it would fill the memory.
@@ -96,6 +108,27 @@ class ObservationLeaf:
         if array.dtype.kind == "f" and 0 < array.max() <= 1:
             warn(self, f"{self.name} holds floats up to 1, which uint8 turns black. Declare it as Box(0.0, 1.0).")
         return array.clip(0, 255)
+
+
+class TextLeaf(ObservationLeaf):
+    """A string, of which the first `longest` characters become a vector."""
+
+    def __init__(self, name: str, path: tuple, space: Space, under: tuple) -> None:
+        super().__init__(name, path, space, ObservationSpec((TEXT_FEATURES,), name=name), under=under)
+        self.longest = text_length(space)
+
+    def encode(self, batch: Any, count: int, warn: WarnOnce) -> tuple[np.ndarray]:
+        features = np.empty((count, TEXT_FEATURES), np.float32)
+        for row, text in enumerate(whole_values(batch, count, self.name)):
+            if not isinstance(text, str):
+                raise RowError(f"{self.name} {describe(text)}, but should be a str.", row)
+            if len(text) > self.longest:
+                warn(self, f"{self.name} has {len(text):,} characters. Only the first {self.longest:,} are read.")
+            features[row] = text_features(text[: self.longest])
+        return (features,)
+
+    def take(self, batch: Any, index: np.ndarray) -> Any:
+        return take(list(batch), index)
 
 
 @dataclass(frozen=True)
@@ -193,6 +226,8 @@ def _check_first_image(leaf: ObservationLeaf, array: np.ndarray, warn: WarnOnce)
 
 
 def _leaf(space: Space, name: str, path: tuple, under: tuple, wanted: str | None) -> ObservationLeaf:
+    if is_text(space):
+        return TextLeaf(name, path, space, under)
     shape = shape_of(space)
     if isinstance(space, Discrete | MultiDiscrete) and categories(space)[0].sum(dtype=float) <= MAX_ONE_HOT:
         sizes, start = categories(space)

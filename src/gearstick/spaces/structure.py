@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, OneOf, Sequence, Space, Text, Tuple
 
 from gearstick.core import SpaceError
+from gearstick.spaces.text import is_text, text_length
 
 COMPOSITES = (Dict, Tuple, OneOf)
 LEAVES = (Box, Discrete, MultiDiscrete, MultiBinary)
@@ -24,7 +25,7 @@ def subspaces(space: Space) -> dict[Any, Space]:
 def check_supported(space: Any, name: str, depth: int = 0) -> None:
     if type(space).__module__.startswith("gym."):
         raise SpaceError(f"{name} is a space of the old gym package. Build it from gymnasium.spaces.")
-    if not isinstance(space, COMPOSITES + LEAVES):
+    if not (isinstance(space, COMPOSITES + LEAVES) or (name.startswith("obs") and is_text(space))):
         raise SpaceError(f"{name} is {_brief(space)}, which is not supported. {_instead(space, name)}")
     if depth > MAX_DEPTH:
         raise SpaceError(f"{name} is nested more than {MAX_DEPTH} deep. Flatten the space.")
@@ -96,6 +97,8 @@ def space_to_json(space: Space) -> dict[str, Any]:
         return {"type": "Dict", "keys": [_key_to_json(key) for key in space.spaces], "spaces": parts}
     if isinstance(space, Tuple | OneOf):
         return {"type": "Tuple" if isinstance(space, Tuple) else "OneOf", "spaces": parts}
+    if is_text(space):
+        return {"type": "Text", "max_length": text_length(space)}
     leaf = {"shape": [int(side) for side in shape_of(space)], "dtype": np.dtype(space.dtype).name}
     if isinstance(space, MultiBinary):
         return {"type": "MultiBinary", "n": space.n}
@@ -114,6 +117,8 @@ def space_from_json(data: dict[str, Any]) -> Space:
         return ordered_dict(zip(map(_key_from_json, data["keys"]), parts, strict=True))
     if kind in ("Tuple", "OneOf"):
         return Tuple(parts) if kind == "Tuple" else OneOf(parts)
+    if kind == "Text":
+        return Text(data["max_length"], min_length=0)
     if kind == "MultiBinary":
         return MultiBinary(data["n"])
     shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
