@@ -95,7 +95,8 @@ def _nested(depth):
     ("observations", "actions", "message"),
     [
         (POINT, Dict(say=Tuple([POINT, spaces.Text(5)])), r"action\.say\.1 is a Text space.*Number the possible"),
-        (Dict(cars=spaces.Sequence(POINT)), POINT, r"obs\.cars is a Sequence space.*Pad it.*FilterObservation"),
+        (POINT, Dict(cars=spaces.Sequence(POINT)), r"action\.cars is a Sequence space.*Pad it"),
+        (spaces.Sequence(Dict(name=spaces.Text(5))), POINT, r"obs\.name is a Text space inside a Sequence"),
         (spaces.Graph(POINT, None), POINT, r"obs is a Graph space.*Pad it"),
         (POINT, {"move": POINT}, r"action is \{'move'.*Wrap it in gymnasium\.spaces\.Dict"),
         (POINT, 4, "action is 4, which is not supported. Use Box"),

@@ -15,6 +15,7 @@ from gearstick.envs.workers.hosting import PickledEnv
 gym = pytest.importorskip("gym")
 pytest.importorskip("shimmy")
 old = pytest.importorskip("tests.envs.old_package")
+pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment Slide")  # when it is imported by its path
 SLIDE = "tests.envs.old_package:Slide-v0"
 
 

@@ -115,11 +115,12 @@ def _check_seed(source: str, history: list[tuple[bytes, Actions]]) -> tuple[bool
 
 
 def _readings(env: Adapter) -> list[str]:
-    """A note for each observation that could be an image or a vector."""
+    """A note for each Sequence, and for each observation that could be an image or a vector."""
     notes = []
     for codec in env.codecs.values():
         for name, reading in codec.readings.items():
-            chosen, other = ("an image", "vector") if reading == "image" else ("a vector", "image")
+            others = {"image": ("an image", "vector"), "vector": ("a vector", "image")}
+            chosen, other = others.get(str(reading), (f"at most {reading} items", "N"))
             setting = f"observations: {{{name}: {other}}}"
             notes.append(f"{name} is read as {chosen}. To change that, give the setting {setting}.")
     return list(dict.fromkeys(notes))[:_MOST_LISTED]

@@ -29,7 +29,8 @@ class ObservationSpec:
 
     (n,) is a vector; (rows, features) a list of entities, padded with zero rows; (C, H, W) an image.
     An image of `dtype` uint8 holds 0..255. A vector with `categories` holds, in element i, an index below
-    `categories[i]`, which the model reads as one-hot.
+    `categories[i]`, which the model reads as one-hot. In a `flagged` list, the first feature of a row is 1 if it is
+    real and 0 if it is padding, so that an entity may be all zeros.
     """
 
     shape: tuple[int, ...]
@@ -38,6 +39,7 @@ class ObservationSpec:
     name: str = ""
     dtype: Literal["float32", "uint8"] = "float32"
     categories: tuple[int, ...] = ()
+    flagged: bool = False
 
     def __iter__(self) -> Iterator[Any]:
         """The fields that ML-Agents has, for scripts that unpack it."""
@@ -48,6 +50,8 @@ class ObservationSpec:
             return f"discrete, as {sum(self.categories)} one-hot inputs"
         if len(self.shape) == 3:
             return "image, {} channels of {} x {}".format(*self.shape)
+        if self.flagged:
+            return f"sequence of up to {self.shape[0]} items"
         if len(self.shape) == 2:
             return "list of up to {} entities of {}".format(*self.shape)
         return f"vector of {math.prod(self.shape)}"
@@ -99,6 +103,7 @@ class BehaviorSpec:
                 spec["name"],
                 spec["dtype"],
                 tuple(spec["categories"]),
+                spec.get("flagged", False),
             )
             for spec in data["observations"]
         )

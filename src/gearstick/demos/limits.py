@@ -50,7 +50,7 @@ def check_spaces(source: str, observation_space: dict[str, Any], action_space: d
 def _count_values(space: dict[str, Any], *, choices: bool) -> float:
     """With `choices`, a discrete element counts once for each value that it can take."""
     kind = space["type"]
-    if kind in ("Dict", "Tuple", "OneOf"):
+    if kind in ("Dict", "Tuple", "OneOf", "Sequence"):
         parts = space["spaces"] if "spaces" in space else space["subspaces"]
         if isinstance(parts, dict):
             parts = parts.values()

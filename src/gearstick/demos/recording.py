@@ -8,6 +8,7 @@ import numpy as np
 
 from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, StorageError
 from gearstick.envs import Codec
+from gearstick.spaces.batches import RowError
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +48,11 @@ class Recording:
         """This recording in the columns of `spec`, which belongs to `owner`."""
         if self.codec is None:
             return self._reordered(spec, owner)
-        # One of the two may read as an image what the other reads as a vector.
-        codec, obs = self.codec.reread(self.obs, spec)
+        # One of the two may read as an image what the other reads as a vector, or allow longer sequences.
+        try:
+            codec, obs = self.codec.reread(self.obs, spec)
+        except RowError as error:
+            raise StorageError(f"{self.source}, record {error.row}: {error}") from None
         reread = replace(self.spec, observation_specs=codec.spec.observation_specs)
         return replace(self, codec=codec, spec=reread, obs=obs)._reordered(spec, owner)
 

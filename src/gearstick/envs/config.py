@@ -22,6 +22,7 @@ from gearstick.envs.roles import RoleRules
 from gearstick.envs.serial import SerialEnvs
 from gearstick.envs.vector import Vector
 from gearstick.spaces.codec import Codec, check_readings
+from gearstick.spaces.observations import Readings
 from gearstick.spaces.structure import difference
 
 
@@ -38,7 +39,7 @@ class EnvConfig:
     seed: int = 0
     render: bool = False  # ask copy 0 for frames
     roles: RoleRules = field(default_factory=RoleRules)
-    observations: Mapping[str, str] = field(default_factory=dict)  # "image" or "vector", by an observation's name
+    observations: Readings = field(default_factory=dict)
     trained: Mapping[str, Codec] = field(default_factory=dict)  # by behaviour; observations are read as these read them
     resume: bool = False  # the run that `trained` come from goes on, so what it has seen holds too
 
@@ -73,7 +74,7 @@ class EnvConfig:
         """The arguments with which a copy is made."""
         return {"render_mode": "rgb_array"} if self.render and copy == 0 else {}
 
-    def _readings(self, behavior: str) -> dict[str, str]:
+    def _readings(self, behavior: str) -> Readings:
         learned = self.trained[behavior].readings if behavior in self.trained else {}
         return {**learned, **self.observations}
 

@@ -15,7 +15,7 @@ from gearstick.envs.adapter import BEHAVIOR
 from gearstick.spaces.codec import Codec
 
 Spaces = tuple[Space, Space]  # for observations and for actions
-Readings = Callable[[str], Mapping[str, str]]  # from a behaviour to how its observations are to be read
+Readings = Callable[[str], Mapping[str, str | int]]  # from a behaviour to how its observations are to be read
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,13 @@ from gearstick.envs.reading import AgentStep, mask_method, read_reset, read_step
 from gearstick.spaces.batches import RowError, snapshot
 from gearstick.spaces.codec import Codec
 from gearstick.spaces.masks import MASK_KEY
+from gearstick.spaces.observations import Readings
 
 
 class SerialEnvs(GymnasiumAdapter):
     """A copy whose episode ends is reset at once."""
 
-    def __init__(self, envs: Sequence[gym.Env], seed: int, readings: Mapping[str, str], owned: Sequence[Any]) -> None:
+    def __init__(self, envs: Sequence[gym.Env], seed: int, readings: Readings, owned: Sequence[Any]) -> None:
         codec = Codec.of(envs[0].observation_space, envs[0].action_space, readings)
         self._envs = envs
         self._mask_methods = [mask_method(env) if codec.mask_space is None else None for env in envs]

@@ -27,6 +27,7 @@ from gearstick.spaces.batches import RowError, all_true, check_count, column, ha
 from gearstick.spaces.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.spaces.codec import Codec
 from gearstick.spaces.masks import MASK_KEY, MaskReader
+from gearstick.spaces.observations import Readings
 
 _COINCIDENCES = 2  # truncations that end on the next episode's first observation, before that is taken for a fault
 _OVERWRITTEN = (
@@ -57,7 +58,7 @@ class _StandIn:
 class Vector(GymnasiumAdapter):
     """Under NEXT_STEP a copy sits out one tick after each ending, while it spends a step on its reset."""
 
-    def __init__(self, env: VectorEnv, seed: int, readings: Mapping[str, str], owned: Sequence[Any]) -> None:
+    def __init__(self, env: VectorEnv, seed: int, readings: Readings, owned: Sequence[Any]) -> None:
         codec = Codec.of(env.single_observation_space, env.single_action_space, readings)
         self._env, self._layout = env, codec.actions.layout
         declared = _autoreset_mode(env)

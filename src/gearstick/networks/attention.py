@@ -1,4 +1,4 @@
-"""Attention over sets whose size changes: the entities of a buffer sensor, or the members of a group."""
+"""Attention over sets whose size changes: a buffer sensor's entities, a Sequence's items, or a group's members."""
 
 import math
 
@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from gearstick.networks.layers import dense, mlp, standardise
 
 HEADS = 4
-ENTITY_WIDTH = 128
+ENTITY_WIDTH = 128  # as in ML-Agents, whose checkpoints we read
+ITEM_WIDTH = 64
 
 
 def attention_std(width: int) -> float:
@@ -38,22 +39,30 @@ class SetAttention(nn.Module):
 
 
 class EntityEncoder(nn.Module):
-    """Summarises the rows of all entity lists, each seen together with the agent's other observations."""
+    """Summarises the rows of all entity lists, each seen together with the agent's other observations.
 
-    def __init__(self, row_sizes: list[int], context_size: int) -> None:
+    In `flagged` lists, which come from Sequences, the first feature of a row says whether it is real.
+    """
+
+    def __init__(self, row_sizes: list[int], context_size: int, *, flagged: bool = False) -> None:
         super().__init__()
-        std = attention_std(ENTITY_WIDTH)
-        self.context = mlp([context_size, ENTITY_WIDTH], std=std) if context_size else None
-        joined = ENTITY_WIDTH if context_size else 0
-        self.rows = nn.ModuleList(mlp([joined + size, ENTITY_WIDTH], std=std) for size in row_sizes)
-        self.attention = SetAttention(ENTITY_WIDTH)
+        self._flagged, self.size = flagged, ITEM_WIDTH if flagged else ENTITY_WIDTH
+        std = attention_std(self.size)
+        self.context = mlp([context_size, self.size], std=std) if context_size else None
+        joined = self.size if context_size else 0
+        self.rows = nn.ModuleList(mlp([joined + size, self.size], std=std) for size in row_sizes)
+        self.attention = SetAttention(self.size)
 
     def forward(self, lists: list[Tensor], context: Tensor | None) -> Tensor:
         """lists: (B, rows, features) each. context: (B, context_size)."""
-        # Unity pads with rows of zeros.
-        real = torch.cat([1 - ((rows * rows).sum(-1) < 0.01).float() for rows in lists], 1)
+        real = torch.cat([self._real(rows) for rows in lists], 1)
         if self.context is not None:
             own = self.context(context)[:, None]
             lists = [torch.cat([own.expand(-1, rows.shape[1], -1), rows], -1) for rows in lists]
         members = torch.cat([embed(rows) for embed, rows in zip(self.rows, lists, strict=True)], 1)
         return self.attention(members, real)
+
+    def _real(self, rows: Tensor) -> Tensor:
+        if self._flagged:
+            return rows[..., 0]
+        return 1 - ((rows * rows).sum(-1) < 0.01).float()  # Unity pads with rows of zeros.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.core import ObservationSpec, ObservationType, SpaceError
-from gearstick.networks.attention import ENTITY_WIDTH, EntityEncoder
+from gearstick.networks.attention import EntityEncoder
 from gearstick.networks.images import image_encoder
 from gearstick.networks.layers import LSTM, GoalConditioned, mlp
 from gearstick.settings import NetworkSettings
@@ -29,9 +29,10 @@ class Encoder(nn.Module):
             for spec, size in zip(fixed, sizes, strict=True)
         )
         row_sizes = [spec.shape[1] for spec in specs if len(spec.shape) == 2]
-        self.entities = EntityEncoder(row_sizes, sum(sizes)) if row_sizes else None
+        flagged = any(spec.flagged for spec in specs)
+        self.entities = EntityEncoder(row_sizes, sum(sizes), flagged=flagged) if row_sizes else None
         self._goals = [i for i, spec in enumerate(fixed) if spec.observation_type is ObservationType.GOAL_SIGNAL]
-        self.size = sum(sizes) + (ENTITY_WIDTH if row_sizes else 0)
+        self.size = sum(sizes) + (0 if self.entities is None else self.entities.size)
         self.goal_size = sum(sizes[i] for i in self._goals)
 
     def batch_shape(self, features: Sequence[Tensor]) -> torch.Size:

@@ -96,6 +96,21 @@ class OneHot(nn.Module):
         return self.structure.one_hot(indices.long())
 
 
+class ItemNormaliser(nn.Module):
+    """Standardises the items of a flagged list by the statistics of the real ones, and keeps their flags."""
+
+    def __init__(self, features: int, name: str) -> None:
+        super().__init__()
+        self.items = Normaliser(features - 1, name)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.cat([rows[..., :1], self.items(rows[..., 1:])], -1)
+
+    def observe(self, rows: np.ndarray, *, cover: bool = False) -> None:
+        if len(real := rows[rows[..., 0] > 0]):
+            self.items.observe(real[:, 1:], cover=cover)
+
+
 class Pixels(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         return image.float() / 255 if image.dtype == torch.uint8 else image
@@ -151,7 +166,7 @@ class Inputs(nn.Module):
     def observe(self, batch: Mapping[str, np.ndarray], *, cover: bool = False) -> None:
         """Update the running statistics with new rows. With `cover`, even the rarest of them stay unclipped."""
         for column, layer in zip(self.columns, self.layers, strict=True):
-            if isinstance(layer, Normaliser) and len(batch[column]):
+            if isinstance(layer, Normaliser | ItemNormaliser) and len(batch[column]):
                 layer.observe(_finite(column, batch[column]), cover=cover)
             elif isinstance(layer, StretchedPixels) and len(batch[column]):
                 layer.observe(batch[column])
@@ -163,6 +178,8 @@ def _preparation(spec: ObservationSpec, settings: EncoderSettings) -> nn.Module:
         return OneHot(spec.categories)
     if len(spec.shape) == 3:
         return StretchedPixels(spec.shape[0], name) if settings.stretch_images else Pixels()
+    if spec.flagged and settings.normalize:
+        return ItemNormaliser(spec.shape[1], name)
     return Normaliser(spec.shape[0], name) if settings.normalize and len(spec.shape) == 1 else nn.Identity()
 
 

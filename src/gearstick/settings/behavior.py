@@ -1,6 +1,6 @@
 """The settings of one behaviour. The defaults are those of ML-Agents."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
@@ -18,7 +18,7 @@ from gearstick.settings.fields import (
     setting,
 )
 from gearstick.settings.hyperparameters import TRAINERS, Hyperparameters
-from gearstick.settings.networks import NetworkSettings
+from gearstick.settings.networks import NetworkSettings, Reading
 from gearstick.settings.rewards import RewardSignals
 
 DEFAULT_ALGORITHM = "ppo"
@@ -92,8 +92,9 @@ class BehaviorSettings(Block):
     agents: dict[str, AgentSettings] | None = setting(
         None, "PettingZoo's agents, by name or by a pattern such as red_*. Later entries win."
     )
-    observations: dict[str, Annotated[Literal["vector", "image"], ANY_CASE]] | None = setting(
-        None, "For `train` only: whether each is a `vector` or an `image`, by the name that `gearstick check` shows."
+    observations: dict[str, Reading] | None = setting(
+        None,
+        "For `train` only, by the names in `gearstick check`: `vector`, `image`, or a Sequence's greatest length.",
     )
     seed: Integer | None = setting(None, "For `train` only: the run's seed. `learn` has env_settings.seed.", ge=0)
     envs: Integer | None = setting(None, "For `train` only: copies of the environment; null lets it choose.", ge=1)

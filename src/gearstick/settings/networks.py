@@ -2,10 +2,27 @@
 
 from typing import Annotated, Literal
 
-from gearstick.settings.fields import ANY_CASE, Block, Integer, Real, derived, setting
+from pydantic import PlainValidator
+
+from gearstick.core import ConfigError
+from gearstick.settings.fields import ANY_CASE, Block, Integer, Real, derived, describe, parse_count, setting
 
 ContinuousHead = Literal["gaussian", "tanh_gaussian", "beta", "discretised", "ordinal"]
 ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+
+
+def _parse_reading(value: object) -> str | int:
+    if (word := str(value).lower()) in ("vector", "image"):
+        return word
+    try:
+        return parse_count(value)
+    except ConfigError:
+        raise ConfigError(
+            f"expected vector, image or a Sequence's greatest length, but got {describe(value)}"
+        ) from None
+
+
+Reading = Annotated[str | int, PlainValidator(_parse_reading)]  # how an observation is to be read
 
 
 class MemorySettings(Block):

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 from gymnasium.spaces import Space
 
-from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, SpaceError, Steps
+from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, ObservationSpec, SpaceError, Steps
 from gearstick.spaces.actions import ActionCodec, Bounds
 from gearstick.spaces.batches import RowError, describe, has_gaps, leaf_array, part_of, snapshot, to_rows
 from gearstick.spaces.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.spaces.images import IMAGE, VECTOR, can_be_image, former_reading
 from gearstick.spaces.masks import MASK_KEY, MaskReader, observed_mask_space
-from gearstick.spaces.observations import ObservationCodec
+from gearstick.spaces.observations import ObservationCodec, Readings, SequenceLeaf
 from gearstick.spaces.structure import check_supported, difference, shape_of, space_from_json, space_to_json
 from gearstick.spaces.warn_once import WarnOnce
 
@@ -40,8 +40,7 @@ class Codec:
     observes_bounds: bool = False  # the bounds are inputs of the network, which is settled before training
 
     @classmethod
-    def of(cls, observation_space: Space, action_space: Space, readings: Mapping[str, str] | None = None) -> Self:
-        """`readings` asks for observations, by name, as "image" or "vector"."""
+    def of(cls, observation_space: Space, action_space: Space, readings: Readings | None = None) -> Self:
         check_supported(observation_space, "obs")
         check_supported(action_space, "action")
         space_to_json(observation_space)  # A key that cannot be stored is refused now, not at the first checkpoint.
@@ -57,9 +56,10 @@ class Codec:
         return BehaviorSpec(observations, layout.spec, layout, self.observes_bounds)
 
     @property
-    def readings(self) -> dict[str, str]:
-        """How each observation is read that could be an image or a vector."""
-        return {leaf.name: leaf.reading for leaf in self.observations.leaves if can_be_image(leaf.space)}
+    def readings(self) -> dict[str, str | int]:
+        """How each observation is read that could be an image or a vector, and each Sequence's greatest length."""
+        leaves = self.observations.leaves
+        return {leaf.name: leaf.reading for leaf in leaves if can_be_image(leaf.space) or leaf.items}
 
     @cached_property
     def mask_space(self) -> Space | None:
@@ -160,27 +160,30 @@ class Codec:
             )
 
     def _observation_difference(self, other: "Codec") -> str | None:
-        ours, theirs = self.observations.leaves, other.observations.leaves
+        ours, theirs = (
+            [each for leaf in codec.observations.leaves for each in (leaf, *leaf.items)] for codec in (self, other)
+        )
         our_names, their_names = [leaf.name for leaf in ours], [leaf.name for leaf in theirs]
         if our_names != their_names:
             return f"it observes {their_names}, not {our_names}"
         for leaf, given in zip(ours, theirs, strict=True):
             name, same_shape = leaf.name, leaf.space.shape == given.space.shape
             if same_shape and leaf.reading != given.reading:
-                return f"{name} is read as {given.reading!r}, not {leaf.reading!r} (see the setting `observations`)"
+                verb = "has a greatest length of" if leaf.items else "is read as"
+                return f"{name} {verb} {given.reading!r}, not {leaf.reading!r} (see the setting `observations`)"
             # A Box's bounds are not compared. They often come from the data, and the model never reads them.
             if not (same_shape and leaf.spec == given.spec and np.all(leaf.start == given.start)):
                 return f"{name} is {given.space}, not {leaf.space}"
         return None
 
     def reread(self, obs: Sequence[np.ndarray], spec: BehaviorSpec) -> tuple[Self, tuple[np.ndarray, ...]]:
-        """This codec and the observations that it encoded, with images and vectors where `spec` has them."""
-        wanted = {each.name: IMAGE if len(each.shape) == 3 else VECTOR for each in spec.observation_specs}
+        """This codec and the observations that it encoded, read as `spec` has them. Raises `RowError`."""
+        wanted = {each.name: _reading_of(each) for each in spec.observation_specs}
         other = self.from_json(self.to_json() | {"readings": self.readings | wanted})
         columns = list(obs)
         for i, (old, new) in enumerate(zip(self.observations.leaves, other.observations.leaves, strict=True)):
             if old.reading != new.reading:
-                (columns[i],) = new.encode(old.original(obs[i]), len(obs[i]), WarnOnce())
+                columns[i] = new.reread(obs[i], old)
         return other, tuple(columns)
 
     def to_json(self) -> dict[str, Any]:
@@ -209,7 +212,13 @@ class Codec:
         )
 
 
-def check_readings(wanted: Mapping[str, str], codecs: Iterable[Codec]) -> None:
+def _reading_of(spec: ObservationSpec) -> str | int:
+    if spec.flagged:
+        return spec.shape[0]
+    return IMAGE if len(spec.shape) == 3 else VECTOR
+
+
+def check_readings(wanted: Readings, codecs: Iterable[Codec]) -> None:
     """Refuse an entry of the setting `observations` that has taken effect in none of `codecs`."""
     leaves = [leaf for codec in codecs for leaf in codec.observations.leaves]
     for name, reading in wanted.items():
@@ -220,13 +229,18 @@ def check_readings(wanted: Mapping[str, str], codecs: Iterable[Codec]) -> None:
                 f"The setting `observations` names {name!r}, which is not observed. "
                 f"Use a name that `gearstick check` shows: {', '.join(nearest)}."
             )
-        if reading not in (IMAGE, VECTOR):
-            raise ConfigError(f"The setting `observations` has {reading!r} for {name}. Use {IMAGE!r} or {VECTOR!r}.")
-        if all(leaf.reading != reading for leaf in named):
+        if any(leaf.reading == reading for leaf in named):
+            continue
+        if isinstance(named[0], SequenceLeaf):
             raise ConfigError(
-                f"The setting `observations` asks for {name} as an image, but it is {named[0].space}. "
-                "Declare it as a Box of shape (H, W), (H, W, C) or (C, H, W), or remove the setting."
+                f"The setting `observations` has {reading!r} for {name}, a Sequence. Give its greatest length."
             )
+        if reading != IMAGE:
+            raise ConfigError(f"The setting `observations` has {reading!r} for {name}. Use {IMAGE!r} or {VECTOR!r}.")
+        raise ConfigError(
+            f"The setting `observations` asks for {name} as an image, but it is {named[0].space}. "
+            "Declare it as a Box of shape (H, W), (H, W, C) or (C, H, W), or remove the setting."
+        )
 
 
 def _entry(info: Mapping[str, Any] | None, key: str) -> list[Any] | None:

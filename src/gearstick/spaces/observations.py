@@ -1,19 +1,23 @@
 """Observations of any space as one array per leaf."""
 
 import math
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, OneOf, Sequence, Space
 
-from gearstick.core import ObservationSpec, SpaceError
+from gearstick.core import ConfigError, ObservationSpec, SpaceError
 from gearstick.spaces.batches import (
     RowError,
     all_true,
     check_finite,
     describe,
+    is_rows,
     leaf_array,
     part_of,
     split_arms,
@@ -37,6 +41,13 @@ from gearstick.spaces.warn_once import WarnOnce
 # A discrete leaf with more values than this is read as numbers: one-hot, a rollout of it would fill the memory.
 MAX_ONE_HOT = 20_000
 _FAR_BEYOND = 10  # times a bound
+# Every Sequence is padded to its greatest length, and the network pays for all of it.
+USUAL_LENGTH, MAX_LENGTH = 32, 1024
+MAX_SEQUENCE_VALUES = 1_000_000
+LEADING_COLUMNS = 2  # of an item's row: whether it is real, and its position
+
+# By an observation's name: "image" or "vector", or for a Sequence its greatest length.
+Readings = Mapping[str, str | int]
 
 
 @dataclass(eq=False, slots=True)
@@ -65,8 +76,17 @@ class ObservationLeaf:
         self._last_index = np.array(self.spec.categories, np.int64) - 1
 
     @property
-    def reading(self) -> str:
+    def reading(self) -> str | int:
         return VECTOR if self.axes is None else IMAGE
+
+    @property
+    def items(self) -> list["ObservationLeaf"]:
+        """The leaves of one item, if it is a Sequence."""
+        return []
+
+    def reread(self, array: np.ndarray, old: "ObservationLeaf") -> np.ndarray:
+        """What `old`, another reading of the same space, has encoded."""
+        return self.encode(old.original(array), len(array), WarnOnce())[0]
 
     def original(self, array: np.ndarray) -> np.ndarray:
         """A batch of a Box as the environment gave it, from its encoded form."""
@@ -131,6 +151,93 @@ class TextLeaf(ObservationLeaf):
         return take(list(batch), index)
 
 
+class SequenceLeaf(ObservationLeaf):
+    """Up to `longest` items, one to a row: 1, its position, then its leaves, with discrete ones as one-hot.
+
+    The other rows are zero.
+    """
+
+    def __init__(self, name: str, path: tuple, space: Sequence, under: tuple, longest: Any, length_name: str) -> None:
+        if not (isinstance(longest, numbers.Integral) and 1 <= int(longest) <= MAX_LENGTH):
+            raise ConfigError(
+                f"The greatest length of {name} is {longest!r:.60}. Give a whole number from 1 to {MAX_LENGTH:,}."
+            )
+        self.longest, self._stacked = int(longest), space.stack
+        self.length_name = length_name  # of the input that tells an exported model how many items there are
+        self._item = ObservationCodec(space.feature_space, None, name)
+        width = LEADING_COLUMNS + sum(sum(leaf.spec.categories or leaf.spec.shape) for leaf in self.items)
+        if self.longest * width > MAX_SEQUENCE_VALUES:
+            raise SpaceError(
+                f"{name} has up to {longest:,} items of {width:,} features, over the limit of "
+                f"{MAX_SEQUENCE_VALUES:,} in all. Make the items smaller, or lower its length with `observations`."
+            )
+        spec = ObservationSpec((self.longest, width), name=name, flagged=True)
+        super().__init__(name, path, space, spec, under=under)
+
+    @property
+    def reading(self) -> int:
+        return self.longest
+
+    @property
+    def items(self) -> list[ObservationLeaf]:
+        return self._item.leaves
+
+    def encode(self, batch: Any, count: int, warn: WarnOnce) -> tuple[np.ndarray]:
+        array = np.zeros((count, *self.spec.shape), np.float32)
+        for row, value in enumerate(whole_values(batch, count, self.name)):
+            items, length = self._split(value, row)
+            self._check_length(length, row)
+            try:
+                self._fill(array[row, :length], items, warn)
+            except RowError as error:
+                raise RowError(f"In item {error.row} of {self.name}: {error}", row) from None
+        return (array,)
+
+    def take(self, batch: Any, index: np.ndarray) -> Any:
+        return take(list(batch), index)
+
+    def reread(self, array: np.ndarray, old: ObservationLeaf) -> np.ndarray:
+        lengths = np.count_nonzero(array[..., 0], axis=1)
+        self._check_length(int(lengths.max()), int(lengths.argmax()))
+        kept = array[:, : self.longest]
+        return np.pad(kept, ((0, 0), (0, self.longest - kept.shape[1]), (0, 0)))
+
+    def _split(self, value: Any, row: int) -> tuple[Any, int]:
+        """One agent's items as a batch, and their number. Stacked items are columns already."""
+        try:
+            if self._stacked and not is_rows(value):
+                return value, len(reduce(getitem, self.items[0].path, value))
+            if not isinstance(value, Mapping | str):
+                return list(value), len(value)
+        except (LookupError, TypeError):
+            pass
+        form = "its items stacked along a first axis" if self._stacked else "a tuple of items"
+        raise RowError(f"{self.name} {describe(value)}, but should be {form}.", row)
+
+    def _check_length(self, length: int, row: int) -> None:
+        if length > self.longest:
+            raise RowError(
+                f"{self.name} has {length:,} items, but its greatest length is {self.longest:,}. Observe fewer, or "
+                f"start a run that allows up to {MAX_LENGTH:,}: give the setting observations: {{{self.name}: N}}, "
+                "or set `max_length = N` on the Sequence.",
+                row,
+            )
+
+    def _fill(self, rows: np.ndarray, items: Any, warn: WarnOnce) -> None:
+        if not len(rows):
+            return
+        positions, first = np.arange(len(rows)), LEADING_COLUMNS
+        rows[:, 0], rows[:, 1] = 1, positions
+        for leaf, values in zip(self.items, self._item.encode(items, len(rows), warn), strict=True):
+            if leaf.spec.categories:
+                for indices, size in zip(values.T.astype(np.int64), leaf.spec.categories, strict=True):
+                    rows[positions, first + indices] = 1
+                    first += size
+            else:
+                rows[:, first : first + values.shape[1]] = values
+                first += values.shape[1]
+
+
 @dataclass(frozen=True)
 class _Parts:
     """A Dict or a Tuple. A leaf with no elements is one too, with no parts."""
@@ -181,20 +288,20 @@ _Node = ObservationLeaf | _Parts | _Arms
 
 
 class ObservationCodec:
-    """`readings` asks for leaves, by name, as images or vectors. One that cannot be had is ignored.
+    """An entry of `readings` that cannot be had is ignored. With None for them, no leaf is an image.
 
     `encode(batch, count, warn)` gives (count, *spec.shape) for each leaf. `take(batch, index)` gives the batch of the
     agents at `index`: only the space tells a Tuple's columns from a OneOf's rows.
     """
 
-    def __init__(self, space: Space, readings: Mapping[str, str]) -> None:
+    def __init__(self, space: Space, readings: Readings | None, name: str = "obs") -> None:
         self._wanted = readings
         self.leaves: list[ObservationLeaf] = []
         self._names = UniqueNames()
-        root = self._add(space, "obs", (), ())
+        root = self._add(space, name, (), ())
         self.encode, self.take = root.encode, root.take
         if not self.leaves:
-            raise SpaceError(f"obs is {space}, which is empty. Give it a value, even a constant one.")
+            raise SpaceError(f"{name} is {space}, which is empty. Give it a value, even a constant one.")
 
     def _add(self, space: Space, name: str, path: tuple, under: tuple) -> _Node:
         name, first = self._names.unique(name), len(self.leaves)
@@ -207,7 +314,12 @@ class ObservationCodec:
         if isinstance(space, COMPOSITES) or not all(shape_of(space)):
             parts = subspaces(space).items()
             return _Parts(name, {key: self._add(part, f"{name}.{key}", (*path, key), under) for key, part in parts})
-        self.leaves.append(_leaf(space, name, path, under, self._wanted.get(name)))
+        wanted = VECTOR if self._wanted is None else self._wanted.get(name)
+        if isinstance(space, Sequence):
+            longest = wanted if isinstance(wanted, int) else getattr(space, "max_length", USUAL_LENGTH)
+            self.leaves.append(SequenceLeaf(name, path, space, under, longest, self._names.unique(f"{name}_length")))
+        else:
+            self.leaves.append(_leaf(space, name, path, under, wanted if isinstance(wanted, str) else None))
         return self.leaves[-1]
 
 

@@ -22,15 +22,24 @@ def subspaces(space: Space) -> dict[Any, Space]:
     return dict(enumerate(space.spaces)) if isinstance(space, Tuple | OneOf) else {}
 
 
-def check_supported(space: Any, name: str, depth: int = 0) -> None:
+def check_supported(space: Any, name: str, depth: int = 0, *, in_sequence: bool = False) -> None:
+    """`name` begins with "obs" or "action"."""
     if type(space).__module__.startswith("gym."):
         raise SpaceError(f"{name} is a space of the old gym package. Build it from gymnasium.spaces.")
-    if not (isinstance(space, COMPOSITES + LEAVES) or (name.startswith("obs") and is_text(space))):
+    if in_sequence and not isinstance(space, (Dict, Tuple, *LEAVES)):
+        raise SpaceError(
+            f"{name} is {_brief(space)} inside a Sequence, which is not supported. "
+            "Make its items of Box, Discrete, MultiDiscrete or MultiBinary, nested in Dict or Tuple."
+        )
+    is_observable = isinstance(space, Sequence) or is_text(space)
+    if not (isinstance(space, COMPOSITES + LEAVES) or (is_observable and name.startswith("obs"))):
         raise SpaceError(f"{name} is {_brief(space)}, which is not supported. {_instead(space, name)}")
     if depth > MAX_DEPTH:
         raise SpaceError(f"{name} is nested more than {MAX_DEPTH} deep. Flatten the space.")
     for key, part in subspaces(space).items():
-        check_supported(part, f"{name}.{key}", depth + 1)
+        check_supported(part, f"{name}.{key}", depth + 1, in_sequence=in_sequence)
+    if isinstance(space, Sequence):
+        check_supported(space.feature_space, name, depth + 1, in_sequence=True)
 
 
 def _brief(space: Any) -> str:
@@ -97,6 +106,8 @@ def space_to_json(space: Space) -> dict[str, Any]:
         return {"type": "Dict", "keys": [_key_to_json(key) for key in space.spaces], "spaces": parts}
     if isinstance(space, Tuple | OneOf):
         return {"type": "Tuple" if isinstance(space, Tuple) else "OneOf", "spaces": parts}
+    if isinstance(space, Sequence):
+        return {"type": "Sequence", "stack": bool(space.stack), "spaces": [space_to_json(space.feature_space)]}
     if is_text(space):
         return {"type": "Text", "max_length": text_length(space)}
     leaf = {"shape": [int(side) for side in shape_of(space)], "dtype": np.dtype(space.dtype).name}
@@ -117,6 +128,8 @@ def space_from_json(data: dict[str, Any]) -> Space:
         return ordered_dict(zip(map(_key_from_json, data["keys"]), parts, strict=True))
     if kind in ("Tuple", "OneOf"):
         return Tuple(parts) if kind == "Tuple" else OneOf(parts)
+    if kind == "Sequence":
+        return Sequence(parts[0], stack=data["stack"])
     if kind == "Text":
         return Text(data["max_length"], min_length=0)
     if kind == "MultiBinary":
