@@ -8,7 +8,7 @@ from gearstick.core import VERSION, ActionSpec, ActionTuple, GearstickError
 
 if TYPE_CHECKING:
     from gearstick import unity, wrappers  # noqa: F401
-    from gearstick.api import Agent, Evaluation, TrainingReport, clone, load, record, train
+    from gearstick.api import Agent, Evaluation, Explanation, TrainingReport, clone, load, record, train
     from gearstick.maths import Action
 
 __version__ = VERSION
@@ -18,6 +18,7 @@ __all__ = [
     "ActionTuple",
     "Agent",
     "Evaluation",
+    "Explanation",
     "GearstickError",
     "TrainingReport",
     "clone",

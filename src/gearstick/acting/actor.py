@@ -61,8 +61,17 @@ class ExploringActor(Actor):
     acting, so that later any window of steps can start from a stored state.
     """
 
-    def __init__(self, policy: Policy, context: Context, critic: nn.Module | None = None, noise_size: int = 0) -> None:
-        super().__init__(policy, context, deterministic=policy.settings.deterministic)
+    def __init__(
+        self,
+        policy: Policy,
+        context: Context,
+        critic: nn.Module | None = None,
+        noise_size: int = 0,
+        *,
+        deterministic: bool | None = None,
+    ) -> None:
+        deterministic = policy.settings.deterministic if deterministic is None else deterministic
+        super().__init__(policy, context, deterministic=deterministic)
         self._critic = critic.to(context.device) if critic and policy.memory_size else None
         self._sizes = [policy.memory_size, policy.memory_size if critic else 0, noise_size]
         self.memory_size = sum(self._sizes)

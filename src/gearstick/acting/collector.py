@@ -8,6 +8,7 @@ import numpy as np
 from gearstick.acting.actor import Actor
 from gearstick.acting.groups import Groups, Members
 from gearstick.acting.roster import NO_GROUP, Roster, locate
+from gearstick.acting.states import States
 from gearstick.core import WORKER_SHIFT, ActionTuple, Decision, Report, Steps
 from gearstick.experience import NO_ROW, Table
 
@@ -33,9 +34,7 @@ class Collector:
         self.agents = Roster(actor.memory_size)
         self.groups = Groups(self.agents)
         self.outputs: dict[str, np.ndarray] = {}  # of the latest decision
-        self._obs_columns = [f"obs.{i}" for i in range(len(self.spec.observation_specs))]
-        self._widest = {"low": self.spec.layout.low[None], "high": self.spec.layout.high[None]}
-        self._all_legal = np.ones((1, self.spec.layout.choice_count), bool)
+        self._states = States(self.spec)
 
     def step(self, report: Report, decision: Decision | None = None) -> tuple[ActionTuple | None, Episodes | None, int]:
         """The deciding agents' actions, the episodes that ended, and how many steps were completed.
@@ -78,7 +77,7 @@ class Collector:
         reward = self._credit(steps, slots, playing)
         group = agents.group[slots]
         if table is not None:
-            row = self._state(steps, slots)
+            row = self._states.of(steps, agents.memory.take(slots, 0), table)
             row["reward"], row["terminated"] = reward, steps.terminated
             rows = self._store(table, row, slots)
             if table.mates:
@@ -97,7 +96,7 @@ class Collector:
         agents.age[slots] = age + 1
         (playing,) = age.nonzero()  # An episode's first report has no action to credit.
         reward = self._credit(steps, slots, playing)
-        state = self._state(steps, slots)
+        state = self._states.of(steps, agents.memory.take(slots, 0), table)
         self.outputs = outputs = decision.outputs if decision else self.actor(state)
         if (memory := outputs["next_memory"]).size:  # An opponent keeps only the policy's, which comes first.
             agents.memory[slots, : memory.shape[1]] = memory
@@ -119,7 +118,7 @@ class Collector:
     def _store(self, table: Table, row: dict[str, np.ndarray], slots: np.ndarray) -> np.ndarray:
         if "low" in row and "low" not in table.columns:
             # Bounds may first come in mid-run. Until then, those of the action space held.
-            table.columns |= {name: side.repeat(table.capacity, axis=0) for name, side in self._widest.items()}
+            table.columns |= {name: side.repeat(table.capacity, axis=0) for name, side in self._states.widest.items()}
         if table.mates:
             row["mates_reward"] = self.agents.mates_reward[slots]
             self.agents.mates_reward[slots] = 0
@@ -135,19 +134,6 @@ class Collector:
         self.agents.group_score[slots] += earned
         self.agents.group_total[slots] += earned
         return steps.reward + steps.group_reward
-
-    def _state(self, steps: Steps, slots: np.ndarray) -> dict[str, np.ndarray]:
-        """The columns that a policy reads."""
-        state = {}
-        for index, name in enumerate(self._obs_columns):
-            state[name] = steps.obs[index]
-        state["memory"] = self.agents.memory.take(slots, 0)
-        if self._all_legal.size:
-            state["mask"] = self._all_legal.repeat(len(slots), 0) if steps.mask is None else steps.mask
-        if self.spec.bounded or steps.low is not None or (self.table is not None and "low" in self.table.columns):
-            for name, given in (("low", steps.low), ("high", steps.high)):
-                state[name] = self._widest[name].repeat(len(slots), 0) if given is None else given
-        return state
 
 
 def start_next_rollout(table: Table, collectors: Sequence[Collector]) -> None:

@@ -3,7 +3,7 @@
 import io
 from pathlib import Path
 
-from gearstick.acting.drive import Collectors, drive
+from gearstick.acting.drive import Answer, drive
 from gearstick.core import ConfigError, write_atomically
 from gearstick.core.signatures import MARK, check_replaceable
 from gearstick.envs import Adapter
@@ -12,7 +12,7 @@ MOST_FRAMES = 1000
 _WIDEST = 640
 
 
-def record_video(env: Adapter, collectors: Collectors, episodes: int, path: Path) -> None:
+def record_video(env: Adapter, answer: Answer, episodes: int, path: Path) -> None:
     """Film the first `episodes` of copy 0, or as much of them as fits in `MOST_FRAMES`."""
     from PIL import Image
 
@@ -28,7 +28,7 @@ def record_video(env: Adapter, collectors: Collectors, episodes: int, path: Path
 
     env.before_reset = shoot
     shoot()
-    for _ in drive(env, collectors.answer):
+    for _ in drive(env, answer):
         if 0 in env.finished_copies():
             episodes -= 1
         if not episodes or len(frames) >= MOST_FRAMES:

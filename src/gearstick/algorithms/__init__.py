@@ -1,13 +1,18 @@
 """One file for each algorithm, with its settings, defaults, networks, losses and update. `base` has their contract."""
 
+from collections.abc import Mapping
 from pkgutil import resolve_name
+
+from torch import Tensor
 
 from gearstick.acting.actor import Actor
 from gearstick.algorithms.base import BaseAlgorithm, Target
+from gearstick.algorithms.estimates import Estimator
 from gearstick.algorithms.plain import Algorithm, adapted
 from gearstick.compiler import Isolation
 from gearstick.compiler.context import Context, Metrics
 from gearstick.core import BehaviorSpec
+from gearstick.networks import Policy
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import ALGORITHMS, known_algorithm
 
@@ -30,14 +35,28 @@ def policy_actor(spec: BehaviorSpec, settings: BehaviorSettings, context: Contex
         return Actor(policy, context, deterministic=deterministic)
 
 
+def restore_estimator(
+    policy: Policy, settings: BehaviorSettings, tensors: Mapping[str, Tensor], *, alone: bool
+) -> Estimator | None:
+    """None if there is no critic in `tensors`, or if it needs the groupmates of an agent that was not `alone`."""
+    kind = find_algorithm(settings.trainer_type).estimator
+    if kind is None or (kind.sees_group and not alone):
+        return None
+    with Isolation():
+        estimator = kind(policy, settings)
+        return estimator if estimator.restore(tensors) else None
+
+
 __all__ = [
     "ALGORITHMS",
     "Algorithm",
     "BaseAlgorithm",
     "Context",
+    "Estimator",
     "Metrics",
     "Target",
     "find_algorithm",
     "make_actor",
     "policy_actor",
+    "restore_estimator",
 ]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import Tensor, nn
 
 from gearstick.acting.actor import Actor
+from gearstick.algorithms.estimates import Estimator
 from gearstick.compiler.context import Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import Experience, Replay, Table
@@ -41,6 +42,7 @@ class BaseAlgorithm(nn.Module):
     """
 
     Hyperparameters: ClassVar[type[Hyperparameters]]
+    estimator: ClassVar[type[Estimator] | None] = None  # what values a state for `agent.explain`
     experience: Experience  # The collector fills its table.
 
     @staticmethod

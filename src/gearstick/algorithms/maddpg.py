@@ -21,7 +21,7 @@ from gearstick.experience.replay import ring_rows
 from gearstick.experience.table import ACTION
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.networks import Adam, Policy
-from gearstick.networks.critics import Critics, critic_inputs, taken
+from gearstick.networks.critics import critic_inputs, taken
 from gearstick.networks.groups import MatesView
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.fields import Real, setting
@@ -65,8 +65,25 @@ class Watched(NamedTuple):
     watcher: Watcher
 
 
+class MADDPGEstimator(off_policy.FirstCritic):
+    """Where there are no mates, the critic sees zeros in their place."""
+
+    sees_group = True
+
+    def __init__(self, policy: Policy, settings: BehaviorSettings) -> None:
+        width = settings.network_settings.hidden_units
+        super().__init__(policy, settings, further_inputs=width)
+        self._nobody = torch.zeros(1, width)
+
+    def q(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
+        state = self.state(policy, batch)
+        situation = torch.cat([state, self._nobody.expand(len(state), -1)], -1)
+        return self.critics(situation, *critic_inputs(policy, batch, action, all_values=True))[0]
+
+
 class MADDPG(OffPolicy):
     Hyperparameters = MADDPGHyperparameters
+    estimator = MADDPGEstimator
     tuned_defaults = staticmethod(tuned_defaults)
     hyperparameters: MADDPGHyperparameters
     actor: WarmingUpActor
@@ -85,7 +102,7 @@ class MADDPG(OffPolicy):
         self.table.mates = True
         self.encoder = self.actor.encoder
         size = self.encoder.size + settings.network_settings.hidden_units
-        self.critics = Critics(1, size, self.policy, len(self.signals.names), layer_norm=h.critic_layer_norm)
+        self.critics = off_policy.make_critics(1, size, self.policy, settings)
         # At the scale that they would have alone, or the mates' many inputs would leave the agent's own too faint.
         weights = self.critics.get_parameter("networks.0.from_state.weight").detach()
         weights[:, : self.encoder.size] *= (size / self.encoder.size) ** 0.5

@@ -11,20 +11,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from gearstick.acting.actor import ExploringActor, Memory
 from gearstick.algorithms.base import BaseAlgorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
-from gearstick.compiler.context import Context, Metrics
+from gearstick.algorithms.estimates import Estimator
+from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import NO_OWNER, BehaviorSpec, ConfigError
 from gearstick.experience import Replay, Transitions, typed_step
 from gearstick.experience.batches import Outputs, TypedStep, in_turn, means
 from gearstick.experience.replay import replay_table, row_bytes
+from gearstick.experience.return_scale import ReturnScale
 from gearstick.experience.rollout import CHUNK
 from gearstick.maths import Action, HybridDistribution, masked_mean, squared_error
 from gearstick.networks import Policy
-from gearstick.networks.critics import StateEncoder
+from gearstick.networks.critics import Critics, StateEncoder, critic_inputs
 from gearstick.settings import BehaviorSettings, NetworkSettings
 from gearstick.settings.fields import Idle, Real, setting
 from gearstick.settings.hyperparameters import OffPolicyHyperparameters
@@ -127,6 +129,49 @@ class WarmingUpActor(ReplayActor):
 
     def tensors(self) -> dict[str, Tensor]:
         return super().tensors() | {"gradient_steps": self.gradient_steps}
+
+
+def make_critics(count: int, state_size: int, policy: Policy, settings: BehaviorSettings) -> Critics:
+    h = settings.hyperparameters
+    assert isinstance(h, OffPolicyHyperparameters)
+    return Critics(count, state_size, policy, len(settings.reward_signals.active()), layer_norm=h.critic_layer_norm)
+
+
+class ReplayEstimator(Estimator):
+    """Undoes the scale that replay has put on the returns."""
+
+    def __init__(self, policy: Policy, settings: BehaviorSettings) -> None:
+        super().__init__(policy, settings)
+        self.replay: Any = nn.ModuleDict({"returns": ReturnScale(len(settings.reward_signals.active()))})
+
+    def forward(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
+        q = self.q(policy, batch, action)
+        if not self.hyperparameters.normalize_returns:
+            return q
+        return torch.from_numpy(self.replay.returns.in_reward_units(q.numpy()))
+
+    def q(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
+        """(B, S), on the scale on which it was learned."""
+        raise NotImplementedError
+
+
+class FirstCritic(ReplayEstimator):
+    """Twin critics learn the same target, so one will do."""
+
+    def __init__(self, policy: Policy, settings: BehaviorSettings, further_inputs: int = 0) -> None:
+        super().__init__(policy, settings)
+        self.encoder = StateEncoder(policy)
+        self.critics = make_critics(1, self.encoder.size + further_inputs, policy, settings)
+
+    @property
+    def trunk(self) -> nn.Module:
+        return self.encoder
+
+    def state(self, policy: Policy, batch: Batch) -> Tensor:
+        return self.encoder(policy.inputs(batch), batch["memory"][:, policy.memory_size :])[0]
+
+    def q(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
+        return self.critics(self.state(policy, batch), *critic_inputs(policy, batch, action))[0]
 
 
 class OffPolicy(BaseAlgorithm):

@@ -24,7 +24,7 @@ from gearstick.maths.distribution import MASKED_LOGIT
 from gearstick.networks import Adam, Policy
 from gearstick.networks.critics import QNetwork, StateEncoder, critic_inputs, taken
 from gearstick.settings import BehaviorSettings
-from gearstick.settings.fields import Real, setting
+from gearstick.settings.fields import Idle, Real, setting
 
 MOST_COMBINATIONS = 1024
 # Logits are values times this, so that a sampled choice is all but greedy.
@@ -40,6 +40,16 @@ class PDQNHyperparameters(ActionNoiseHyperparameters):
     multi_pass: bool = setting(True, "Value each choice with only its own parameters; false shows the critic all.")
     final_epsilon: Real = setting(0.02, "The chance of a random action falls from 1 to this.", ge=0, le=1)
     exploration_fraction: Real = setting(0.3, "The share of max_steps over which it falls.", gt=0, le=1)
+
+
+class DQNHyperparameters(PDQNHyperparameters):
+    cannot_clone: ClassVar[str] = PDQNHyperparameters.cannot_clone.replace("pdqn", "dqn")
+
+    def idle_keys(self, settings: BehaviorSettings) -> Idle:
+        yield from super().idle_keys(settings)
+        for key in ("exploration_noise", "multi_pass"):
+            yield f"hyperparameters.{key}", "dqn has no continuous values"
+        yield "network_settings.condition_on_choice", "dqn has no continuous values"
 
 
 def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
@@ -138,8 +148,16 @@ class EpsilonGreedyActor(ExploringActor):
         return super().tensors() | {"epsilon": self.epsilon}
 
 
+class PDQNEstimator(off_policy.ReplayEstimator):
+    def q(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
+        assert isinstance(policy, GreedyPolicy)
+        _, state = policy.parts(policy.encode(policy.inputs(batch), batch["memory"])[0], batch)
+        return policy.critic(state, *policy.critic_inputs(batch, action))
+
+
 class PDQN(OffPolicy):
     Hyperparameters = PDQNHyperparameters
+    estimator = PDQNEstimator
     tuned_defaults = staticmethod(tuned_defaults)
     hyperparameters: PDQNHyperparameters
     actor: EpsilonGreedyActor
@@ -152,8 +170,9 @@ class PDQN(OffPolicy):
             raise ConfigError("The action has no discrete part, but pdqn needs a choice to make. Use 'sac' or 'td3'.")
         if len(sizes) > 1 and (count := math.prod(sizes)) > MOST_COMBINATIONS:
             raise ConfigError(
-                f"The action's {len(sizes)} discrete branches make {count:.3g} combinations, but pdqn values every "
-                f"one at every step and takes at most {MOST_COMBINATIONS:,}. Use 'sac' or 'ppo'."
+                f"The action's {len(sizes)} discrete branches make {count:.3g} combinations, "
+                f"but {settings.trainer_type} values every one at every step and takes at most {MOST_COMBINATIONS:,}. "
+                "Use 'sac' or 'ppo'."
             )
         return GreedyPolicy(spec, settings)
 
@@ -205,3 +224,23 @@ class PDQN(OffPolicy):
         _, critic_memory = policy.split_memory(memory)
         state = self._encode_next(self.target_policy.encoder, critic_memory, batch)
         return self.target_policy.critic(state, *policy.critic_inputs(batch.next, action))
+
+
+class DQN(PDQN):
+    """Double DQN (van Hasselt et al. 2016) with a dueling head: P-DQN for actions that are only choices."""
+
+    Hyperparameters = DQNHyperparameters
+
+    @staticmethod
+    def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> GreedyPolicy:
+        if not spec.layout.branches:
+            raise ConfigError(
+                "The action is continuous, but dqn only makes choices, and pdqn learns values only beside a choice. "
+                "Use 'sac' or 'td3'."
+            )
+        if spec.layout.dimensions:
+            raise ConfigError(
+                f"The action has continuous parts, such as {spec.layout.dimensions[0].name}, but dqn only makes "
+                "choices. Use 'pdqn', which learns their values too."
+            )
+        return PDQN.make_policy(spec, settings)

@@ -6,16 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gearstick.algorithms.ppo import PPO, Minibatch, PPOActor, PPOHyperparameters
+from gearstick.algorithms.estimates import Estimator
+from gearstick.algorithms.ppo import PPO, Minibatch, PPOActor, PPOHyperparameters, value_head
 from gearstick.compiler.bursts import Rows
 from gearstick.compiler.context import Batch, Context
 from gearstick.experience import NO_ROW
 from gearstick.experience.batches import Array, Columns, Outputs
 from gearstick.experience.table import ACTION
-from gearstick.maths import generalised_advantages, squared_error
+from gearstick.maths import Action, generalised_advantages, squared_error
 from gearstick.networks import Policy
 from gearstick.networks.critics import critic_inputs, taken
 from gearstick.networks.groups import CounterfactualCritic
+from gearstick.settings import BehaviorSettings
 
 
 class POCAHyperparameters(PPOHyperparameters):
@@ -32,8 +34,31 @@ class Group(NamedTuple):
     real: Array  # 0 on padding
 
 
+def group_critic(policy: Policy) -> CounterfactualCritic:
+    action_size = policy.spec.layout.choice_count + policy.spec.action_spec.continuous_size
+    return CounterfactualCritic(policy.inputs.specs, policy.memory_size, action_size, policy.settings)
+
+
+class POCAEstimator(Estimator):
+    """The value of a group of one."""
+
+    sees_group = True
+
+    def __init__(self, policy: Policy, settings: BehaviorSettings) -> None:
+        super().__init__(policy, settings)
+        self.critic = group_critic(policy)
+        self.value = value_head(self.critic.size, settings)
+
+    def forward(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
+        features = [x[:, None] for x in policy.inputs(batch)]
+        actions = torch.cat(critic_inputs(policy, batch, action), -1)[:, None]
+        hidden, _ = self.critic(features, batch["memory"][:, None], actions, torch.ones(len(actions), 1))
+        return self.value.in_reward_units(hidden)
+
+
 class POCA(PPO):
     Hyperparameters = POCAHyperparameters
+    estimator = POCAEstimator
     critic: CounterfactualCritic
 
     @classmethod
@@ -41,9 +66,7 @@ class POCA(PPO):
         return PPOActor(policy, h, context, own_critic=False)  # The critic reads the members' memories.
 
     def _make_critic(self) -> tuple[nn.Module, int]:
-        policy = self.policy
-        action_size = policy.spec.layout.choice_count + policy.spec.action_spec.continuous_size
-        critic = CounterfactualCritic(policy.inputs.specs, policy.memory_size, action_size, policy.settings)
+        critic = group_critic(self.policy)
         return critic, critic.size
 
     def _groups_at(self, rows: np.ndarray) -> Group:

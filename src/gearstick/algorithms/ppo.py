@@ -4,7 +4,7 @@ S counts the reward signals, and R the probability ratios of one action: one, or
 """
 
 import math
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from gearstick.acting.actor import ExploringActor
 from gearstick.algorithms.base import BaseAlgorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
+from gearstick.algorithms.estimates import Estimator
 from gearstick.compiler.bursts import Rows
 from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
@@ -109,11 +110,38 @@ def _power_of_two(near: float, least: int, most: int) -> int:
     return min(max(2 ** round(math.log2(near)), least), most)
 
 
+def critic_body(policy: Policy) -> Body:
+    return Body(policy.inputs.specs, policy.settings)
+
+
+def value_head(width: int, settings: BehaviorSettings) -> ValueHead:
+    h = settings.hyperparameters
+    assert isinstance(h, PPOHyperparameters)
+    return ValueHead(width, len(settings.reward_signals.active()), normalize=h.normalize_returns)
+
+
+class PPOEstimator(Estimator):
+    def __init__(self, policy: Policy, settings: BehaviorSettings) -> None:
+        super().__init__(policy, settings)
+        self.critic = None if self.hyperparameters.shared_critic else critic_body(policy)
+        self.value = value_head(policy.body.size, settings)
+
+    @property
+    def trunk(self) -> nn.Module | None:
+        return self.critic
+
+    def forward(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
+        features, memory = policy.inputs(batch), batch["memory"]
+        if self.critic is None:
+            return self.value.in_reward_units(policy.encode(features, memory)[0])
+        return self.value.in_reward_units(self.critic(features, memory[:, policy.memory_size :])[0])
+
+
 class PPOActor(ExploringActor):
     """Stores each action's "log_prob"."""
 
     def __init__(self, policy: Policy, h: PPOHyperparameters, context: Context, *, own_critic: bool) -> None:
-        self.critic = Body(policy.inputs.specs, policy.settings) if own_critic else None
+        self.critic = critic_body(policy) if own_critic else None
         super().__init__(policy, context, critic=self.critic)
         self._joint = h.ratio == "joint"
 
@@ -138,6 +166,7 @@ class Minibatch(NamedTuple):
 
 class PPO(BaseAlgorithm):
     Hyperparameters = PPOHyperparameters
+    estimator: ClassVar[type[Estimator]] = PPOEstimator
     default_copies = staticmethod(default_copies)
     tuned_defaults = staticmethod(tuned_defaults)
 
@@ -155,7 +184,7 @@ class PPO(BaseAlgorithm):
         table = Table(h.buffer_size, mates=h.has_groups, overlaps=h.has_groups)
         self.experience = Rollout(table, settings, context.rng, epochs=h.num_epoch)
         self.critic, size = self._make_critic()
-        self.value = ValueHead(size, len(self.signals.names), normalize=h.normalize_returns)
+        self.value = value_head(size, settings)
         self.to(context.device)
         critic = nn.ModuleList([self.value] if self.critic is None else [self.critic, self.value])
         self.optimiser = Adam([self.policy, critic], max_grad_norm=h.max_grad_norm)

@@ -84,6 +84,7 @@ class Temperatures(nn.Module):
 
 class SAC(OffPolicy):
     Hyperparameters = SACHyperparameters
+    estimator = off_policy.FirstCritic
     tuned_defaults = staticmethod(tuned_defaults)
     hyperparameters: SACHyperparameters
     actor: SACActor
@@ -101,7 +102,7 @@ class SAC(OffPolicy):
         super().__init__(spec, settings, context)
         h, policy = self.hyperparameters, self.policy
         self.encoder = self.actor.encoder
-        self.critics = Critics(2, self.encoder.size, policy, len(self.signals.names), layer_norm=h.critic_layer_norm)
+        self.critics = off_policy.make_critics(2, self.encoder.size, policy, settings)
         self.temperatures = Temperatures(h.init_entcoef)
         self.to(context.device)
         self.target_critics = self.add_target(self.critics)

@@ -16,7 +16,7 @@ from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.experience import Transitions
 from gearstick.maths import Action, HybridDistribution, masked_mean
 from gearstick.networks import Adam, Policy
-from gearstick.networks.critics import Critics, critic_inputs, taken
+from gearstick.networks.critics import critic_inputs, taken
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.fields import Idle, Integer, Real, setting
 
@@ -64,6 +64,7 @@ class TD3Actor(off_policy.WarmingUpActor):
 
 class TD3(OffPolicy):
     Hyperparameters = TD3Hyperparameters
+    estimator = off_policy.FirstCritic
     tuned_defaults = staticmethod(tuned_defaults)
     hyperparameters: TD3Hyperparameters
     actor: TD3Actor
@@ -83,9 +84,9 @@ class TD3(OffPolicy):
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__(spec, settings, context)
-        h, signals = self.hyperparameters, len(self.signals.names)
+        h = self.hyperparameters
         self.encoder = self.actor.encoder
-        self.critics = Critics(h.critics, self.encoder.size, self.policy, signals, layer_norm=h.critic_layer_norm)
+        self.critics = off_policy.make_critics(h.critics, self.encoder.size, self.policy, settings)
         self.to(context.device)
         self.target_policy = self.add_target(self.policy)
         self.target_critics = self.add_target(self.critics)

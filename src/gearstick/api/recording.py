@@ -1,6 +1,5 @@
 """`record`: an agent, a function or a person plays, and a .demo file is written."""
 
-import inspect
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -8,16 +7,15 @@ from os import PathLike
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from gearstick.acting.drive import Actions, drive
 from gearstick.acting.evaluation import LONGEST_EPISODE
+from gearstick.acting.functions import accepts, legal_action
 from gearstick.api.agent import Agent
 from gearstick.api.arguments import count
-from gearstick.core import ActionTuple, ConfigError, SpaceError, Steps, StorageError, Tick
+from gearstick.core import ConfigError, SpaceError, StorageError, Tick
 from gearstick.core.files import as_path
 from gearstick.demos import DemoWriter
-from gearstick.demos.recording import forbidden_choices
 from gearstick.envs import BEHAVIOR, Adapter, Codec, EnvConfig, reference
 from gearstick.envs.making import make_single
 from gearstick.envs.names import refuse_during_import, resolve
@@ -55,9 +53,9 @@ def record(
     with ExitStack() as stack:
         answer: Callable[[Tick], Actions]
         if isinstance(player, Agent):
-            behavior, source = player._behavior(name), player._source(env)
-            opened = stack.enter_context(player._opened(source, 1, seed))
-            answer = player._collectors(seed, deterministic).answer
+            behavior, source = player._policies.behavior(name), player._env.source(env)
+            opened = stack.enter_context(player._env.opened(source, seed))
+            answer = player._policies.collectors(seed, deterministic).answer
         elif callable(player):
             behavior, source, watched = BEHAVIOR, env, _Watched(_single_env(env, stack))
             opened = stack.enter_context(closing(EnvConfig(watched, seed=seed).open()))
@@ -127,12 +125,7 @@ class _Function:
 
     def __init__(self, function: Callable[..., Any], env: _Watched, codec: Codec) -> None:
         self._function, self._env, self._codec = function, env, codec
-        self._steps = 0
-        try:
-            inspect.signature(function).bind(None, None)
-            self._takes_info = True
-        except (TypeError, ValueError):
-            self._takes_info = False
+        self._steps, self._takes_info = 0, accepts(function, None, None)
 
     def __call__(self, tick: Tick) -> Actions:
         ((stream, report),) = tick.reports.items()
@@ -143,17 +136,9 @@ class _Function:
         assert report.deciding is not None
         self._steps += 1
         try:
-            return {stream: self._legal(self._codec.actions.encode([value]), report.deciding)}
+            return {stream: legal_action(self._codec, value, report.deciding)}
         except SpaceError as error:
             raise SpaceError(f"At step {self._steps:,} the player chose {value!r:.80}: {error}") from None
-
-    def _legal(self, action: ActionTuple, steps: Steps) -> ActionTuple:
-        layout = self._codec.spec.layout
-        if steps.mask is not None and (forbidden := forbidden_choices(layout, action.discrete, steps.mask)[0]).any():
-            raise SpaceError(f"the mask rules out that {layout.branches[forbidden.argmax()].name}. Obey the mask.")
-        low = layout.low if steps.low is None else steps.low
-        high = layout.high if steps.high is None else steps.high
-        return ActionTuple(np.clip(action.continuous, low, high), action.discrete)
 
 
 def _single_env(source: Any, stack: ExitStack) -> gym.Env:

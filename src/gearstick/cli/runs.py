@@ -6,6 +6,7 @@ from argparse import Namespace, _SubParsersAction
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from gearstick.cli.train import ENV_HELP
 from gearstick.core import printable
@@ -22,7 +23,12 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
     parser.add_argument("--episodes", metavar="N", default=100, help="default: 100")
     parser.add_argument("--seed", metavar="N", default=0, help="default: 0")
+    parser.add_argument("--envs", metavar="N", help="copies of the environment; default: a few")
+    parser.add_argument("--max-steps", metavar="N", help="score an episode as it stands after this many steps")
+    parser.add_argument("--opponent", metavar="WHO", help="in a game: random, another RUN, or file.py:function")
     parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the likeliest")
+    parser.add_argument("--per-episode", action="store_true", help="also give each episode's return and length")
+    parser.add_argument("--no-progress", action="store_true", help="show no progress")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--video", metavar="FILE.gif", help="also film up to three episodes")
 
@@ -31,6 +37,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.add_argument("folder", metavar="RUN", help=RUN_HELP)
     parser.add_argument("file", metavar="FILE.onnx")
     parser.add_argument("--name", help="the behaviour, if the run has several")
+    parser.add_argument("--probabilities", action="store_true", help="also put out the probability of every choice")
 
     parser = commands.add_parser("plot", help="draw the learning curves of runs")
     parser.set_defaults(run=_plot)
@@ -48,28 +55,42 @@ def _evaluate(args: Namespace) -> None:
     # Whatever the environment prints must not get into the JSON.
     with redirect_stdout(sys.stderr):
         agent = load(args.folder, trust=args.trust)
+        play = {"seed": seed, "deterministic": not args.stochastic, "opponent": _opponent(args.opponent)}
         if args.video:
-            agent.record_video(
-                args.video, args.env, episodes=min(episodes, 3), seed=seed, deterministic=not args.stochastic
-            )
-        result = agent.evaluate(args.env, episodes=episodes, seed=seed, deterministic=not args.stochastic)
+            agent.record_video(args.video, args.env, episodes=min(episodes, 3), **play)
+        result = agent.evaluate(
+            args.env, episodes=episodes, envs=args.envs, max_steps=args.max_steps, progress=not args.no_progress, **play
+        )
     if args.json:
-        scores = {key: value for key, value in asdict(result).items() if value != {}}
+        left_out = () if args.per_episode else ("returns", "lengths")
+        scores = {key: value for key, value in asdict(result).items() if value != {} and key not in left_out}
         print(json.dumps(scores | {"trained_steps": agent.trained_steps}))
         return
+    if args.per_episode:
+        for number, (score, length) in enumerate(zip(result.returns, result.lengths, strict=True), 1):
+            print(f"Episode {number}: return {score:.6g}, length {length}")
     success = "" if result.success_rate is None else f", success rate {result.success_rate:.1%}"
     print(
         f"Mean return {result.mean_return:.4g} ± {result.std_return:.3g}{success} "
-        f"over {episodes:,} episodes, after {agent.trained_steps:,} steps of training."
+        f"over {result.episodes:,} episodes, after {agent.trained_steps:,} steps of training."
     )
     for name, mean_return in result.agent_returns.items():
         print(f"  {printable(name)}: {mean_return:.4g}")
 
 
+def _opponent(text: str | None) -> Any:
+    from gearstick.api import load
+    from gearstick.envs.names import resolve
+
+    if text is None or text == "random":
+        return text
+    return resolve(text) if ":" in text and not Path(text).exists() else load(text)
+
+
 def _export(args: Namespace) -> None:
     from gearstick.api import load
 
-    load(args.folder).export(args.file, name=args.name)
+    load(args.folder).export(args.file, name=args.name, probabilities=args.probabilities)
     print(f"Wrote {printable(args.file)}")
 
 

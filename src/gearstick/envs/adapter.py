@@ -47,6 +47,8 @@ class Adapter(CodecEnv):
     index_bits = 0  # An agent's id is its copy's number, followed by this many bits for its index in that copy.
     render_fps = 30.0
     assumptions: tuple[str, ...] = ()  # what the environment has left for us to choose
+    # The stream, id and reward of each agent whose game has just ended before its first turn. It has no report.
+    bystanders: Sequence[tuple[Stream, int, float]] = ()
     before_reset: Callable[[], None] | None = None  # the last chance to see how an episode of copy 0 ended
 
     def __init__(self, codecs: Mapping[str, Codec], num_envs: int, owned: Sequence[Any]) -> None:

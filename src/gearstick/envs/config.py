@@ -108,8 +108,8 @@ class EnvConfig:
             return MultiAgent(envs, self.seed, self.roles, self._readings, owned)
         if self.roles.opposed or (self.roles.agents and not self.roles.trained):
             raise ConfigError(
-                f"{'self_play' if self.roles.opposed else 'The setting `agents`'} needs several agents, but a "
-                "Gymnasium environment has one. Remove it, or write the game as a PettingZoo environment."
+                f"{'An opponent or self_play' if self.roles.opposed else 'The setting `agents`'} needs several agents, "
+                "but a Gymnasium environment has one. Remove it, or write the game as a PettingZoo environment."
             )
         if isinstance(first, VectorEnv):
             if self.num_envs not in (None, first.num_envs):

@@ -1,6 +1,6 @@
 """One PettingZoo environment, parallel or turn-based, as the steps of its agents."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class GameStep(NamedTuple):
 
     ended: dict[Hashable, AgentStep]
     deciding: dict[Hashable, AgentStep]
+    bystanders: Sequence[tuple[Hashable, Any]] = ()  # with their rewards: those that ended before their first turn
 
 
 def is_pettingzoo_class(kind: type) -> bool:
@@ -111,17 +112,20 @@ class TurnBased:
     def _read(self) -> GameStep:
         """Step the finished agents aside, up to the next one with a move to make."""
         env, dismissed = self.env, set()
+        bystanders: list[tuple[Hashable, Any]] = []
         ended: dict[Hashable, AgentStep] = {}
         while env.agents and (name := env.agent_selection) not in dismissed:
-            _, _, terminated, truncated, _ = step = _read_agent(name, env.last())
+            _, reward, terminated, truncated, _ = step = _read_agent(name, env.last())
             if not (terminated or truncated):
                 if any(getattr(env, flags, {}).get(_EVERYONE) for flags in ("terminations", "truncations")):
                     raise _ended_by_all(name)
                 self._playing.add(name)
-                return GameStep(ended, {name: step})
+                return GameStep(ended, {name: step}, bystanders)
             if name in self._playing:
                 self._playing.remove(name)
                 ended[name] = step
+            else:
+                bystanders.append((name, reward))
             dismissed.add(name)
             env.step(None)
         if self._playing:
@@ -129,7 +133,7 @@ class TurnBased:
                 f"The game has stopped without a last turn for {', '.join(sorted(map(str, self._playing)))}. "
                 "Keep a finished agent in `agents` until it is stepped with None, and call _was_dead_step then."
             )
-        return GameStep(ended, {})
+        return GameStep(ended, {}, bystanders)
 
 
 def _read_agent(name: Hashable, step: Any) -> AgentStep:

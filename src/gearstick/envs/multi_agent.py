@@ -34,6 +34,7 @@ class MultiAgent(Adapter):
     """
 
     index_bits = 16
+    bystanders: list[tuple[Stream, int, float]]
     _deciding: _Rows
     _finished: list[int]  # the copies whose game has just ended
 
@@ -49,11 +50,16 @@ class MultiAgent(Adapter):
         self._roles = Roles(rules, envs[0], names, readings, complete=bool(possible))
         self._listed = {name: index for index, name in enumerate(names)}
         self.codecs, self.behavior_of = dict(self._roles.codecs), self._roles.behavior_of
+        self.stream_of = {str(name): self._roles.role(name, envs[0]).stream for name in names}
         self.width = len(envs) * agents_at_once(envs[0])
         self._begin(starts)
 
     def finished_copies(self) -> np.ndarray:
         return np.array(self._finished, np.int64)
+
+    def deciding(self, stream: Stream) -> list[tuple[Hashable, Any, dict[str, Any]]]:
+        """For each row of the stream's report: the agent's name, and its observation and info as they were given."""
+        return [(agent.name, obs, info) for agent, (obs, *_, info) in self._deciding[stream]]
 
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
         self._steps += 1
@@ -63,7 +69,7 @@ class MultiAgent(Adapter):
             for (agent, _), value in zip(rows, values, strict=True):
                 moves[agent.copy][agent.name] = value
         ended: _Rows = defaultdict(list)
-        self._deciding, self._finished = defaultdict(list), []
+        self._deciding, self._finished, self.bystanders = defaultdict(list), [], []
         for copy, game in enumerate(self._games):
             result = self._call(copy, game.step, moves[copy])
             for step in (*result.ended.values(), *result.deciding.values()):
@@ -72,6 +78,9 @@ class MultiAgent(Adapter):
             for name, step in result.ended.items():
                 agent = self._playing[copy].pop(name)
                 ended[agent.stream].append((agent, step))
+            for name, reward in result.bystanders:
+                agent = self._new_agent(copy, name)
+                self.bystanders.append((agent.stream, agent.id, float(reward)))
             if not result.deciding:
                 self._finished.append(copy)
                 if self.before_reset and copy == 0:
@@ -100,7 +109,7 @@ class MultiAgent(Adapter):
 
     def _begin(self, starts: list[GameStep]) -> None:
         self._playing: list[dict[Hashable, _Agent]] = [{} for _ in starts]
-        self._deciding, self._finished = defaultdict(list), []
+        self._deciding, self._finished, self.bystanders = defaultdict(list), [], []
         for copy, result in enumerate(starts):
             self._add_deciding(copy, result)
         self._report({})

@@ -70,8 +70,8 @@ class Roles:
         self._known = {name: self._assign(name, own) for name, own in zip(names, spaces, strict=True)}
         if rules.opposed and len({role.stream.team for role in self._known.values()}) < 2:
             raise ConfigError(
-                f"self_play needs two teams or more, but {', '.join(labels)} make one. "
-                "Give them teams with the setting `agents`, or remove self_play."
+                f"An opponent or self_play needs two teams or more, but {', '.join(labels)} make one. "
+                "Give them teams with the setting `agents`, or do without."
             )
 
     def role(self, name: Hashable, env: Any) -> Role:

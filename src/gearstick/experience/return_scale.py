@@ -32,12 +32,27 @@ class ReturnScale(nn.Module):
         weights, ending = valid.ravel() / max(np.count_nonzero(valid), 1), 1 - discount
         mean_reward += rate * (weights @ reward.reshape(len(weights), -1) - mean_reward)
         mean_ending += rate * (weights @ ending.reshape(len(weights), -1) - mean_ending)
-        self.offset = mean_reward / np.maximum(mean_ending, 1e-3)
+        self.offset = _offset(moments)
         error = reward - self.offset * ending
         square_error += rate * (weights @ (error * error).reshape(len(weights), -1) - square_error)
         self.count.fill_(count)
         self.moments.copy_(torch.from_numpy(moments))
-        # The floor keeps the rounding of a constant reward from being magnified into a signal.
-        variances = square_error + (1e-3 * mean_reward) ** 2
-        self.scale = math.sqrt(variances.sum() / len(variances)) or 1.0
+        self.scale = _scale(moments)
         return (error / self.scale).astype(np.float32)
+
+    def in_reward_units(self, values: np.ndarray) -> np.ndarray:
+        """A critic's `values` (..., S) as returns. It needs only the state dict."""
+        moments = self.moments.numpy(force=True)
+        return _offset(moments) + _scale(moments) * values
+
+
+def _offset(moments: np.ndarray) -> np.ndarray:
+    mean_reward, mean_ending, _ = moments
+    return mean_reward / np.maximum(mean_ending, 1e-3)
+
+
+def _scale(moments: np.ndarray) -> float:
+    mean_reward, _, square_error = moments
+    # The floor keeps the rounding of a constant reward from being magnified into a signal.
+    variances = square_error + (1e-3 * mean_reward) ** 2
+    return math.sqrt(variances.sum() / len(variances)) or 1.0

@@ -9,26 +9,29 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from gearstick.core import write_atomically
+from gearstick.acting.explanation import choice_probabilities
+from gearstick.core import ConfigError, write_atomically
 from gearstick.envs import Codec
 from gearstick.export.checks import ROWS, check_model, example_batch, exporting
 from gearstick.export.graph import batched_model
 from gearstick.export.observations import encoded, examples_for
-from gearstick.networks import Policy
+from gearstick.networks import Policy, decision
 from gearstick.spaces.actions import ActionPart
 from gearstick.spaces.structure import shape_of
 
 
-def export_policy(policy: Policy, codec: Codec, path: Path) -> None:
+def export_policy(policy: Policy, codec: Codec, path: Path, *, probabilities: bool = False) -> None:
     """Write `path`, once the model has been seen to act as `policy` does."""
+    if probabilities and not codec.spec.layout.branches:
+        raise ConfigError("The action has no discrete part, and so no probabilities. Leave out `probabilities=`.")
     with exporting(policy, path) as live:
-        function, examples = partial(_act, live, codec), _examples(live, codec)
+        function, examples = partial(_act, live, codec, probabilities), _examples(live, codec)
         model = batched_model(function, examples)
         check_model(model, function, examples, sampled=set())
     write_atomically(path, model)
 
 
-def _act(policy: Policy, codec: Codec, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _act(policy: Policy, codec: Codec, probabilities: bool, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The codec's work on tensors, around the policy's."""
     batch = {f"obs.{i}": encoded(leaf, inputs) for i, leaf in enumerate(codec.observations.leaves)}
     batch["memory"] = inputs.get("memory_in", torch.zeros(len(batch["obs.0"]), 0))
@@ -36,9 +39,16 @@ def _act(policy: Policy, codec: Codec, inputs: Mapping[str, Tensor]) -> dict[str
         batch["mask"] = inputs["action_mask"]
     if "action_low" in inputs:
         batch["low"], batch["high"] = _bounds(policy, inputs["action_low"], inputs["action_high"])
-    decision = policy.act(batch, None)
-    actions = {part.name: _action(part, decision) for part in codec.actions.leaves if all(shape_of(part.space))}
-    return actions | ({"memory_out": decision["next_memory"]} if policy.memory_size else {})
+    if probabilities:
+        distribution, memory = policy(batch)
+        decided = decision(distribution, distribution.greedy(), memory)
+        by_part = choice_probabilities(codec.actions, distribution)
+    else:
+        decided, by_part = policy.act(batch, None), {}
+    outputs = {part.name: _action(part, decided) for part in codec.actions.leaves if all(shape_of(part.space))}
+    if policy.memory_size:
+        outputs["memory_out"] = decided["next_memory"]
+    return outputs | {name.replace("action", "probabilities", 1): values for name, values in by_part.items()}
 
 
 def _bounds(policy: Policy, low: Tensor, high: Tensor) -> list[Tensor]:
@@ -49,15 +59,15 @@ def _bounds(policy: Policy, low: Tensor, high: Tensor) -> list[Tensor]:
     return [side.clamp(space.low, space.high) for side in (low, high)]
 
 
-def _action(part: ActionPart, decision: Mapping[str, Tensor]) -> Tensor:
+def _action(part: ActionPart, decided: Mapping[str, Tensor]) -> Tensor:
     space = part.space
     if not isinstance(space, Box):
-        values = decision["discrete"][:, part.branches] + torch.tensor(np.asarray(part.start, np.int64))
+        values = decided["discrete"][:, part.branches] + torch.tensor(np.asarray(part.start, np.int64))
     elif space.dtype == np.float32:
-        values = decision["scaled"][:, part.dimensions]
+        values = decided["scaled"][:, part.dimensions]
     else:  # float32 cannot express every bound of another type
         low, high = (torch.tensor(side.astype(np.float64).ravel()) for side in (space.low, space.high))
-        values = decision["scaled"][:, part.dimensions].double().clamp(low, high)
+        values = decided["scaled"][:, part.dimensions].double().clamp(low, high)
     return values.reshape(len(values), *shape_of(space)).to(getattr(torch, np.dtype(space.dtype).name))
 
 

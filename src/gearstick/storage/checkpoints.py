@@ -25,6 +25,8 @@ from gearstick.settings import BehaviorSettings
 
 FORMAT_VERSION = 2
 _MOST_JSON_BYTES = 256 * 2**20
+# What an agent keeps: the policy, and the critic and scale with which `explain` values a state.
+_AGENT_TENSORS = ("policy.", "critic.", "value.", "encoder.", "critics.", "replay.returns.")
 
 
 class DamagedCheckpoint(StorageError):
@@ -63,11 +65,11 @@ class Checkpoint:
         return self.behaviors.get(behavior, next(iter(self.behaviors.values())))
 
     def for_acting(self) -> "Checkpoint":
-        """A copy of the policies, without the critics and optimisers."""
+        """A copy of the policies and their critics, without targets, optimisers or reward models."""
         behaviors = {}
         for name, saved in self.behaviors.items():
-            policy = {key: x.to("cpu", copy=True) for key, x in saved.tensors.items() if key.startswith("policy.")}
-            behaviors[name] = replace(saved, tensors=policy)
+            kept = {key: x.to("cpu", copy=True) for key, x in saved.tensors.items() if key.startswith(_AGENT_TENSORS)}
+            behaviors[name] = replace(saved, tensors=kept)
         return Checkpoint(behaviors, dict(self.run))
 
 
@@ -147,10 +149,10 @@ def delete_checkpoint(folder: Path) -> None:
 
 
 def is_saved_agent(folder: Path) -> bool:
-    """Whether the checkpoint in `folder` holds only policies, and nothing with which training could go on."""
+    """Whether the checkpoint in `folder` holds only an agent, and nothing with which training could go on."""
     try:
         with safetensors.safe_open(weight_files(folder)[0], "numpy") as file:
-            return all(name.partition("/")[2].startswith("policy.") for name in file.keys())  # noqa: SIM118
+            return all(name.partition("/")[2].startswith(_AGENT_TENSORS) for name in file.keys())  # noqa: SIM118
     except (OSError, IndexError, SafetensorError):
         return False
 

@@ -1,0 +1,61 @@
+"""The environment in which a trained agent is scored, filmed or recorded."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from gearstick.api.policies import Policies
+from gearstick.api.trust import NEEDS_TRUST, check_named_env
+from gearstick.core import ConfigError
+from gearstick.envs import Adapter, EnvConfig
+
+
+class AgentEnv:
+    """`given` is what the user gave to `train`. A pickle, like a saved agent, keeps only the run's name for it."""
+
+    def __init__(self, policies: Policies, given: Any) -> None:
+        self._policies, self.given = policies, given
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"given": None}
+
+    def source(self, env: Any) -> Any:
+        """The environment that the caller gives now, or gave to `train`, or else the one that the run names."""
+        for given in (env, self.given):
+            if given is not None:
+                return given
+        run = self._policies.checkpoint.run
+        if not isinstance(run.get("env"), str):
+            raise ConfigError(
+                "This agent's environment has no name by which to make it again. "
+                "Pass it (`env=`), as in agent.evaluate(env)."
+            )
+        check_named_env(run["env"], needs_trust=run.get(NEEDS_TRUST, False))
+        self.given = run["env"]
+        return self.given
+
+    @contextmanager
+    def opened(
+        self,
+        env: Any,
+        seed: int,
+        *,
+        copies: int | None = None,
+        usual_copies: int = 1,
+        render: bool = False,
+        opposed: bool = False,
+    ) -> Iterator[Adapter]:
+        """Without `copies` there are `usual_copies`, if the source can make them. `opposed` makes teams."""
+        policies = self._policies
+        codecs = {behavior: policies.codec(behavior) for behavior in policies.networks}
+        roles = policies.role_rules(opposed=opposed)
+        config = EnvConfig(self.source(env), copies, usual_copies, seed, render, roles, trained=codecs)
+        with closing(config.open()) as opened:
+            for behavior, codec in opened.codecs.items():
+                if behavior not in codecs:
+                    raise ConfigError(
+                        f"The environment needs a policy for {behavior!r}, but this agent has {', '.join(codecs)}. "
+                        "Use an environment with the agents that it was trained with."
+                    )
+                codecs[behavior].check_compatible(codec)
+            yield opened
