@@ -11,10 +11,12 @@ from gearstick.settings import TRAINERS, read_overrides, resolve_behavior
 from gearstick.settings.document import merge
 from gearstick.training.learner import Learner
 
-REPLAYING = [name for name in ALGORITHMS if "tau" in TRAINERS[name].model_fields]
+# dqn is pdqn without continuous values, which these tasks have. See test_dqn.py.
+TESTED = [name for name in ALGORITHMS if name != "dqn"]
+REPLAYING = [name for name in TESTED if "tau" in TRAINERS[name].model_fields]
 CONTINUOUS_ONLY = ("td3", "ddpg")
 
-every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
+every_algorithm = pytest.mark.parametrize("algorithm", TESTED)
 
 
 def small(algorithm, settings=None):

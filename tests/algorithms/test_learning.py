@@ -9,11 +9,10 @@ import pytest
 import gearstick as gs
 from gearstick.acting.actor import Actor
 from gearstick.acting.collector import Collector
-from gearstick.algorithms import ALGORITHMS
 from gearstick.training.loop import Loop
 from tests.algorithms import known_answers as tasks
 from tests.algorithms.seeds import assert_median_above
-from tests.algorithms.suite import CONTINUOUS_ONLY, REPLAYING, every_algorithm, make_learner, suited, train
+from tests.algorithms.suite import CONTINUOUS_ONLY, REPLAYING, TESTED, every_algorithm, make_learner, suited, train
 
 GOOD = 0.85
 SPACES = {
@@ -61,7 +60,7 @@ def test_one_seed_in_three_decides_nothing(scores, passes):
 def test_the_table_has_every_algorithm_and_no_row_without_a_test():
     table = documented()
     assert set(table) == {*SPACES, *FEATURES, *TESTED_BELOW}
-    assert all(set(row) == set(ALGORITHMS) for row in table.values())
+    assert all(set(row) == set(TESTED) for row in table.values())
     assert all(all(table[label].values()) for label in (*FEATURES, *TESTED_BELOW))
 
 

@@ -70,7 +70,7 @@ def test_a_run_is_filmed_exported_and_plotted(run, tmp_path):
     [
         ("train gearstick/Platfrom-v0", "Platform"),
         ("train CartPole-v1 --steps many", "whole number"),
-        ("train CartPole-v1 --algorithm dqn", "pdqn"),
+        ("train CartPole-v1 --algorithm a2c", "pdqn"),
         ("train CartPole-v1 --device cuda:99", "CUDA"),
         ("train CartPole-v1 --set hyperparameters.bacth_size=8", "batch_size"),
         ("train CartPole-v1 --config nothing.yaml", "nothing.yaml"),

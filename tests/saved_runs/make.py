@@ -17,7 +17,7 @@ from tests.learn.project import Project
 
 HEIST = "gearstick/Heist-v0"
 ENVS = dict.fromkeys(ALGORITHMS, "gearstick/Platform-v0") | {"td3": "Pendulum-v1", "ddpg": "Pendulum-v1"}
-ENVS |= {"poca": HEIST, "maddpg": HEIST}
+ENVS |= {"poca": HEIST, "maddpg": HEIST, "dqn": "CartPole-v1"}
 STEPS = 192
 
 

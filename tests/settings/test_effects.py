@@ -8,7 +8,7 @@ from typing import Literal, get_args, get_origin
 import numpy as np
 import pytest
 import yaml
-from gymnasium.spaces import Box, Dict, OneOf, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, OneOf, Tuple
 from pettingzoo import ParallelEnv
 
 import gearstick as gs
@@ -28,12 +28,13 @@ class Game(ParallelEnv):
 
     possible_agents = PLAYERS
 
-    def __init__(self, log, hybrid, camera):
+    def __init__(self, log, algorithm, camera):
         self.log = log
         cameras = {"camera": Box(0, 255, (22, 22, 3), np.uint8)} if camera else {}
         self.seen = Dict(position=Box(0, 9, (2,)), **cameras)
         value = Box(-1, 1, (1,))
-        self.done = Tuple([OneOf([value, value]), value]) if hybrid else value
+        plain = {"td3": value, "ddpg": value, "dqn": Discrete(9)}
+        self.done = plain.get(algorithm, Tuple([OneOf([value, value]), value]))
 
     def observation_space(self, agent):
         return self.seen
@@ -168,7 +169,7 @@ def settings_for(algorithm, path, demo):
 def test_every_setting_has_an_effect_or_a_warning_and_never_both(algorithm, tmp_path, caplog):
     def train(log, camera, settings, **options):
         def game():
-            return Game(log, hybrid=algorithm not in ("td3", "ddpg"), camera=camera)
+            return Game(log, algorithm, camera)
 
         return gs.train(game, algorithm=algorithm, settings=settings, compile=False, progress=False, **options)
 

@@ -22,6 +22,7 @@ ALGORITHMS = {
     "td3": "gearstick.algorithms.td3:TD3",
     "ddpg": "gearstick.algorithms.td3:DDPG",
     "pdqn": "gearstick.algorithms.pdqn:PDQN",
+    "dqn": "gearstick.algorithms.pdqn:DQN",
     "maddpg": "gearstick.algorithms.maddpg:MADDPG",
 }
 
