@@ -62,6 +62,8 @@ between keys or a missing key is found afterwards, when the tuned defaults are k
 The value is YAML, as in `--set network_settings.memory={{}}`. But a path or a name is taken as typed, with any \
 quotes or `#` in it. To unset one, give nothing or `null`: `--set init_path=`.
 
+The values under `env_kwargs` and `eval_env_kwargs` are [read by their spelling](runs.md#arguments-for-the-environment).
+
 ## Settings that do nothing
 
 A key gets a warning if the algorithm or another setting leaves it no use, such as `time_horizon` with replay or \

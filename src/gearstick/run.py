@@ -57,6 +57,6 @@ def run(spec: RunSpec, env: Env, folder: RunFolder | None, observers: Sequence[O
             env.learners = learners
         writers = [RunWriter(folder, spec), SavedReplay(folder)] if folder else []
         loop = Loop(env, learner_of, [*writers, *observers], interrupt)
-        loop.endless = spec.inference
+        loop.endless, loop.evaluator = spec.inference, spec.evaluator
         loop.run()
         return Outcome(spec.snapshot(list(learners.values())).for_acting(), interrupt.signal)

@@ -197,7 +197,10 @@ def test_there_is_no_value_without_a_critic_that_can_tell():
     agent = untrained(HYBRID)
     options = {"steps": 8, "progress": False, "compile": False}
     assert gs.train(Scripted, algorithm="poca", **options).explain([0], name="a_0").value is None
-    assert gs.train(Promise, settings={"reward_signals": {"extrinsic": {"strength": 0}}}, **options).explain(OBS).value is None
+    assert (
+        gs.train(Promise, settings={"reward_signals": {"extrinsic": {"strength": 0}}}, **options).explain(OBS).value
+        is None
+    )
 
     saved = agent._checkpoint.behaviors["agent"]
     assert isinstance(agent.explain(OBS).value, float)

@@ -5,7 +5,7 @@ import pytest
 
 import gearstick as gs
 from benchmarks.local_cluster import local_cluster
-from gearstick.reporting.metrics import read_metrics
+from gearstick.reporting.curves import read_curves
 from tests.algorithms.known_answers import Masked
 from tests.algorithms.suite import train
 from tests.learn.project import Project, curriculum
@@ -27,13 +27,19 @@ def test_a_run_goes_on_when_a_node_is_killed(cluster, tmp_path, caplog):
         return "has been restarted" not in caplog.text or report.steps < 20_000
 
     class Local(Masked):
-        """It can reach the actors only as code."""
+        """It can reach the actors only as code, and so can its argument."""
+
+        def __init__(self, check):
+            super().__init__()
+            assert check()
 
     options = {"ray": cluster.address, "workers": 2, "out": tmp_path, "callback": kill_a_node_and_see_its_host_return}
+    options |= {"env_kwargs": {"check": lambda: True}, "eval_every": 10_000}
     agent = train(Local, "ppo", 2_000_000, {"hyperparameters": {"learning_rate": 1e-3, "batch_size": 64}}, **options)
     assert "has been restarted" in caplog.text
     assert agent.evaluate().mean_return > 0.8
-    assert float(read_metrics(tmp_path / "metrics.csv")[-1]["policy_lag"]) > 0
+    assert read_curves(tmp_path, "policy_lag")["agent"][-1, 1] > 0
+    assert read_curves(tmp_path, "eval/return")["agent"][-1, 1] > 0.8
 
 
 def test_an_error_in_an_actor_shows_the_users_traceback(cluster):

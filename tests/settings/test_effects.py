@@ -16,10 +16,12 @@ from gearstick.algorithms import find_algorithm
 from gearstick.core import ActionSpec, BehaviorSpec, ConfigError, ObservationSpec
 from gearstick.rewards.defaults import signal_defaults
 from gearstick.settings import TRAINERS, BehaviorSettings, read_overrides, read_run_settings, resolve_behavior
+from gearstick.settings.behavior import EVALUATION_KEYS
 from gearstick.settings.document import Document, merge
 from gearstick.settings.lookup import is_block, types_at
 
 STEPS = 48
+TIMINGS = ("seconds", "steps_per_second", "env_share")
 PLAYERS = ["red_0", "red_1", "blue_0", "blue_1"]
 
 
@@ -28,8 +30,8 @@ class Game(ParallelEnv):
 
     possible_agents = PLAYERS
 
-    def __init__(self, log, algorithm, camera):
-        self.log = log
+    def __init__(self, log, algorithm, camera, stake=1):
+        self.log, self.stake = log, stake
         cameras = {"camera": Box(0, 255, (22, 22, 3), np.uint8)} if camera else {}
         self.seen = Dict(position=Box(0, 9, (2,)), **cameras)
         value = Box(-1, 1, (1,))
@@ -52,7 +54,7 @@ class Game(ParallelEnv):
         self.log.append((pickle.dumps(actions), threading.current_thread() is threading.main_thread()))
         self.age += 1
         self.agents = [] if self.age == 3 else self.agents
-        rewards = {name: self.rng.random() for name in PLAYERS}
+        rewards = {name: self.stake * self.rng.random() for name in PLAYERS}
         ended, cut = dict.fromkeys(PLAYERS, not self.agents), dict.fromkeys(PLAYERS, False)
         return self._observe(), rewards, ended, cut, {name: {} for name in PLAYERS}
 
@@ -61,6 +63,10 @@ class Game(ParallelEnv):
             return self.rng.uniform(0, 9, box.shape).astype(box.dtype)
 
         return {name: {key: draw(box) for key, box in self.seen.items()} for name in PLAYERS}
+
+
+def held_out_game():
+    return Game([], "ddpg", camera=False, stake=3)
 
 
 def keys_of(kind, algorithm, heading=()):
@@ -83,7 +89,11 @@ OTHER_VALUES = {
     "buffer_init_steps": 50,
     "buffer_size": 12,
     "encoding_size": 6,
+    "env": "Another-v0",
+    "env_kwargs": {"stake": 2},
     "envs": 2,
+    "eval_env": "tests.settings.test_effects:held_out_game",
+    "eval_env_kwargs": {"stake": 2},
     "group": 2,
     "max_grad_norm": 1e-4,
     "memory_size": 2,
@@ -106,6 +116,7 @@ NEED_A_FOLDER = {"summary_freq", "checkpoint_interval", "keep_checkpoints", "eve
 TRIED_WITH = {
     "ppo": {"curiosity", "self_play", "seed", "envs", "observations", "threaded", "target_return", "behavior", "team"},
     "poca": {"gail"},
+    "ddpg": {"env", "env_kwargs", *EVALUATION_KEYS},
     "sac": {"rnd", *NEED_A_FOLDER},
     "td3": {"behavioral_cloning"},
 }
@@ -160,6 +171,8 @@ def settings_for(algorithm, path, demo):
         settings["self_play"] = {}
     if path[-1] in NEED_A_FOLDER:
         settings |= {"summary_freq": 24, "checkpoint_interval": 16, "keep_checkpoints": 2}
+    if path[0] in EVALUATION_KEYS:
+        settings |= {"eval_every": STEPS, "eval_episodes": 2}
     if path[0] in ("target_return", "self_play"):
         settings["max_steps"] = 2 * STEPS
     return settings
@@ -168,8 +181,8 @@ def settings_for(algorithm, path, demo):
 @pytest.mark.parametrize("algorithm", TRAINERS)
 def test_every_setting_has_an_effect_or_a_warning_and_never_both(algorithm, tmp_path, caplog):
     def train(log, camera, settings, **options):
-        def game():
-            return Game(log, algorithm, camera)
+        def game(stake=1):
+            return Game(log, algorithm, camera, stake)
 
         return gs.train(game, algorithm=algorithm, settings=settings, compile=False, progress=False, **options)
 
@@ -186,8 +199,12 @@ def test_every_setting_has_an_effect_or_a_warning_and_never_both(algorithm, tmp_
     @cache
     def outcome(text, camera, in_folder):
         """All that a run did, reported and left behind."""
+
+        def note(report):
+            log.append((report.steps, report.behavior, report.metrics | dict.fromkeys(TIMINGS)))
+
         log, out = [], tmp_path / str(outcome.cache_info().misses)
-        train(log, camera, yaml.safe_load(text), callback=log.append, out=out if in_folder else None)
+        train(log, camera, yaml.safe_load(text), callback=note, out=out if in_folder else None)
         if in_folder:
             log += [path.relative_to(out) for path in sorted(out.rglob("*")) if "tfevents" not in path.name]
             log.append((out / "metrics.csv").read_text().count("\n"))

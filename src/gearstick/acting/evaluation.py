@@ -32,6 +32,11 @@ class Evaluation:
     lengths: list[int] = field(default_factory=list, repr=False, compare=False)
 
 
+def evaluation_copies(episodes: int, most: int) -> int:
+    """How many copies of the environment are worth making."""
+    return min(episodes, max(episodes // 16, 8), 64, most)
+
+
 def evaluate(
     env: Adapter,
     collectors: Collectors,

@@ -6,12 +6,13 @@ from contextlib import closing
 from os import PathLike
 from typing import Any, Self
 
-from gearstick.acting.evaluation import Evaluation, evaluate
+from gearstick.acting.evaluation import Evaluation, evaluate, evaluation_copies
 from gearstick.acting.explanation import Explanation
 from gearstick.acting.opponents import Match
 from gearstick.acting.video import record_video
 from gearstick.api.agent_env import AgentEnv
 from gearstick.api.arguments import count
+from gearstick.api.env_arguments import mark_arguments
 from gearstick.api.opponents import make_opponent
 from gearstick.api.player import Player
 from gearstick.api.policies import Policies
@@ -27,10 +28,12 @@ from gearstick.storage.recognition import run_holding
 class Agent:
     """Made by `train` or `load`. It runs on the CPU, and can be copied and pickled."""
 
-    def __init__(self, checkpoint: Checkpoint, env: Any = None) -> None:
+    interrupted = False  # Ctrl-C cut its training short
+
+    def __init__(self, checkpoint: Checkpoint, env: Any = None, env_kwargs: Mapping[str, Any] | None = None) -> None:
         self._checkpoint = checkpoint.for_acting()
         self._policies = Policies(self._checkpoint)
-        self._player, self._env = Player(self._policies), AgentEnv(self._policies, env)
+        self._player, self._env = Player(self._policies), AgentEnv(self._policies, env, env_kwargs)
 
     @property
     def trained_steps(self) -> int:
@@ -73,6 +76,7 @@ class Agent:
         max_steps: int | None = None,
         opponent: "Agent | Callable[..., Any] | str | None" = None,
         progress: bool = True,
+        env_kwargs: Mapping[str, Any] | None = None,
     ) -> Evaluation:
         """Play `episodes` in `env`, by default the one it was trained in. Nothing in the agent changes.
 
@@ -82,15 +86,18 @@ class Agent:
             opponent: In PettingZoo: "random", an agent, or a function from `(obs, info)` to an action. The agent
                 plays each team equally often, for which `episodes` is rounded up, and only its own return counts.
             progress: Show the progress of a long evaluation on standard error.
+            env_kwargs: The arguments of `env`. Without one, they are laid over those of the run.
         """
         episodes, seed = count("episodes", episodes), count("seed", seed, least=0)
         envs = None if envs is None else count("envs", envs)
         max_steps = None if max_steps is None else count("max_steps", max_steps)
         # Some simulators allow only one copy in a process, and a function may keep track of its game.
         most = 1 if callable(opponent) else self._checkpoint.run.get("envs_per_process", 1)
-        usual = min(episodes, max(episodes // 16, 8), 64, most)
+        usual, kwargs = evaluation_copies(episodes, most), self._env.arguments(env, env_kwargs)
         with (
-            self._env.opened(env, seed, copies=envs, usual_copies=usual, opposed=opponent is not None) as opened,
+            self._env.opened(
+                env, seed, kwargs, copies=envs, usual_copies=usual, opposed=opponent is not None
+            ) as opened,
             closing(EpisodeProgress()) as display,
         ):
             return evaluate(
@@ -111,13 +118,15 @@ class Agent:
         seed: int = 0,
         deterministic: bool = True,
         opponent: "Agent | Callable[..., Any] | str | None" = None,
+        env_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         """Write a GIF of a few episodes. The environment must render "rgb_array" frames.
 
         Against an `opponent`, which is as in `evaluate`, the agent plays the first team.
         """
         file, episodes, seed = as_path("path", path), count("episodes", episodes), count("seed", seed, least=0)
-        with self._env.opened(env, seed, render=True, opposed=opponent is not None) as opened:
+        kwargs = self._env.arguments(env, env_kwargs)
+        with self._env.opened(env, seed, kwargs, render=True, opposed=opponent is not None) as opened:
             rival = make_opponent(_unwrapped(opponent), opened, seed, deterministic)
             match = Match(opened, self._policies.collectors(seed, deterministic), rival)
             record_video(opened, match.answer, episodes, file)
@@ -143,7 +152,7 @@ class Agent:
         """The twin has its own memory, and shares only the environment that was given."""
         twin = object.__new__(type(self))
         vars(twin).update(copy.deepcopy(vars(self)))
-        twin._env.given = self._env.given
+        twin._env.given, twin._env.kwargs = self._env.given, self._env.kwargs
         return twin
 
     def __deepcopy__(self, memo: dict) -> Self:
@@ -158,9 +167,11 @@ def load(path: str | PathLike[str], *, trust: bool = False) -> Agent:
     """The agent in a folder written by `agent.save`, or the newest one of a run. `RUN/best` is the run's best.
 
     Loading runs no code. If the environment's code came with the run, it is later imported only on `trust`.
+    Stored arguments that could name files or code need that too.
     """
     folder = checkpoint_folder(as_path("path", path))
     checkpoint = find_checkpoint(folder)
-    run = checkpoint.run
-    run[NEEDS_TRUST] = not trust and (run.get(NEEDS_TRUST) or came_with(run.get("env"), run_holding(folder) or folder))
+    run, home = checkpoint.run, run_holding(folder) or folder
+    run[NEEDS_TRUST] = not trust and (run.get(NEEDS_TRUST) or came_with(run.get("env"), home))
+    mark_arguments(checkpoint, home, trust=trust)
     return Agent(checkpoint)

@@ -1,9 +1,10 @@
 """The environment in which a trained agent is scored, filmed or recorded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
+from gearstick.api.env_arguments import agent_arguments
 from gearstick.api.policies import Policies
 from gearstick.api.trust import NEEDS_TRUST, check_named_env
 from gearstick.core import ConfigError
@@ -11,13 +12,13 @@ from gearstick.envs import Adapter, EnvConfig
 
 
 class AgentEnv:
-    """`given` is what the user gave to `train`. A pickle, like a saved agent, keeps only the run's name for it."""
+    """`given` and `kwargs` are what `train` had. A pickle, like a saved agent, keeps only what the run has stored."""
 
-    def __init__(self, policies: Policies, given: Any) -> None:
-        self._policies, self.given = policies, given
+    def __init__(self, policies: Policies, given: Any, kwargs: Mapping[str, Any] | None) -> None:
+        self._policies, self.given, self.kwargs = policies, given, kwargs
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"given": None}
+        return vars(self) | {"given": None, "kwargs": None}
 
     def source(self, env: Any) -> Any:
         """The environment that the caller gives now, or gave to `train`, or else the one that the run names."""
@@ -34,11 +35,16 @@ class AgentEnv:
         self.given = run["env"]
         return self.given
 
+    def arguments(self, env: Any, env_kwargs: Any) -> dict[str, Any]:
+        self.source(env)  # Checking stored arguments may import it, so it is checked first.
+        return agent_arguments(self._policies.checkpoint, held=self.kwargs, given=env_kwargs, env=env)
+
     @contextmanager
     def opened(
         self,
         env: Any,
         seed: int,
+        kwargs: Mapping[str, Any],
         *,
         copies: int | None = None,
         usual_copies: int = 1,
@@ -49,7 +55,7 @@ class AgentEnv:
         policies = self._policies
         codecs = {behavior: policies.codec(behavior) for behavior in policies.networks}
         roles = policies.role_rules(opposed=opposed)
-        config = EnvConfig(self.source(env), copies, usual_copies, seed, render, roles, trained=codecs)
+        config = EnvConfig(self.source(env), copies, usual_copies, seed, render, roles, trained=codecs, kwargs=kwargs)
         with closing(config.open()) as opened:
             for behavior, codec in opened.codecs.items():
                 if behavior not in codecs:

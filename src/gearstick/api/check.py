@@ -1,6 +1,7 @@
 """`gearstick check`: what we make of an environment or a config, or what is wrong with it."""
 
 import hashlib
+from collections.abc import Mapping
 from contextlib import closing
 from copy import deepcopy
 from itertools import islice
@@ -39,9 +40,10 @@ def check_config(path: Path) -> dict[str, Any]:
     return tuned_settings(config, name, spec, config.get("max_steps", DEFAULT_STEPS)).model_dump(mode="json")
 
 
-def check_env(source: str) -> dict[str, Any]:
+def check_env(source: str, env_kwargs: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Describe the spaces, and play for a while with an untrained policy to see what the environment reports."""
-    with closing(EnvConfig(source).open()) as env:
+    config = EnvConfig(source, kwargs=env_kwargs or {})
+    with closing(config.open()) as env:
         returns, history = _play_untrained(env)
         behaviors = {
             name: {
@@ -54,7 +56,7 @@ def check_env(source: str) -> dict[str, Any]:
             }
             for name, spec in env.behaviors.items()
         }
-    follows_seed, seed_notes = _check_seed(source, history[:_REPLAYED_TICKS])
+    follows_seed, seed_notes = _check_seed(config, history[:_REPLAYED_TICKS])
     notes = [*_readings(env), *env.assumptions, *seed_notes]
     mean_return = float(f"{sum(returns) / len(returns):.4g}") if returns else None
     trial = {"steps": _TRIAL_TICKS, "episodes_ended": len(returns), "mean_return": mean_return}
@@ -97,10 +99,10 @@ def _digest(tick: Tick) -> bytes:
     return digest.digest()
 
 
-def _check_seed(source: str, history: list[tuple[bytes, Actions]]) -> tuple[bool | None, list[str]]:
+def _check_seed(config: EnvConfig, history: list[tuple[bytes, Actions]]) -> tuple[bool | None, list[str]]:
     """Whether the actions of `history` lead a new instance to the same ticks, and what to say about that."""
     try:
-        env = EnvConfig(source).open()
+        env = config.open()
     except Exception as error:  # Some simulators start only once in a process, which is enough to train.
         return None, [f"Its seed was not tried, because a second instance failed to start: {error!r}"]
     recorded = iter(history)

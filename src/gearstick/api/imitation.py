@@ -13,6 +13,8 @@ from gearstick.algorithms import Context, find_algorithm
 from gearstick.api.agent import Agent
 from gearstick.api.arguments import count
 from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
+from gearstick.api.env_arguments import storable
+from gearstick.api.env_choice import EnvChoice
 from gearstick.api.trust import NEEDS_TRUST, came_with
 from gearstick.compiler import Isolation
 from gearstick.core import BehaviorSpec, ConfigError
@@ -31,7 +33,7 @@ from gearstick.settings import (
     read_overrides,
     resolve_behavior,
 )
-from gearstick.settings.behavior import DEFAULT_ALGORITHM
+from gearstick.settings.behavior import DEFAULT_ALGORITHM, EVALUATION_KEYS
 from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.layouts import TrainLayout
 from gearstick.storage.run_folder import RunFolder
@@ -65,6 +67,7 @@ def clone(
     compile: bool = True,
     image_layout: str = "auto",
     trust: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
 ) -> Clone:
     """Fit an agent to a recording.
 
@@ -78,6 +81,7 @@ def clone(
         force: Replace a run that is already in `out`.
         image_layout: "hwc" or "chw", the order of a Unity recording's uncompressed images where it does not say.
         trust: Let the agent import an environment whose code lies beside the recording that names it.
+        env_kwargs: The arguments of `env`, as for `train`.
     """
     refuse_during_import("clone")
     if not isinstance(settings, Overrides):
@@ -87,22 +91,25 @@ def clone(
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
         raise ConfigError(f"held_out is {held_out!r}. Give a share of the episodes: 0 or more, and below 1.")
     seed = count("seed", (settings.get("seed") or 0) if seed is None else seed, least=0)
+    env_kwargs = EnvChoice(settings, None, Path(), trust=trust).arguments("env_kwargs", env_kwargs)
+    if env_kwargs and env is None:
+        raise ConfigError("`env_kwargs=` are for an environment that you name. Give that too (`env=`).")
     torch_device = find_device(device)
     with ExitStack() as stack:
         folder = None
         if out is not None:
             folder = stack.enter_context(closing(RunFolder(TrainLayout(as_path("out", out)), force=force)))
-        recordings, name, codec = _recordings(demo, env, settings, image_layout)
+        recordings, name, codec = _recordings(demo, env, env_kwargs, settings, image_layout)
         named = recordings[0].env if env is None else reference(env)
         needs_trust = env is None and not trust and came_with(named, _folder_of(demo))
-        spec = _CloneSpec(settings, algorithm, seed, codec, {"env": named, NEEDS_TRUST: needs_trust})
+        spec = _CloneSpec(settings, algorithm, seed, codec, {"env": named, NEEDS_TRUST: needs_trust}, env_kwargs)
         plan = spec.plan(name, recordings[0].spec)
         context = Context(plan.seed, torch_device, compile=compile)
         learner = stack.enter_context(closing(make_learner(name, plan.spec, plan.settings, context, plan.start)))
         with Isolation():
             scores = _fit(learner, recordings, settings, held_out)
 
-        agent = Clone(spec.snapshot([learner]), env)
+        agent = Clone(spec.snapshot([learner]), env, env_kwargs)
         agent.held_out = scores
         agent.reset(seed=seed)
         if folder:
@@ -115,21 +122,27 @@ class _CloneSpec(RunSpec):
     """A clone is a run that has yet to take its first step."""
 
     def __init__(
-        self, overrides: Overrides, algorithm: str, seed: int, codec: Codec | None, about_env: dict[str, Any]
+        self,
+        overrides: Overrides,
+        algorithm: str,
+        seed: int,
+        codec: Codec | None,
+        about_env: dict[str, Any],
+        env_kwargs: Mapping[str, Any],
     ) -> None:
         self._overrides, self._algorithm, self.seed = overrides, algorithm, seed
-        self._codec, self._about_env = codec, about_env
+        self._codec, self._about_env, self._env_kwargs = codec, about_env, env_kwargs
 
     def plan(self, name: str, spec: BehaviorSpec) -> BehaviorPlan:
         if self._codec:
             settings = tuned_settings(self._overrides, self._algorithm, spec, DEFAULT_STEPS)
         else:
             settings = resolve_behavior(self._overrides, self._algorithm, {}, goals=True)
-        # The other signals, cloning and self-play need an environment. They start fresh in the run that goes on.
+        # The other signals, cloning, self-play and evaluation need an environment. They wait for the run that goes on.
         signals = RewardSignals(extrinsic=settings.reward_signals.extrinsic or RewardSignalSettings())
-        settings = settings.model_copy(
-            update={"seed": self.seed, "reward_signals": signals, "behavioral_cloning": None, "self_play": None}
-        )
+        update = {"seed": self.seed, "reward_signals": signals, "behavioral_cloning": None, "self_play": None}
+        update |= {"env": self._about_env["env"], "env_kwargs": storable(self._env_kwargs)}
+        settings = settings.model_copy(update=update | dict.fromkeys(EVALUATION_KEYS))
         start: Start = Fresh()
         if settings.init_path:
             start = Weights.of(find_checkpoint(Path(settings.init_path)), settings.init_path)
@@ -149,7 +162,7 @@ def _folder_of(demo: str | PathLike[str]) -> Path:
 
 
 def _recordings(
-    demo: str | PathLike[str], env: Any, overrides: Overrides, image_layout: str
+    demo: str | PathLike[str], env: Any, env_kwargs: Mapping[str, Any], overrides: Overrides, image_layout: str
 ) -> tuple[list[Recording], str, Codec | None]:
     """Also the name and the spaces of the behaviour that they are for."""
     recordings = load_recordings(demo, image_layout=image_layout)
@@ -157,7 +170,7 @@ def _recordings(
     if env is None:
         return recordings, first.behavior, first.codec
     trained = {first.behavior: first.codec} if first.codec else {}
-    config = EnvConfig(env, observations=overrides.get("observations") or {}, trained=trained)
+    config = EnvConfig(env, observations=overrides.get("observations") or {}, trained=trained, kwargs=env_kwargs)
     with closing(config.open()) as opened:
         name = first.behavior if first.behavior in opened.codecs else next(iter(opened.codecs))
         codec = opened.codecs[name]

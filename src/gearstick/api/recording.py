@@ -1,8 +1,9 @@
 """`record`: an agent, a function or a person plays, and a .demo file is written."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -13,10 +14,12 @@ from gearstick.acting.evaluation import LONGEST_EPISODE
 from gearstick.acting.functions import accepts, legal_action
 from gearstick.api.agent import Agent
 from gearstick.api.arguments import count
+from gearstick.api.env_arguments import given_arguments
 from gearstick.core import ConfigError, SpaceError, StorageError, Tick
 from gearstick.core.files import as_path
 from gearstick.demos import DemoWriter
 from gearstick.envs import BEHAVIOR, Adapter, Codec, EnvConfig, reference
+from gearstick.envs.config import make_with, refuse_arguments
 from gearstick.envs.making import make_single
 from gearstick.envs.names import refuse_during_import, resolve
 
@@ -33,6 +36,7 @@ def record(
     deterministic: bool = True,
     name: Any = None,
     force: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
 ) -> int:
     """Write what `player` does in `env` to the .demo file `path`. Returns how many episodes it holds.
 
@@ -43,6 +47,7 @@ def record(
         deterministic: An agent takes its likeliest action.
         name: The behaviour to record, if the agent has several. Each of its agents' episodes goes into the file.
         force: Replace a recording that is already there.
+        env_kwargs: As for `train`. A recording cannot hold them, so with any it does not name its environment.
 
     Ctrl-C ends the recording, and keeps what has been played.
     """
@@ -54,15 +59,18 @@ def record(
         answer: Callable[[Tick], Actions]
         if isinstance(player, Agent):
             behavior, source = player._policies.behavior(name), player._env.source(env)
-            opened = stack.enter_context(player._env.opened(source, seed))
+            kwargs = player._env.arguments(env, env_kwargs)
+            opened = stack.enter_context(player._env.opened(env, seed, kwargs))
             answer = player._policies.collectors(seed, deterministic).answer
         elif callable(player):
-            behavior, source, watched = BEHAVIOR, env, _Watched(_single_env(env, stack))
+            kwargs = given_arguments("env_kwargs", env_kwargs)
+            behavior, source, watched = BEHAVIOR, env, _Watched(_single_env(env, kwargs, stack))
             opened = stack.enter_context(closing(EnvConfig(watched, seed=seed).open()))
             answer = _Function(player, watched, opened.codecs[behavior])
         else:
             raise ConfigError(f"player is {player!r:.60}. Give an agent, or a function from (obs, info) to an action.")
-        writer = DemoWriter(path, behavior, opened.codecs[behavior], reference(source), replace=force)
+        named = None if kwargs else reference(source)
+        writer = DemoWriter(path, behavior, opened.codecs[behavior], named, replace=force)
         with closing(writer):
             try:
                 _play(opened, answer, behavior, writer, episodes)
@@ -141,9 +149,11 @@ class _Function:
             raise SpaceError(f"At step {self._steps:,} the player chose {value!r:.80}: {error}") from None
 
 
-def _single_env(source: Any, stack: ExitStack) -> gym.Env:
+def _single_env(source: Any, kwargs: Mapping[str, Any], stack: ExitStack) -> gym.Env:
     found = resolve(source)
-    env = make_single(found)
+    env = make_with(partial(make_single, found), kwargs, {})
+    if env is found:
+        refuse_arguments(kwargs)
     if env is not found and hasattr(env, "close"):
         stack.callback(env.close)
     if not isinstance(env, gym.Env):

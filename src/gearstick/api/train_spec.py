@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from os import PathLike
 from pathlib import Path
@@ -12,23 +12,30 @@ from typing import Any
 
 import numpy as np
 
+from gearstick.acting.evaluation import evaluation_copies
 from gearstick.algorithms import find_algorithm
 from gearstick.api.arguments import count, seconds
 from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
-from gearstick.core import BehaviorSpec, ConfigError, StorageError
+from gearstick.api.env_arguments import NOT_STORED, storable
+from gearstick.api.env_choice import EnvChoice
+from gearstick.core import BehaviorSpec, ConfigError, EnvError, GearstickError, StorageError
+from gearstick.core.files import as_path
 from gearstick.envs import Codec, CodecEnv, EnvConfig, RoleRules, reference
 from gearstick.envs.workers.pool import Workers
-from gearstick.settings import Overrides, check_overrides
-from gearstick.settings.behavior import DEFAULT_ALGORITHM
+from gearstick.settings import BehaviorSettings, Overrides, check_overrides
+from gearstick.settings.behavior import DEFAULT_ALGORITHM, EVALUATION_KEYS
 from gearstick.settings.hyperparameters import known_algorithm
 from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 from gearstick.training.devices import find_device
+from gearstick.training.evaluator import EVAL_SEED, Evaluator, Schedule
 from gearstick.training.remote.cluster_envs import ClusterCopies
 from gearstick.training.spec import BehaviorPlan, RunSpec
 from gearstick.training.start import Fresh, Resume, Start, Weights
 
 logger = logging.getLogger(__name__)
+
+_EVALUATIONS, _EVAL_EPISODES, _EVAL_MAX_STEPS = 20, 20, 10_000
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,12 @@ class Options:
     compile: bool
     worker_timeout: float
     ray: str | None
+    env_kwargs: Mapping[str, Any] | None
+    eval_env: Any
+    eval_env_kwargs: Mapping[str, Any] | None
+    eval_every: int | None
+    eval_episodes: int | None
+    trust: bool
 
 
 class TrainSpec(RunSpec):
@@ -75,6 +88,15 @@ class TrainSpec(RunSpec):
         self._start: Start = Resume(earlier) if earlier else Weights.of(initial, init_path) if initial else Fresh()
         trained = earlier or initial
         rules = ((stored and stored.agents) or {}) | (overrides.get("agents") or {})
+        choice = EnvChoice(overrides, stored, as_path("out", options.out or "."), trust=options.trust)
+        self.env_kwargs = choice.arguments("env_kwargs", options.env_kwargs)
+        self._schedule = self._choose_schedule(stored)
+        self._eval_env: Any
+        self._eval_env, self._eval_kwargs = (
+            choice.held_out(options.eval_env, options.eval_env_kwargs) if self._schedule else (None, {})
+        )
+        # Now, because an environment may change what it is given.
+        self._about_envs = {"env_kwargs": storable(self.env_kwargs), "eval_env_kwargs": storable(self._eval_kwargs)}
         self._config = EnvConfig(
             source,
             num_envs=self._copies,
@@ -87,7 +109,20 @@ class TrainSpec(RunSpec):
             observations=overrides.get("observations") or {},
             trained=trained.codecs if trained else {},
             resume=earlier is not None,
+            kwargs=self.env_kwargs,
         )
+
+    def _choose_schedule(self, stored: BehaviorSettings | None) -> Schedule | None:
+        """Any word on evaluation turns it on, unless eval_every is 0."""
+        every = self._choose("eval_every", "eval_every", stored and stored.eval_every, least=0)
+        episodes = self._choose("eval_episodes", "eval_episodes", stored and stored.eval_episodes)
+        said = [getattr(self._options, key, None) for key in EVALUATION_KEYS]
+        said += [self._overrides.get(key) for key in EVALUATION_KEYS]
+        if every == 0 or all(each is None for each in (every, *said)):
+            return None
+        max_steps = self._overrides.get("eval_max_steps", stored and stored.eval_max_steps)
+        every = every or max(self.steps // _EVALUATIONS, 1)
+        return Schedule(every, episodes or _EVAL_EPISODES, max_steps or _EVAL_MAX_STEPS)
 
     def _choose(self, argument: str, key: str, fallback: Any, least: int = 1) -> Any:
         """The `argument` if it was given, or else the setting `key` that means the same."""
@@ -109,8 +144,35 @@ class TrainSpec(RunSpec):
         else:
             self._processes = workers or 1
             self.env = Workers(self._config, workers, timeout) if workers else self._config.open()
-        self._name = reference(self._config.source)
+        source = self._config.source
+        self._name = reference(source)
+        if self._overrides.get("env") not in (None, self._name, source if isinstance(source, str) else None):
+            self._overrides.document.warn(("env",), "ignored, because the run was given another. The rest applies")
         return self.env
+
+    def open_evaluator(self) -> Evaluator | None:
+        """Call it after `open`. Its copies run in this process, and are no more than one process trains in."""
+        if self._schedule is None:
+            return None
+        is_held_out = self._eval_env is not None
+        config = EnvConfig(
+            self._eval_env if is_held_out else self._config.source,
+            default_num_envs=evaluation_copies(self._schedule.episodes, self.description()["envs_per_process"]),
+            seed=EVAL_SEED,
+            roles=replace(self._config.roles, trained=self.env.behavior_of),
+            trained=self.env.codecs,
+            kwargs=self._eval_kwargs if is_held_out else self.env_kwargs | self._eval_kwargs,
+        )
+        try:
+            self.evaluator = Evaluator(config, self.env, self._schedule, compile=self.compile)
+        except Exception as error:
+            if isinstance(error, GearstickError) and not error.__cause__:
+                raise
+            cause = str(error) if isinstance(error, GearstickError) else f"{error!r}."
+            if self.env.first_copy is not None:
+                cause += " If a process can hold only one copy, train in other processes (`workers=`)."
+            raise EnvError(f"Cannot open the environment for evaluation. {cause}") from error
+        return self.evaluator
 
     def plan(self, name: str, spec: BehaviorSpec) -> BehaviorPlan:
         stored = self._resumed(name).settings if self._earlier else None
@@ -120,8 +182,19 @@ class TrainSpec(RunSpec):
         for key, value in {"max_steps": steps, "seed": self._seed, "envs": self._copies}.items():
             overrides = overrides.with_value(key, value, key)
         settings = tuned_settings(overrides, self._algorithm, spec, steps, stored)
+        settings = settings.model_copy(update=self._env_settings())
         _warn_of_missing_image(overrides, spec)
         return BehaviorPlan(spec, settings, self._seeds.spawn(1)[0], self._start)
+
+    def _env_settings(self) -> dict[str, Any]:
+        every, episodes, max_steps = self._schedule or (None, None, None)
+        return self._about_envs | {
+            "env": self._name,
+            "eval_env": None if self._eval_env is None else reference(self._eval_env) or NOT_STORED,
+            "eval_every": every,
+            "eval_episodes": episodes,
+            "eval_max_steps": max_steps,
+        }
 
     def description(self) -> dict[str, Any]:
         return {

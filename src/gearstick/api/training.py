@@ -1,21 +1,22 @@
 """`train`: from an environment to an agent."""
 
+import inspect
 import logging
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import Any
 
-from gearstick.algorithms import Metrics
 from gearstick.api.agent import Agent
+from gearstick.api.callback import Callback, CallbackObserver
 from gearstick.api.train_spec import Options, TrainSpec
 from gearstick.core import ConfigError
 from gearstick.core.files import as_path
 from gearstick.envs.names import refuse_during_import
 from gearstick.envs.workers.pool import TIMEOUT
-from gearstick.reporting.progress import ProgressDisplay
+from gearstick.reporting.progress import progress_display
 from gearstick.run import run
 from gearstick.settings import Overrides, read_overrides
 from gearstick.storage.layouts import TrainLayout
@@ -25,18 +26,6 @@ from gearstick.training.loop import Loop, Observer
 from gearstick.training.statistics import Summary
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class TrainingReport:
-    """What a callback gets after each update. "return" is among the metrics once an episode has ended."""
-
-    steps: int
-    metrics: dict[str, float]
-    behavior: str
-
-
-Callback = Callable[[TrainingReport], object]
 
 
 def train(
@@ -57,6 +46,12 @@ def train(
     compile: bool = True,
     worker_timeout: float = TIMEOUT,
     ray: str | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
+    trust: bool = False,
 ) -> Agent:
     """Train an agent in `env` until it has taken `steps` agent steps in all.
 
@@ -74,26 +69,49 @@ def train(
         out: The run folder. None writes nothing.
         resume: Go on from the last whole checkpoint in `out`.
         force: Replace a run that is already in `out`.
-        callback: Called after each update. Returning False stops the run.
+        callback: Called after each update and each evaluation. Returning False stops the run.
         progress: Show progress on standard error.
         device: "cpu" or "cuda".
         compile: False runs every step in plain PyTorch.
         worker_timeout: Seconds after which a worker that is still on one step is replaced.
         ray: The address of a Ray cluster. The workers are then actors in it, by default one for each core.
+        env_kwargs: For the constructor, the factory or `gymnasium.make`. The run stores those that are plain data.
+        eval_env: A held-out environment, given as `env` is. Without one, evaluation is in fresh copies of `env`.
+        eval_env_kwargs: The arguments of `eval_env`. Without one, they are laid over `env_kwargs`.
+        eval_every: Steps between evaluations, which best/ then follows. 0 is never, and so is the default unless
+            another of these is given: then it is a twentieth of `steps`.
+        eval_episodes: In each evaluation; by default 20.
+        trust: Use the code and the arguments that the resumed run or the settings file names, whatever they are.
 
-    Ctrl-C saves and returns the agent as it stands. SIGTERM and SIGHUP save and exit.
+    Ctrl-C saves and returns the agent as it stands, with `agent.interrupted` set: a loop over runs should stop at
+    that. SIGTERM and SIGHUP save and exit.
     """
     overrides = read_overrides(settings)
     options = Options(
-        algorithm, steps, seed, envs, workers, out, resume, force, progress, device, compile, worker_timeout, ray
+        algorithm=algorithm,
+        steps=steps,
+        seed=seed,
+        envs=envs,
+        workers=workers,
+        out=out,
+        resume=resume,
+        force=force,
+        progress=progress,
+        device=device,
+        compile=compile,
+        worker_timeout=worker_timeout,
+        ray=ray,
+        env_kwargs=env_kwargs,
+        eval_env=eval_env,
+        eval_env_kwargs=eval_env_kwargs,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        trust=trust,
     )
-    return run_training(env, options, overrides, callback)[0]
+    return run_training(env, options, overrides, callback)
 
 
-def run_training(
-    source: Any, options: Options, overrides: Overrides, callback: Callback | None = None
-) -> tuple[Agent, bool]:
-    """The agent, and whether Ctrl-C cut its training short."""
+def run_training(source: Any, options: Options, overrides: Overrides, callback: Callback | None = None) -> Agent:
     refuse_during_import("train")
     if options.resume and (options.out is None or options.force):
         raise ConfigError("`resume=True` goes on with the run in `out=`. Give that folder, and leave out force.")
@@ -107,14 +125,16 @@ def run_training(
 
         spec = TrainSpec(source, options, overrides, earlier)
         env = stack.enter_context(closing(spec.open()))
-        observers: list[Observer] = [ProgressDisplay()] if options.progress else []
+        if evaluator := spec.open_evaluator():
+            stack.callback(evaluator.close)
+        observers: list[Observer] = [progress_display()] if options.progress else []
         if folder:
             layout.behaviors = list(env.behaviors)
             observers.append(_TensorBoard(folder))
         if len(env.behaviors) > 1:
             observers.append(_Budget(spec.steps))
         if callback:
-            observers.append(_CallbackObserver(callback))
+            observers.append(CallbackObserver(callback, partial(_agent_so_far, spec, source)))
         checkpoint, stopped_by = run(spec, env, folder, observers)
     if stopped_by and not checkpoint.steps:
         logger.warning("Stopped before the first step, so there was nothing to save.")
@@ -122,9 +142,18 @@ def run_training(
         logger.warning("Stopped at step %s.%s", f"{checkpoint.steps:,}", " Go on with `resume=True`." if folder else "")
     if stopped_by and stopped_by != signal.SIGINT:
         raise SystemExit(128 + stopped_by)
-    agent = Agent(checkpoint, source)
+    agent = Agent(checkpoint, source, spec.env_kwargs)
     agent.reset(seed=spec.seed)
-    return agent, stopped_by is not None
+    agent.interrupted = stopped_by is not None
+    return agent
+
+
+def _agent_so_far(spec: TrainSpec, source: Any, learners: list[Learner]) -> Agent:
+    # An instance is in mid-episode, so this agent must not evaluate itself there.
+    is_instance = hasattr(source, "step") and not inspect.isclass(source)
+    agent = Agent(spec.snapshot(learners), None if is_instance else source, spec.env_kwargs)
+    agent.reset(seed=spec.seed)
+    return agent
 
 
 class _Budget(Observer):
@@ -150,14 +179,3 @@ class _TensorBoard(Observer):
         self._file = self._file or EventFile(self._folder.manifest, self._folder.path, min(loop.first_steps.values()))
         prefix = f"{learner.name}/" if len(loop.learners) > 1 else ""
         self._file.scalars(summary.steps, {prefix + tag: value for tag, value in summary.scalars.items()})
-
-
-class _CallbackObserver(Observer):
-    def __init__(self, callback: Callback) -> None:
-        self._callback = callback
-
-    def on_update(self, loop: Loop, learner: Learner, metrics: Metrics) -> None:
-        recent = learner.statistics.recent_return
-        report = TrainingReport(learner.steps, metrics | ({} if recent is None else {"return": recent}), learner.name)
-        answer = self._callback(report)
-        loop.stopping |= answer is not None and not answer

@@ -26,9 +26,13 @@ class _StandardError(logging.Handler):
         _tell(self.format(record))
 
 
+def _flag(argument: str) -> str:
+    return "--" + argument.replace("_kwargs", "_arg").replace("_", "-")
+
+
 def _tell(message: str) -> None:
     """Print a message, with flags in place of the Python arguments that it names."""
-    message = re.sub(r"`(\w+)=(True)?`", lambda argument: "--" + argument[1].replace("_", "-"), message)
+    message = re.sub(r"`(\w+)=(True)?`", lambda argument: _flag(argument[1]), message)
     with suppress(OSError):  # A closed terminal must not keep the run from saving.
         print(printable(message, keep="\n\t"), file=sys.stderr)
 

@@ -7,7 +7,8 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 
 from gearstick.cli.runs import RUN_HELP, TRUST_HELP
-from gearstick.cli.train import ENV_HELP
+from gearstick.cli.train import ENV_HELP, add_env_arg
+from gearstick.settings.command_line import read_env_args
 
 
 def add_commands(commands: _SubParsersAction) -> None:
@@ -18,6 +19,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     add("file", metavar="FILE.demo")
     add("--episodes", metavar="N", default=100, help="default: 100")
     add("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one it was trained in")
+    add_env_arg(parser)
     add("--trust", action="store_true", help=TRUST_HELP)
     add("--seed", metavar="N", default=0, help="default: 0")
     add("--stochastic", action="store_true", help="sample actions instead of taking the likeliest")
@@ -33,6 +35,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     add("--config", metavar="FILE", help="YAML settings, such as the network's")
     add("--set", metavar="KEY=VALUE", action="append", default=[], help="such as network_settings.memory={}")
     add("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one that the recording names")
+    add_env_arg(parser)
     add("--trust", action="store_true", help=TRUST_HELP)
     add("--image-layout", metavar="ORDER", default="auto", help="of Unity's uncompressed images: hwc, chw or auto")
     add("--held-out", metavar="SHARE", type=float, default=0.2, help="episodes kept for scoring; default: 0.2")
@@ -55,6 +58,7 @@ def _record(args: Namespace) -> int:
         deterministic=not args.stochastic,
         name=args.name,
         force=args.force,
+        env_kwargs=read_env_args(args.env_arg),
     )
     print(f"Wrote {episodes:,} episodes to {args.file}" if episodes else "Nothing was played, so nothing was written.")
     return 0 if episodes else 1
@@ -81,6 +85,7 @@ def _clone(args: Namespace) -> None:
             compile=not args.no_compile,
             image_layout=args.image_layout,
             trust=args.trust,
+            env_kwargs=read_env_args(args.env_arg),
         ).held_out
     if args.json:
         print(json.dumps(asdict(scores) if scores else {}))

@@ -8,11 +8,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gearstick.cli.train import ENV_HELP
-from gearstick.core import printable
+from gearstick.cli.train import ENV_HELP, add_env_arg
+from gearstick.core import file_name, printable
+from gearstick.settings.command_line import read_env_args
 
 RUN_HELP = "a run folder, its best/ folder, or a saved agent"
-TRUST_HELP = "run the environment's code even though it came with the run or the recording"
+TRUST_HELP = "use the environment's code and arguments even though they came with the run or the recording"
 
 
 def add_commands(commands: _SubParsersAction) -> None:
@@ -20,6 +21,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.set_defaults(run=_evaluate)
     parser.add_argument("folder", metavar="RUN", help=RUN_HELP)
     parser.add_argument("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one it was trained in")
+    add_env_arg(parser)
     parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
     parser.add_argument("--episodes", metavar="N", default=100, help="default: 100")
     parser.add_argument("--seed", metavar="N", default=0, help="default: 0")
@@ -42,8 +44,9 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser = commands.add_parser("plot", help="draw the learning curves of runs")
     parser.set_defaults(run=_plot)
     parser.add_argument("folders", metavar="RUN", nargs="+", type=Path)
+    parser.add_argument("--metric", metavar="NAME", help="a column of metrics.csv; default: return and eval/return")
     parser.add_argument(
-        "--out", metavar="FILE.png", type=Path, help="default: curve.png, in the folder of a single run"
+        "--out", metavar="FILE.png", type=Path, help="default: curve.png or NAME.png, in the folder of a single run"
     )
 
 
@@ -56,6 +59,7 @@ def _evaluate(args: Namespace) -> None:
     with redirect_stdout(sys.stderr):
         agent = load(args.folder, trust=args.trust)
         play = {"seed": seed, "deterministic": not args.stochastic, "opponent": _opponent(args.opponent)}
+        play["env_kwargs"] = read_env_args(args.env_arg)
         if args.video:
             agent.record_video(args.video, args.env, episodes=min(episodes, 3), **play)
         result = agent.evaluate(
@@ -101,6 +105,7 @@ def _plot(args: Namespace) -> None:
 
     runs = [as_path("RUN", folder) for folder in args.folders]
     single = len(runs) == 1 and runs[0].is_dir()
-    out = as_path("--out", args.out or (runs[0] if single else Path()) / CURVE)
-    plot_runs(runs, out)
+    name = f"{file_name(args.metric.replace('/', '-'))}.png" if args.metric else CURVE
+    out = as_path("--out", args.out or (runs[0] if single else Path()) / name)
+    plot_runs(runs, out, args.metric)
     print(printable(f"Wrote {out}"))

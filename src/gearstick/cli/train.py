@@ -1,13 +1,20 @@
 """`gearstick train`."""
 
 import re
-from argparse import Namespace, _SubParsersAction
+from argparse import ArgumentParser, Namespace, _SubParsersAction
+from dataclasses import replace
 from pathlib import Path
 
 from gearstick.cli.startup import freeze_imports
-from gearstick.core import file_name, printable
+from gearstick.core import ConfigError, file_name, printable
+from gearstick.settings.command_line import read_env_args
 
 ENV_HELP = 'a registered id, a PettingZoo module, "module:Name" or "file.py:Name"'
+
+
+def add_env_arg(parser: ArgumentParser) -> None:
+    text = "an argument for the environment, such as size=8; may be repeated"
+    parser.add_argument("--env-arg", metavar="KEY=VALUE", action="append", default=[], help=text)
 
 
 def add_commands(commands: _SubParsersAction) -> None:
@@ -15,9 +22,12 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.set_defaults(run=_train)
     add = parser.add_argument
     add("env", metavar="ENV", help=ENV_HELP)
+    add_env_arg(parser)
     add("--algorithm", metavar="NAME", help="default: ppo")
     add("--steps", metavar="N", help="agent steps in all, such as 200k (the default) or 1M")
-    add("--seed", metavar="N", help="default: 0")
+    seeds = parser.add_mutually_exclusive_group()
+    seeds.add_argument("--seed", metavar="N", help="default: 0")
+    seeds.add_argument("--seeds", metavar="N,N,...", help="one run after another, each in DIR/seed-<N>")
     add("--envs", metavar="N", help="copies of the environment; the default depends on --steps")
     add("--workers", metavar="N", default=0, help="processes to run the copies in; default: this one")
     add("--worker-timeout", metavar="SECONDS", default=60, help="replace a worker that is stuck this long; default: 60")
@@ -29,12 +39,19 @@ def add_commands(commands: _SubParsersAction) -> None:
     add("--force", action="store_true", help="replace the run in the folder")
     add("--device", default="cpu", help="cpu (the default) or cuda")
     add("--no-compile", action="store_true", help="run every step in plain PyTorch")
+    add("--trust", action="store_true", help="use the code and arguments that the resumed run or the config names")
+    add = parser.add_argument_group("evaluation during training, which any of these turns on").add_argument
+    add("--eval-env", metavar="ENV", help="a held-out environment; default: fresh copies of ENV")
+    add("--eval-env-arg", metavar="KEY=VALUE", action="append", default=[], help="for --eval-env, or over --env-arg")
+    add("--eval-every", metavar="N", help="steps between evaluations; default: a twentieth of --steps; 0 is never")
+    add("--eval-episodes", metavar="N", help="default: 20")
 
 
 def _train(args: Namespace) -> int:
     from gearstick.settings import read_overrides
 
     overrides = read_overrides(args.config, args.set)
+    env_kwargs, eval_env_kwargs = read_env_args(args.env_arg), read_env_args(args.eval_env_arg, "--eval-env-arg")
 
     from gearstick.api.train_spec import Options
     from gearstick.api.training import run_training
@@ -55,8 +72,40 @@ def _train(args: Namespace) -> int:
         ray=args.ray,
         compile=not args.no_compile,
         worker_timeout=args.worker_timeout,
+        env_kwargs=env_kwargs,
+        eval_env=args.eval_env,
+        eval_env_kwargs=eval_env_kwargs or None,
+        eval_every=args.eval_every,
+        eval_episodes=args.eval_episodes,
+        trust=args.trust,
     )
-    agent, interrupted = run_training(args.env, options, overrides)
-    if agent.trained_steps:
-        print(printable(f"Trained for {agent.trained_steps:,} steps. The results are in {out}"))
-    return 130 if interrupted else 0
+    runs = [options]
+    if args.seeds is not None:
+        runs = [replace(options, seed=seed, out=folder) for seed, folder in _seed_folders(args, out).items()]
+    for each in runs:
+        agent = run_training(args.env, each, overrides)
+        if agent.trained_steps:
+            print(printable(f"Trained for {agent.trained_steps:,} steps. The results are in {each.out}"), flush=True)
+        if agent.interrupted:
+            return 130
+    return 0
+
+
+def _seed_folders(args: Namespace, out: str | Path) -> dict[int, Path]:
+    """All are checked now, so that the last is not refused after hours of training the others."""
+    from gearstick.api.arguments import count
+    from gearstick.core.files import as_path
+    from gearstick.storage.layouts import SEED_FOLDERS, TrainLayout
+    from gearstick.storage.recognition import manifest_of
+    from gearstick.storage.run_folder import RunFolder
+
+    seeds = [count("A seed of --seeds", text, least=0) for text in args.seeds.split(",")]
+    if len(set(seeds)) < len(seeds):
+        raise ConfigError(f"--seeds {args.seeds} names a seed twice. Give each once.")
+    parent = as_path("--out", out)
+    if manifest_of(parent).command:
+        raise ConfigError(f"{parent} holds a run, which would hide those of --seeds. Choose another folder (`out=`).")
+    folders = {seed: parent / SEED_FOLDERS.replace("*", str(seed)) for seed in seeds}
+    for folder in folders.values():
+        RunFolder(TrainLayout(folder), resume=args.resume, force=args.force).close()
+    return folders

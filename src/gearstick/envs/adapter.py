@@ -30,6 +30,8 @@ def copy_seeds(seed: int | None, count: int) -> list[int | None]:
 class CodecEnv(Env):
     """An `Env` over `num_envs` environments that have Gymnasium's spaces, wherever they run."""
 
+    first_copy: Any = None  # without its wrappers, if it is in this process
+
     def __init__(self, codecs: Mapping[str, Codec], num_envs: int) -> None:
         self.codecs = dict(codecs)  # by behaviour; an entry is replaced when its first mask or bounds come
         self.num_envs = num_envs
@@ -73,6 +75,10 @@ class Adapter(CodecEnv):
     def index_of(self, agent_id: np.ndarray) -> np.ndarray:
         """Each agent's place in `behavior_of`, or a higher number if it has none."""
         return agent_id % (1 << self.index_bits)
+
+    @abstractmethod
+    def reset(self, seed: int | None = None) -> None:
+        """With a `seed`, the episodes that follow are those of copies that were opened with it."""
 
     @abstractmethod
     def finished_copies(self) -> np.ndarray:

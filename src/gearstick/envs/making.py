@@ -19,6 +19,7 @@ from gearstick.spaces.structure import check_supported
 
 Factory = Callable[[dict[str, Any]], Any]  # from keyword arguments to a new environment
 
+_MAKE_TAKES = ("max_episode_steps",)  # `gymnasium.make` keeps it for itself
 # An id's vector entry point may be another environment, as Atari's is. Our tests hold these pairs to be the same.
 _EQUAL_ENTRY_POINTS = (
     ("gearstick.tasks.views:TaskEnv", "gearstick.tasks.views:TaskVectorEnv"),
@@ -40,10 +41,10 @@ def factory_of(source: Any, num_envs: int) -> Factory | None:
     return None
 
 
-def make_single(source: Any) -> Any:
+def make_single(source: Any, kwargs: dict[str, Any] | None = None) -> Any:
     """What `gymnasium.make` or a call gives for a resolved source, checked. An instance is returned as it is."""
     make = partial(make_registered, source, None) if isinstance(source, EnvSpec) else factory_of(source, 1)
-    env = make({}) if make else source
+    env = make(kwargs or {}) if make else source
     check_interface(env)
     return env
 
@@ -57,7 +58,8 @@ def make_registered(spec: EnvSpec, num_envs: int | None, kwargs: dict[str, Any])
             kwargs = _without_render_mode(kwargs)
         if num_envs is not None:
             return gym.make_vec(spec, num_envs, "vector_entry_point", **kwargs)
-        _check_registration(spec, creator, spec.kwargs | kwargs)
+        _check_given(spec, creator, kwargs)
+        _check_registration(spec, creator, spec.kwargs | {name: kwargs[name] for name in kwargs.keys() - _MAKE_TAKES})
         if not inspect.isclass(creator):  # A function does not declare what it makes.
             spec = replace(spec, entry_point=wraps(creator)(partial(make_converted, creator)))
         elif is_old_gym(creator):
@@ -69,6 +71,12 @@ def make_registered(spec: EnvSpec, num_envs: int | None, kwargs: dict[str, Any])
         raise EnvError(f"Cannot make {spec.id}: {error}") from error
 
 
+def _check_given(spec: EnvSpec, creator: Any, kwargs: Mapping[str, Any]) -> None:
+    if unknown := [name for name in kwargs if name not in _MAKE_TAKES and not _accepts(creator, name)]:
+        known = ", ".join([*(_parameters(creator) or ()), *_MAKE_TAKES])
+        raise EnvError(f"{spec.id} takes no argument {unknown[0]}. It takes {known}.")
+
+
 def _check_registration(spec: EnvSpec, creator: Any, arguments: Mapping[str, Any]) -> None:
     is_other_class = inspect.isclass(creator) and not (issubclass(creator, gym.Env) or is_old_gym(creator))
     # A class with a __new__ of its own may make something else.
@@ -78,8 +86,8 @@ def _check_registration(spec: EnvSpec, creator: Any, arguments: Mapping[str, Any
         )
     if missing := _missing(creator, arguments):
         raise EnvError(
-            f"{spec.id} needs the arguments {', '.join(missing)}. Give them defaults, register it with kwargs={{...}}, "
-            f"or pass a function of no arguments that calls gymnasium.make({spec.id!r}, {missing[0]}=...)."
+            f"{spec.id} needs the arguments {', '.join(missing)}. Give them (`env_kwargs=`), "
+            "or register it with kwargs={...}."
         )
     if unknown := [name for name in arguments if not _accepts(creator, name)]:
         raise EnvError(
@@ -96,8 +104,7 @@ def _call(factory: Any, num_envs: int, kwargs: dict[str, Any]) -> Any:
         kwargs = kwargs | {"num_envs": num_envs}
     if missing := _missing(factory, kwargs):
         raise EnvError(
-            f"{_label(factory)} needs the arguments {', '.join(missing)}. Give them defaults, "
-            "or pass a function of no arguments that makes the environment."
+            f"{_label(factory)} needs the arguments {', '.join(missing)}. Give them (`env_kwargs=`), or defaults."
         )
     try:
         with _blaming_render_mode(factory, kwargs):

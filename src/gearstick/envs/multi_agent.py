@@ -89,8 +89,8 @@ class MultiAgent(Adapter):
             self._add_deciding(copy, result)
         self._report(ended)
 
-    def reset(self) -> None:
-        self._begin(self._start_all(None))
+    def reset(self, seed: int | None = None) -> None:
+        self._begin(self._start_all(seed))
 
     def _start_all(self, seed: int | None) -> list[GameStep]:
         return [self._start(copy, own) for copy, own in enumerate(copy_seeds(seed, self.num_envs))]

@@ -7,7 +7,7 @@ from pathlib import Path
 from gearstick.core.errors import only_warning
 from gearstick.core.files import explaining
 from gearstick.reporting.best import BestPolicy
-from gearstick.reporting.curves import plot_runs, read_curves
+from gearstick.reporting.curves import has_curve, plot_runs
 from gearstick.reporting.metrics import MetricsFile
 from gearstick.storage.run_folder import RunFolder
 from gearstick.storage.series import numbered_checkpoints
@@ -44,10 +44,11 @@ class RunWriter(Observer):
 
     def on_summary(self, loop: Loop, learner: Learner, summary: Summary) -> None:
         self._tables[self._layout.files(learner.name).metrics].write(learner.name, summary.steps, summary.scalars)
-        self._best.consider(list(loop.learners.values()))
-        # A folder with a best policy but no checkpoint could be neither resumed nor started again.
-        if self._best.unsaved and self._has_saved(learner):
-            self._best.save()
+        if not loop.evaluator:
+            self._best.consider(list(loop.learners.values()))
+
+    def on_evaluation(self, loop: Loop, score: float) -> None:
+        self._best.consider_evaluated(list(loop.learners.values()), score)
 
     def on_checkpoint(self, loop: Loop, learner: Learner) -> None:
         self._save(loop, learner)
@@ -67,11 +68,13 @@ class RunWriter(Observer):
         for table in self._tables.values():
             table.close()
         saved = list(filter(self._has_saved, loop.learners.values()))
+        if saved:  # A folder with a best policy but no checkpoint could be neither resumed nor started again.
+            self._best.save()
         for learner in saved:
             if self._exported_at.get(learner.name) != learner.steps:
                 self._write_model(learner, self._layout.files(learner.name).model)
         with only_warning("Try `gearstick plot` on the run."):
-            if saved and read_curves(self._folder.path):
+            if saved and has_curve(self._folder.path):
                 self._folder.manifest.claim(self._folder.curve)
                 plot_runs([self._folder.path], self._folder.curve)
 

@@ -55,12 +55,16 @@ class AgentSettings(Block):
     group: Integer | None = setting(None, "Its group in POCA and MADDPG; by default 1. 0 is none.", ge=0, lt=2**16)
 
 
+EVALUATION_KEYS = ("eval_env", "eval_env_kwargs", "eval_every", "eval_episodes", "eval_max_steps")
 # The keys that `learn` refuses, each with its advice.
 TRAIN_ONLY = {
     "agents": "Unity names its own behaviours, teams and groups. Remove this",
     "observations": "Unity says what each of its observations is. Remove this",
     "seed": "`learn` has one seed for all behaviours. Move this under env_settings",
     "envs": "`learn` runs as many players as env_settings.num_envs says. Remove this",
+    "env": "`learn` runs the build that env_settings.env_path names. Remove this",
+    "env_kwargs": "A player takes env_settings.env_args and environment_parameters. Remove this",
+    **dict.fromkeys(EVALUATION_KEYS, "Only `train` evaluates as it goes. Remove this"),
 }
 
 
@@ -98,6 +102,19 @@ class BehaviorSettings(Block):
     )
     seed: Integer | None = setting(None, "For `train` only: the run's seed. `learn` has env_settings.seed.", ge=0)
     envs: Integer | None = setting(None, "For `train` only: copies of the environment; null lets it choose.", ge=1)
+    env: Text | None = setting(None, "For `train` only: the environment that these are for. Another gets a warning.")
+    env_kwargs: dict[str, Any] | None = setting(None, "For `train` only: the environment's arguments.")
+    eval_env: Text | None = setting(None, "For `train` only: a held-out environment; null is the one in training.")
+    eval_env_kwargs: dict[str, Any] | None = setting(
+        None, "For `train` only: the arguments of eval_env. Without one, they are laid over env_kwargs."
+    )
+    eval_every: Integer | None = setting(
+        None, "For `train` only: steps between evaluations; 0 is never. With another eval_ key, max_steps / 20.", ge=0
+    )
+    eval_episodes: Integer | None = setting(None, "For `train` only: episodes in an evaluation; null is 20.", ge=1)
+    eval_max_steps: Integer | None = setting(
+        None, "For `train` only: an evaluation cuts an episode after this many steps; null is 10,000.", ge=1
+    )
     behavioral_cloning: BehavioralCloningSettings | None = setting(None, "Also imitate demonstrations.")
 
     @field_validator("hyperparameters", mode="before")

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 
 from gearstick.core import ConfigError
+from gearstick.core.files import expand_home
 from gearstick.settings import run_checks
 from gearstick.settings.behavior import DEFAULT_ALGORITHM, BehaviorSettings
 from gearstick.settings.command_line import flag_keys, read_assignment
@@ -33,6 +34,7 @@ class Overrides:
     """The user's values for one behaviour, as and where they were written."""
 
     document: Document
+    file: str | None = None  # that some of them were read from
     warned: set[KeyPath] = field(default_factory=set, compare=False, repr=False)
     """Several behaviours may be resolved from the same values, and one warning is enough."""
 
@@ -48,6 +50,12 @@ class Overrides:
         except ValidationError as error:
             raise explain(error.errors(), self.document, DEFAULT_ALGORITHM, path) from None
 
+    def file_of(self, *path: str) -> Path | None:
+        """The file that gave the value at `path`. None if it was typed, or passed in a dict."""
+        if self.file and self.document.places.get(path, "").startswith(f"{self.file}, line "):
+            return Path(expand_home(self.file))
+        return None
+
     def with_value(self, dotted_key: str, value: Any, place: str) -> "Overrides":
         """These values, and one more above them."""
         return replace(self, document=Document.of_path(dotted_key.split("."), value, place).over(self.document))
@@ -58,7 +66,7 @@ def read_overrides(
 ) -> Overrides:
     """Read a nested dict or a YAML file, then `dotted.key=value` assignments on top of it."""
     if isinstance(source, str | PathLike):
-        return _overrides(read_document(fspath(source)), assignments)
+        return replace(_overrides(read_document(fspath(source)), assignments), file=fspath(source))
     if source is None or isinstance(source, Mapping):
         return _overrides(Document.of(source or {}, "settings"), assignments)
     raise ConfigError(f"settings must be a dict or the path of a YAML file, but got {describe(source)}.")

@@ -1,4 +1,4 @@
-"""Reads YAML as people save it. Every scalar but null stays text, for the model to interpret."""
+"""Reads YAML as people save it. Scalars but null and an environment's arguments stay text, for the model."""
 
 import logging
 from pathlib import Path
@@ -10,6 +10,7 @@ import yaml
 from gearstick.core import ConfigError
 from gearstick.core.files import expand_home
 from gearstick.settings.document import MAX_DEPTH, MAX_VALUES, Document, KeyPath, shortened
+from gearstick.settings.env_values import ARGUMENT_KEYS, typed
 from gearstick.settings.fields import describe
 
 logger = logging.getLogger(__name__)
@@ -43,9 +44,9 @@ def read_document(path: str | Path) -> Document:
     return Document(values or {}, {(): str(path)} | reader.places, tuple(reader.blanks))
 
 
-def read_value(text: str, place: str) -> Any:
-    """One value typed on the command line."""
-    return _Reader(text, place, numbered=False).read()
+def read_value(text: str, place: str, path: KeyPath = ()) -> Any:
+    """One value typed on the command line, for the key at `path`."""
+    return _Reader(text, place, numbered=False).read(path)
 
 
 def _decode(data: bytes, path: str | Path) -> str:
@@ -82,7 +83,7 @@ class _Reader:
         self.repeated: set[yaml.Node] = set()
         self.count = self.characters = 0
 
-    def read(self) -> Any:
+    def read(self, path: KeyPath = ()) -> Any:
         try:
             self._check_depth()
             node = yaml.compose(self.text, _Loader)
@@ -95,7 +96,7 @@ class _Reader:
             raise
         except (ValueError, OverflowError):  # PyYAML's own slip, on an escape such as \UFFFFFFFF
             raise ConfigError(f"{self.name}: not valid YAML (an escape or a version is out of range).") from None
-        return None if node is None else self._convert(node, (), 0)
+        return None if node is None else self._convert(node, path, 0)
 
     def _place(self, line: int) -> str:
         return f"{self.name}, line {line + 1}" if self.numbered else self.name
@@ -142,7 +143,8 @@ class _Reader:
         self._check_node(node, depth)
         if isinstance(node, yaml.ScalarNode):
             if node.tag != _TAG + "null":
-                return node.value
+                is_bare_argument = node.style is None and any(key in path for key in ARGUMENT_KEYS)
+                return typed(node.value) if is_bare_argument else node.value
             if not node.value:
                 self.blanks.append(path)
             return None

@@ -9,6 +9,7 @@ from gearstick.core import file_name
 
 CHECKPOINTS, BEST, METRICS, CURVE = "checkpoints", "best", "metrics.csv", "curve.png"
 EVENT_FILES = "events.out.tfevents.*"
+SEED_FOLDERS = "seed-*"  # the runs of `train --seeds`
 CONTINUATION = "gearstick"
 MLAGENTS_CHECKPOINT = "checkpoint.pt"
 

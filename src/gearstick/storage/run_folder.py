@@ -12,6 +12,7 @@ from gearstick.core import StorageError
 from gearstick.core.errors import only_warning
 from gearstick.core.files import explaining
 from gearstick.core.signatures import CHECKPOINT_JSON, is_ours
+from gearstick.settings.env_values import Dumper
 from gearstick.storage.checkpoints import Checkpoint, is_saved_agent, save_checkpoint
 from gearstick.storage.layouts import BEST, CURVE, BehaviorFiles, Layout
 from gearstick.storage.recognition import manifest_of, run_holding
@@ -101,7 +102,7 @@ class RunFolder:
         save_checkpoint(checkpoint, folder)
 
     def write_settings(self, path: Path, settings: BaseModel) -> None:
-        text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        text = yaml.dump(settings.model_dump(mode="json"), Dumper=Dumper, sort_keys=False, allow_unicode=True)
         with only_warning("The checkpoints hold the settings too."):
             self.manifest.write(path, text.encode())
 

@@ -11,6 +11,7 @@ from gearstick.acting.drive import Actions, drive
 from gearstick.algorithms import Metrics
 from gearstick.core import BehaviorSpec, Env, GearstickError, Stream, Tick
 from gearstick.training.action_usage import ActionUsage
+from gearstick.training.evaluator import Evaluator, overall_return
 from gearstick.training.league import League
 from gearstick.training.learner import Learner
 from gearstick.training.statistics import Summary
@@ -32,6 +33,9 @@ class Observer:
     def on_update(self, loop: "Loop", learner: Learner, metrics: Metrics) -> None: ...
 
     def on_summary(self, loop: "Loop", learner: Learner, summary: Summary) -> None: ...
+
+    def on_evaluation(self, loop: "Loop", score: float) -> None:
+        """The policies as they stand have been evaluated. The figures were in the last summaries."""
 
     def on_checkpoint(self, loop: "Loop", learner: Learner) -> None:
         """Time to save: at each interval, and when the run ends for any reason."""
@@ -61,10 +65,13 @@ class Loop:
         self.league = League()
         self.stopping = False
         self.endless = False  # keep acting after every behaviour has finished
-        self.env_seconds = 0.0
+        self.evaluator: Evaluator | None = None
+        self.evaluations = 0
+        self.env_seconds = self.evaluation_seconds = 0.0
         self.started = perf_counter()
         self._make_learner, self._interrupted = make_learner, interrupted
         self._linking = False
+        self._evaluated_at = 0
         self._updated: set[str] = set()
         self._usage: dict[str, ActionUsage] = {}
         self._summarised_at: dict[str, int] = {}
@@ -104,11 +111,13 @@ class Loop:
     def _train(self) -> None:
         for name in self.env.behaviors:
             self._learner(name)
-        self.started = perf_counter()
+        self.started, self._evaluated_at = perf_counter(), self.steps
         ticks = drive(self.env, self._answer)
         while not (self.stopping or self._interrupted() or self._finished()):
             self.env_seconds += next(ticks)
             self._after_tick()
+        if self.evaluator and self.steps > self._evaluated_at and not self._interrupted():
+            self._announce_evaluation(self._evaluate(self.evaluator))
         for learner in self.learners.values():
             self._summarise(learner)
             if learner.name not in self._updated and not (self.endless or self._interrupted()):
@@ -165,7 +174,9 @@ class Loop:
 
     def _advance(self, learner: Learner) -> None:
         settings = learner.settings
-        metrics = learner.update()
+        metrics, score = learner.update(), None
+        if self.evaluator and self._is_time_to_evaluate(learner, self.evaluator.schedule.every):
+            score = self._evaluate(self.evaluator)
         if learner.steps // settings.summary_freq > self._summarised_at[learner.name] // settings.summary_freq:
             self._summarise(learner)
         if metrics is not None:
@@ -173,6 +184,8 @@ class Loop:
             learner.drop_used_rows()
             for observer in self.observers:
                 observer.on_update(self, learner, metrics)
+        if score is not None:
+            self._announce_evaluation(score)
         if not learner.learning:
             return
         interval = settings.checkpoint_interval
@@ -181,6 +194,30 @@ class Loop:
         if learner.finished:
             self._save(learner)
             learner.stop_learning()
+
+    def _is_time_to_evaluate(self, learner: Learner, every: int) -> bool:
+        learners = self.learners.values()
+        if learner is not next(reversed(learners)):  # The others have yet to make this tick's updates.
+            return False
+        return self.steps // every > self._evaluated_at // every or (
+            self.steps > self._evaluated_at and all(each.finished for each in learners)
+        )
+
+    def _evaluate(self, evaluator: Evaluator) -> float:
+        """Log the figures at once, so that they stand at the step of the policies that earned them."""
+        began = perf_counter()
+        scores = evaluator.score({name: learner.saved() for name, learner in self.learners.items()})
+        self.evaluation_seconds += perf_counter() - began
+        self._evaluated_at = self.steps
+        self.evaluations += 1
+        for name, metrics in scores.items():
+            self.learners[name].statistics.add_metrics(metrics)
+            self._summarise(self.learners[name], even_without_steps=True)
+        return overall_return(scores)
+
+    def _announce_evaluation(self, score: float) -> None:
+        for observer in self.observers:
+            observer.on_evaluation(self, score)
 
     def _learner(self, name: str) -> Learner:
         if name not in self.learners:
@@ -210,18 +247,18 @@ class Loop:
             for collector in learner.collectors.values():
                 collector.abandon(workers)
 
-    def _summarise(self, learner: Learner) -> None:
-        if learner.steps > self._summarised_at[learner.name]:
+    def _summarise(self, learner: Learner, *, even_without_steps: bool = False) -> None:
+        if even_without_steps or learner.steps > self._summarised_at[learner.name]:
             self._summarised_at[learner.name] = learner.steps
             if learner.learning:
                 learner.statistics.add_metrics(self._usage[learner.name].measure())
             learner.statistics.add_metrics(learner.rating)
             summary = learner.statistics.summarise(learner.steps)
-            summary = replace(summary, scalars=self._timings(learner) | summary.scalars)
+            summary = replace(summary, scalars=self.timings(learner) | summary.scalars)
             for observer in self.observers:
                 observer.on_summary(self, learner, summary)
 
-    def _timings(self, learner: Learner) -> Metrics:
+    def timings(self, learner: Learner) -> Metrics:
         return {
             "seconds": self.earlier_seconds.get(learner.name, 0.0) + self.seconds,
             "steps_per_second": (learner.steps - self.first_steps[learner.name]) / self.seconds,

@@ -13,6 +13,7 @@ from gearstick.core import BehaviorSpec
 from gearstick.envs import Codec
 from gearstick.settings import BehaviorSettings
 from gearstick.storage.checkpoints import Checkpoint
+from gearstick.training.evaluator import Evaluator
 from gearstick.training.learner import Learner
 from gearstick.training.start import Start
 
@@ -31,6 +32,7 @@ class RunSpec(ABC):
     threaded = False  # some behaviour that is yet to appear asks for a collecting thread
     inference = False  # only act, until stopped
     replaces_its_source = False  # behaviours start from the very run that this one replaces
+    evaluator: Evaluator | None = None
 
     @abstractmethod
     def plan(self, name: str, spec: BehaviorSpec) -> BehaviorPlan:

@@ -26,6 +26,7 @@ class Summary:
 class Statistics:
     def __init__(self) -> None:
         self.recent_returns = np.empty(0)
+        self.latest: dict[str, float] = {}  # each figure's value in the last summary that had it
         self._totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._samples: dict[str, list[np.ndarray]] = defaultdict(list)
 
@@ -76,6 +77,7 @@ class Statistics:
         samples = {name: values for name, values in joined.items() if len(values)}
         scalars = {name: float(values.mean()) for name, values in samples.items()}
         scalars |= {name: total / count for name, (total, count) in self._totals.items()}
+        self.latest |= scalars
         self._totals.clear()
         self._samples.clear()
         return Summary(steps, scalars, samples)

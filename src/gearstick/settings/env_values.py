@@ -1,0 +1,31 @@
+"""The values of an environment's arguments. No model says what they mean, so their type follows from their spelling.
+
+YAML's own rules would make False of `no`, 8 of `010`, a date of `2020-01-01` and text of `1e-3`.
+"""
+
+import re
+from typing import Any
+
+import yaml
+
+from gearstick.settings.fields import MAX_DIGITS
+
+ARGUMENT_KEYS = ("env_kwargs", "eval_env_kwargs")
+
+_CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
+_INTEGER = r"[-+]?(?:0|[1-9](?:_?[0-9])*)"
+_FLOAT = rf"(?:{_INTEGER}(?:\.[0-9]*)?|[-+]?\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[-+]?inf"
+
+
+def typed(text: str) -> Any:
+    """A value that was written without quotes."""
+    if len(text) <= MAX_DIGITS and re.fullmatch(_FLOAT, text):
+        return int(text) if re.fullmatch(_INTEGER, text) else float(text)
+    return _CONSTANTS.get(text, text)
+
+
+class Dumper(yaml.SafeDumper):
+    """Also puts quotes around text that `typed` would take for something else."""
+
+
+Dumper.add_implicit_resolver("!typed", re.compile(rf"(?:{_FLOAT}|{'|'.join(_CONSTANTS)})\Z"), None)
