@@ -30,7 +30,7 @@ class ObservationSpec:
     (n,) is a vector; (rows, features) a list of entities, padded with zero rows; (C, H, W) an image.
     An image of `dtype` uint8 holds 0..255. A vector with `categories` holds, in element i, an index below
     `categories[i]`, which the model reads as one-hot. In a `flagged` list, the first feature of a row is 1 if it is
-    real and 0 if it is padding, so that an entity may be all zeros.
+    real and 0 if it is padding, so that an entity may be all zeros. A `text` is a vector of hashed counts.
     """
 
     shape: tuple[int, ...]
@@ -40,6 +40,7 @@ class ObservationSpec:
     dtype: Literal["float32", "uint8"] = "float32"
     categories: tuple[int, ...] = ()
     flagged: bool = False
+    text: bool = False
 
     def __iter__(self) -> Iterator[Any]:
         """The fields that ML-Agents has, for scripts that unpack it."""
@@ -50,6 +51,8 @@ class ObservationSpec:
             return f"discrete, as {sum(self.categories)} one-hot inputs"
         if len(self.shape) == 3:
             return "image, {} channels of {} x {}".format(*self.shape)
+        if self.text:
+            return f"text, as {self.shape[0]} counts"
         if self.flagged:
             return f"sequence of up to {self.shape[0]} items"
         if len(self.shape) == 2:
@@ -104,6 +107,7 @@ class BehaviorSpec:
                 spec["dtype"],
                 tuple(spec["categories"]),
                 spec.get("flagged", False),
+                spec.get("text", False),
             )
             for spec in data["observations"]
         )

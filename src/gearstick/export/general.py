@@ -73,7 +73,8 @@ def _action(part: ActionPart, decided: Mapping[str, Tensor]) -> Tensor:
 
 def _examples(policy: Policy, codec: Codec) -> dict[str, np.ndarray]:
     """Rows for each of the model's inputs, which they also name and give a shape and a type."""
-    batch, examples = example_batch(policy), {}
+    batch = example_batch(policy)
+    examples: dict[str, np.ndarray] = {}
     for i, leaf in enumerate(codec.observations.leaves):
         examples |= examples_for(leaf, batch[f"obs.{i}"])
     if codec.masked and "mask" in batch:

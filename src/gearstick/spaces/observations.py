@@ -134,7 +134,7 @@ class TextLeaf(ObservationLeaf):
     """A string, of which the first `longest` characters become a vector."""
 
     def __init__(self, name: str, path: tuple, space: Space, under: tuple) -> None:
-        super().__init__(name, path, space, ObservationSpec((TEXT_FEATURES,), name=name), under=under)
+        super().__init__(name, path, space, ObservationSpec((TEXT_FEATURES,), name=name, text=True), under=under)
         self.longest = text_length(space)
 
     def encode(self, batch: Any, count: int, warn: WarnOnce) -> tuple[np.ndarray]:
