@@ -19,6 +19,7 @@ from gearstick.settings.command_line import read_env_args
 from gearstick.settings.env_values import Dumper
 from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.checkpoints import save_checkpoint
+from tests.training.quick import skip_slow_parts
 
 SHOP = """
 import gymnasium as gym
@@ -45,16 +46,16 @@ def make(**arguments):
 """
 ENV = "shop.py:Shop"
 QUICK = {"steps": 16, "envs": 2, "progress": False, "compile": False}
-FLAGS = ["--steps", "16", "--envs", "2", "--no-compile"]
+RARELY = {"summary_freq": 99, "checkpoint_interval": 99}
+FLAGS = ["--steps", "16", "--envs", "2", "--no-compile", *(f"--set={key}={value}" for key, value in RARELY.items())]
 
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    # They would take most of the time of these runs.
-    monkeypatch.setattr("gearstick.training.spec.RunSpec.export", lambda *_: None)
-    monkeypatch.setattr("gearstick.reporting.writer.plot_runs", lambda *_: None)
+    monkeypatch.setattr("gearstick.imitation.offline._MOST_CHECKS", 1)
+    skip_slow_parts(monkeypatch)
     Path("shop.py").write_text(SHOP)
     yield
     sys.modules.pop("shop", None)
@@ -70,7 +71,7 @@ def recent_return(run):
 
 def send(**settings):
     """A run in sent/, whose checkpoint has been given these settings."""
-    gs.train(ENV, env_kwargs={"pay": 1}, out="sent", **QUICK)
+    gs.train(ENV, env_kwargs={"pay": 1}, out="sent", settings=RARELY, **QUICK)
     checkpoint = find_checkpoint(Path("sent"))
     saved = checkpoint.behaviors["agent"]
     saved.settings = saved.settings.model_copy(update=settings)
@@ -86,6 +87,7 @@ SPELLINGS = {
     ".5": 0.5,
     "False": False,
     "true": True,
+    "FALSE": False,
     "None": None,
     "no": "no",
     "0700": "0700",
@@ -105,6 +107,11 @@ def test_a_value_is_read_alike_from_a_flag_and_a_file_and_survives_being_written
     overrides = [*map(read_overrides, ("typed.yaml", "written.yaml")), read_overrides(None, [f"env_kwargs.x={text}"])]
     for kwargs in (read_env_args([f"x={text}"]), *(each.get("env_kwargs") for each in overrides)):
         assert repr(kwargs) == repr({"x": value})
+
+
+def test_text_that_may_be_meant_as_false_gets_a_warning(caplog):
+    assert read_env_args(["a=off", "b='no'"]) == {"a": "off", "b": "no"}
+    assert ["'off' as text" in message for message in caplog.messages] == [True]
 
 
 def test_a_typed_path_stays_as_it_is():
@@ -143,7 +150,7 @@ def test_every_command_takes_them_and_a_run_uses_its_own_again(capsys):
 
 
 def test_what_is_not_plain_reaches_a_worker_and_is_asked_for_again():
-    agent = gs.train(ENV, env_kwargs={"pay": lambda: 2, "bonus": 1}, workers=1, out="run", **QUICK)
+    agent = gs.train(ENV, env_kwargs={"pay": lambda: 2, "bonus": 1}, workers=1, out="run", settings=RARELY, **QUICK)
     assert recent_return("run") == reward(agent) == reward(gs.load("run"), env_kwargs={"pay": 2}) == 3
     for use in (
         lambda: reward(gs.load("run")),

@@ -15,9 +15,16 @@ import gearstick as gs
 from gearstick.cli import main
 from gearstick.reporting.metrics import read_metrics
 from gearstick.training.loop import Loop
+from tests.training.quick import skip_slow_parts
 from tests.training.test_evaluation import Till, train
 
 SEEDS = ["train", "gearstick/Platform-v0", "--steps", "64", "--envs", "4", "--no-compile", "--eval-every", "32"]
+SEEDS += ["--eval-episodes", "4", "--set", "summary_freq=32", "--set", "checkpoint_interval=64"]
+
+
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch):
+    skip_slow_parts(monkeypatch)
 
 
 def test_a_callback_sees_every_column_of_the_table(tmp_path):

@@ -1,7 +1,9 @@
 """Evaluation during training: what it measures, what follows it, and that training does not notice it."""
 
+import os
 import random
 from functools import partial
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
@@ -15,6 +17,7 @@ import gearstick as gs
 from gearstick.reporting.curves import read_curves
 from gearstick.storage.agents import find_checkpoint
 from gearstick.training.evaluator import EVAL_SEED
+from tests.training.quick import skip_slow_parts
 
 PPO = {"hyperparameters": {"buffer_size": 32, "batch_size": 16, "num_epoch": 1, "learning_rate": 0.01}}
 REPLAY = {"hyperparameters": {"buffer_init_steps": 16, "batch_size": 8, "steps_per_update": 16}}
@@ -61,16 +64,6 @@ class GlobalTill(Till):
         return self.cue
 
 
-class OnlyOne(Till):
-    made = 0
-
-    def __init__(self):
-        super().__init__(wage=1, skill=0)
-        OnlyOne.made += 1
-        if OnlyOne.made > 1:
-            raise RuntimeError("the simulator is already running")
-
-
 class HighCard(ParallelEnv):
     """One step. If `opposed`, whoever names the higher of 0 and 1 wins; otherwise cat earns 1 and mouse 3."""
 
@@ -98,6 +91,7 @@ class HighCard(ParallelEnv):
 
 def train(env=Till, steps=128, settings=PPO, network=None, **options):
     settings = {"network_settings": {"hidden_units": 8} | (network or {}), "summary_freq": 64} | settings
+    settings["checkpoint_interval"] = steps
     return gs.train(env, steps=steps, settings=settings, **{"envs": 2, "progress": False, "compile": False} | options)
 
 
@@ -112,10 +106,8 @@ def last_metrics(*arguments, **options):
 
 
 @pytest.fixture(autouse=True)
-def without_models_or_pictures(monkeypatch):
-    """They would take most of the time of these runs."""
-    monkeypatch.setattr("gearstick.training.spec.RunSpec.export", lambda *_: None)
-    monkeypatch.setattr("gearstick.reporting.writer.plot_runs", lambda *_: None)
+def quickly(monkeypatch):
+    skip_slow_parts(monkeypatch)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +131,9 @@ def test_evaluation_leaves_every_trained_tensor_bit_for_bit_the_same(env, option
 
 @pytest.mark.parametrize("wrapped", [lambda env: env, lambda env: lambda: env], ids=["instance", "lambda"])
 def test_the_instance_in_training_is_not_the_one_that_is_evaluated(wrapped):
-    plain, evaluated = (train(wrapped(Till()), envs=1, eval_every=every) for every in (None, 22))
+    plain, evaluated = (
+        train(wrapped(Till()), envs=1, **options) for options in ({}, {"eval_every": 42, "eval_episodes": 2})
+    )
     assert evaluated.evaluate(Till, episodes=2) == plain.evaluate(Till, episodes=2)
 
 
@@ -168,7 +162,7 @@ def test_each_evaluation_is_greedy_play_of_the_same_episodes(network):
 
 def test_best_follows_the_evaluation_and_is_scored_again_on_a_resume(tmp_path):
     # The better the agent gets in training, the worse it does here.
-    held_out = {"eval_env": Till, "eval_env_kwargs": {"skill": -1}, "eval_every": 128}
+    held_out = {"eval_env": Till, "eval_env_kwargs": {"skill": -1}, "eval_every": 128, "eval_episodes": 6}
     train(steps=1024, out=tmp_path, callback=lambda report: report.steps < 512, **held_out)
     train(steps=1024, out=tmp_path, resume=True)
     scores = evaluations(tmp_path)
@@ -214,12 +208,17 @@ def test_an_episode_that_never_ends_is_cut_with_one_warning(caplog):
     assert caplog.text.count("cut at 7 steps") == 1
 
 
-def test_a_simulator_that_allows_one_instance_is_evaluated_beside_a_worker(monkeypatch):
-    monkeypatch.setattr(OnlyOne, "made", 0)
-    with pytest.raises(gs.GearstickError, match=r"already running.*workers="):
-        train(OnlyOne, envs=1, eval_every=32)
-    OnlyOne.made = 0
-    assert last_metrics(OnlyOne, envs=1, workers=1, eval_every=32)["agent"]["eval/return"] == 4
+def test_a_simulator_that_allows_one_instance_is_evaluated_beside_a_worker():
+    def only_one():
+        if os.environ.get("ONLY_ONE_PID") == str(os.getpid()):
+            raise RuntimeError("the simulator is already running")
+        os.environ["ONLY_ONE_PID"] = str(os.getpid())
+        return gymnasium.make("CartPole-v1", max_episode_steps=4)
+
+    with patch.dict(os.environ), pytest.raises(gs.GearstickError, match=r"already running.*workers="):
+        train(only_one, envs=1, eval_every=128)
+    with patch.dict(os.environ):
+        assert last_metrics(only_one, envs=1, workers=1, eval_every=128)["agent"]["eval/return"] == 4
 
 
 def test_each_behaviour_is_given_its_own_agents_return():
