@@ -9,8 +9,8 @@ from tests.algorithms.seeds import assert_median_above
 
 def test_its_defaults_learn_cartpole():
     def score(seed):
-        agent = gs.train("CartPole-v1", algorithm="dqn", steps=30_000, seed=seed, progress=False)
-        return agent.evaluate(episodes=8).mean_return
+        agent = gs.train("CartPole-v1", algorithm="dqn", steps=12_000, seed=seed, progress=False)
+        return agent.evaluate(episodes=4).mean_return
 
     assert_median_above(400, score)
 

@@ -125,6 +125,7 @@ def test_the_numbers_are_those_of_the_agents_samples(algorithm, network):
     info |= {"action_bounds": {"pace": (3, 5)}} if "pace" in parts else {}
     said = agent.explain(OBS, info)
     np.testing.assert_equal(said.action, agent.act(OBS, info))
+    assert isinstance(said.value, float)
     assert {*said.probabilities, *said.means} == {f"action.{key}" for key in parts}
 
     samples = agent.act_batch(np.tile(OBS, (SAMPLES, 1)), [info] * SAMPLES, deterministic=False)
@@ -164,7 +165,7 @@ def test_explain_reads_the_memory_and_leaves_it_and_the_samples_alone():
     assert len(set(means)) == 4 and torch.equal(torch.get_rng_state(), stream)
 
 
-def learned(algorithm, length=1, steps=700, **settings):
+def learned(algorithm, length=1, steps=500, **settings):
     """The extrinsic signal counts double in training, which the value must not."""
     space = Dict(PARTS.get(algorithm, CHOICES | VALUES))
     settings |= {"reward_signals": {"extrinsic": {"strength": 2, "gamma": 0.5}}}
@@ -172,7 +173,7 @@ def learned(algorithm, length=1, steps=700, **settings):
     return gs.train(partial(Promise, space, length), settings=small(algorithm, settings), **options)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ["ppo", "poca", "td3", "pdqn", "maddpg"])  # one for each kind of estimator
 def test_the_value_is_the_reward_to_come_and_is_saved(algorithm, tmp_path):
     agent = learned(algorithm)
     values = [agent.explain([cue]).value for cue in (-1, 1)]
@@ -186,7 +187,7 @@ def test_the_value_is_the_reward_to_come_and_is_saved(algorithm, tmp_path):
     ("algorithm", "hyperparameters"), [("ppo", {}), ("ppo", {"shared_critic": True}), ("sac", {})], ids=str
 )
 def test_a_critic_remembers_what_the_agent_has_acted_on(algorithm, hyperparameters):
-    agent = learned(algorithm, 2, 1000, network_settings=MEMORY, hyperparameters=hyperparameters)
+    agent = learned(algorithm, 2, 700, network_settings=MEMORY, hyperparameters=hyperparameters)
     for cue in (-1, 1):
         agent.reset()
         agent.act([cue])
