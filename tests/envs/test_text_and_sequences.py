@@ -189,12 +189,6 @@ def test_an_item_of_zeros_counts_and_padding_does_not():
     torch.testing.assert_close(encoding(spoilt), encoding(batch))
 
 
-def test_text_does_not_shrink_the_first_weights_of_other_observations():
-    torch.manual_seed(0)
-    policy = Policy(codec(Dict(view=Box(0, 1, (100,)), order=Mission())).spec, NetworkSettings())
-    assert policy.body.layers[0].weight.std().item() == pytest.approx(1 / 10, rel=0.05)
-
-
 def test_an_exported_model_encodes_as_the_codec_does_whatever_the_padding_holds():
     reader = codec(OneOf([Text(6), Sequence(Tuple([MultiBinary(2), Discrete(3, start=1)]))]), **{"obs.1": 3})
     inputs = {

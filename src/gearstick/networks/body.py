@@ -1,6 +1,5 @@
 """The trunk of every policy and critic: encoders, dense layers, and optional memory."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -11,8 +10,6 @@ from gearstick.networks.attention import EntityEncoder
 from gearstick.networks.images import image_encoder
 from gearstick.networks.layers import LSTM, GoalConditioned, mlp
 from gearstick.settings import NetworkSettings
-
-_LEAST_FAN_IN = 32  # of a first layer that reads little but text
 
 
 class Encoder(nn.Module):
@@ -62,10 +59,6 @@ class Body(nn.Module):
         sizes = [self.encoder.size] + [width] * max(settings.num_layers, 1)
         conditioned = self.encoder.goal_size > 0 and settings.goal_conditioning_type == "hyper"
         self.layers = mlp(sizes[:-1] if conditioned else sizes, activation)
-        if counts := sum(spec.shape[0] for spec in specs if spec.text):
-            # Most counts stay zero. Taken for inputs, they would shrink the first weights of all that is observed.
-            fan_in = max(self.encoder.size - counts, _LEAST_FAN_IN)
-            self.layers.get_parameter("0.weight").detach().mul_(math.sqrt(self.encoder.size / fan_in))
         self.conditioned = (
             GoalConditioned(sizes[-2], width, self.encoder.goal_size, activation) if conditioned else None
         )
