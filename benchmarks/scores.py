@@ -59,7 +59,8 @@ def measure(algorithm, name, seed):
     options = {"algorithm": algorithm, "steps": STEPS[algorithm][name]} | PRESETS.get(name, {})
     trained = harness.train(TASKS.get(name) or USER_ENVS[name], seed=seed, **options)
     if name in TASKS:
-        result = trained.agent.evaluate(episodes=100 if name == "LunarLander" else 1000, seed=1000 + seed)
+        episodes = 100 if name == "LunarLander" else 1000
+        result = trained.agent.evaluate(episodes=episodes, seed=1000 + seed, progress=False)
         scores = {"return": result.mean_return, "success": result.success_rate}
     else:
         score = mean_return(name, lambda env, obs, info: trained.agent.act(obs, with_mask(env, info)))
