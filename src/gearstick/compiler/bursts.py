@@ -125,12 +125,9 @@ def _copier(machine: Machine, size: int, *, gathers: bool) -> int:
 
 
 def _address(array: np.ndarray) -> int:
-    # Several times quicker than `array.ctypes`, which is the only way for an array that cannot be written.
-    return (
-        ctypes.addressof(ctypes.c_char.from_buffer(array))
-        if array.flags.writeable and array.size
-        else array.ctypes.data
-    )
+    if array.flags.writeable and array.size:  # Several times quicker than `array.ctypes`.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    return array.ctypes.data
 
 
 def _native(program: Program) -> Executable:
