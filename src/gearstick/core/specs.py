@@ -42,6 +42,11 @@ class ObservationSpec:
     flagged: bool = False
     text: bool = False
 
+    def to_json(self) -> dict[str, Any]:
+        """A stored replay is matched by this very text, so `flagged` and `text` appear only where they are set."""
+        fields = asdict(self) | {"observation_type": self.observation_type.value}
+        return {name: value for name, value in fields.items() if value or name not in ("flagged", "text")}
+
     def __iter__(self) -> Iterator[Any]:
         """The fields that ML-Agents has, for scripts that unpack it."""
         return iter((self.shape, self.dimension_property, self.observation_type, self.name))
@@ -85,9 +90,7 @@ class BehaviorSpec:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "observations": [
-                asdict(spec) | {"observation_type": spec.observation_type.value} for spec in self.observation_specs
-            ],
+            "observations": [spec.to_json() for spec in self.observation_specs],
             "branches": [asdict(branch) for branch in self.layout.branches],
             # As text, because JSON has no infinity.
             "dimensions": [
