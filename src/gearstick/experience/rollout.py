@@ -72,16 +72,18 @@ class Rollout:
         return True
 
 
-def gather_batch(table: Table, names: Iterable[str], rows: np.ndarray) -> Columns:
-    """The columns of rows or windows. A window starts from the memory that was stored with its first row."""
-    first = rows[0] if rows.ndim == 2 else rows
-    return {name: table[name].take(first if name == "memory" else rows, axis=0) for name in names}
-
-
 def gather_batches(table: Table, names: Iterable[str], rows: np.ndarray) -> dict[str, Rows]:
-    """Likewise for many batches, along a first axis. Each step will gather its own."""
+    """The columns of many batches of rows or windows, along a first axis. Each step will gather its own.
+
+    A window starts from the memory that was stored with its first row.
+    """
     first = rows[:, 0] if rows.ndim == 3 else rows
     return {name: Rows(table[name], first if name == "memory" else rows) for name in names}
+
+
+def gather_batch(table: Table, names: Iterable[str], rows: np.ndarray) -> Columns:
+    """Likewise for one batch, as arrays."""
+    return {name: column.at(0) for name, column in gather_batches(table, names, rows[None]).items()}
 
 
 def in_chunks(compute: Callable[[np.ndarray], Outputs], rows: np.ndarray) -> Outputs:
