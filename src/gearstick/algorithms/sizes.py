@@ -6,6 +6,7 @@ which takes about as long as importing PyTorch.
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 
 from torch import Tensor
 
@@ -14,11 +15,10 @@ from gearstick.experience.limits import check_fits, memory_bytes
 from gearstick.experience.replay import row_bytes
 from gearstick.networks.images import SMALLEST_SIDE
 from gearstick.settings import BehaviorSettings, CuriositySettings, NetworkSettings
-from gearstick.settings.networks import EncoderSettings
+from gearstick.settings.networks import MOST_LAYERS, EncoderSettings
 from gearstick.settings.rewards import RewardModelSettings
 
 MOST_WEIGHTS = 250_000_000
-MOST_LAYERS = 1000
 
 # While it trains, a float32 weight also has a gradient, two moments, and a working copy.
 _BYTES_PER_WEIGHT = 5 * 4
@@ -42,7 +42,7 @@ def check_sizes(spec: BehaviorSpec, settings: BehaviorSettings) -> None:
     # A rollout's table is copied when it grows. Replay checks its own, whose rows it knows exactly.
     if not h.uses_replay:
         check_fits("A rollout", h.buffer_size, 2 * row, "hyperparameters.buffer_size")
-    units = (1 + h.critic_count) * network.hidden_units * max(network.num_layers, 1) + _outputs(spec, network)
+    units = (1 + h.critic_count) * sum(network.widths) + _outputs(spec, network)
     check_fits("A batch", h.batch_size, 2 * row + _BYTES_PER_UNIT * units, "hyperparameters.batch_size")
 
     for name, signal in settings.reward_signals.active().items():
@@ -66,16 +66,16 @@ def check_saved_size(spec: BehaviorSpec, settings: BehaviorSettings, tensors: Ma
 
 def count_weights(spec: BehaviorSpec, settings: EncoderSettings) -> int:
     """The weights of a policy's or a reward model's dense layers, which are all that can grow large."""
-    width, observations = settings.hidden_units, spec.observation_specs
+    widths, observations = settings.widths, spec.observation_specs
     images = [each for each in observations if len(each.shape) == 3]
     vectors = [each for each in observations if len(each.shape) == 1]
-    inputs = sum(sum(each.categories or each.shape) for each in vectors) + width * len(images)
-    layers = max(settings.num_layers, 1)
-    weights = sum(_image_features(image, settings.vis_encode_type) for image in images) * width
-    weights += inputs * width + (layers - 1) * width**2
+    inputs = sum(sum(each.categories or each.shape) for each in vectors) + widths[0] * len(images)
+    sizes, width = [inputs, *widths], widths[-1]
+    weights = sum(_image_features(image, settings.vis_encode_type) for image in images) * widths[0]
+    weights += sum(before * after for before, after in pairwise(sizes))
     has_goal = any(each.observation_type is ObservationType.GOAL_SIGNAL for each in (*images, *vectors))
     if has_goal and settings.goal_conditioning_type == "hyper":
-        weights += (width if layers > 1 else inputs) * width**2  # A layer generates the last layer's weights.
+        weights += sizes[-2] * width**2  # A layer generates the last layer's weights.
     if settings.memory:
         cells = settings.memory.memory_size // 2
         weights += 4 * cells * (width + cells)
@@ -89,7 +89,9 @@ def _check_network(spec: BehaviorSpec, settings: EncoderSettings, place: str, *,
         raise ConfigError(f"{place}.num_layers is {settings.num_layers:,}, but the limit is {MOST_LAYERS:,}. Lower it.")
     most = min(MOST_WEIGHTS, memory_bytes() // (copies * _BYTES_PER_WEIGHT))
     if (weights := count_weights(spec, settings)) > most:
-        sizes = [f"hidden_units ({settings.hidden_units:,})", f"num_layers ({settings.num_layers:,})"]
+        sizes = [f"hidden_units ({max(settings.widths):,})"]
+        if isinstance(settings.hidden_units, int):
+            sizes.append(f"num_layers ({settings.num_layers:,})")
         if settings.memory:
             sizes.append(f"memory_size ({settings.memory.memory_size:,})")
         if (bins := _bins(settings)) > 1:

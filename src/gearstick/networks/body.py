@@ -21,7 +21,7 @@ class Encoder(nn.Module):
             raise SpaceError("The agent observes nothing. Give it at least one observation, even a constant.")
         self._ranks = [len(spec.shape) for spec in specs]
         fixed = [spec for spec in specs if len(spec.shape) != 2]  # vectors and images; the others list entities
-        sizes = [spec.shape[0] if len(spec.shape) == 1 else settings.hidden_units for spec in fixed]
+        sizes = [spec.shape[0] if len(spec.shape) == 1 else settings.widths[0] for spec in fixed]
         self.fixed = nn.ModuleList(
             nn.Identity()
             if len(spec.shape) == 1
@@ -55,8 +55,8 @@ class Body(nn.Module):
     def __init__(self, specs: Sequence[ObservationSpec], settings: NetworkSettings) -> None:
         super().__init__()
         self.encoder = Encoder(specs, settings)
-        width, activation = settings.hidden_units, settings.activation
-        sizes = [self.encoder.size] + [width] * max(settings.num_layers, 1)
+        sizes = [self.encoder.size, *settings.widths]
+        width, activation = sizes[-1], settings.activation
         conditioned = self.encoder.goal_size > 0 and settings.goal_conditioning_type == "hyper"
         self.layers = mlp(sizes[:-1] if conditioned else sizes, activation)
         self.conditioned = (

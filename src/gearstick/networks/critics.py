@@ -59,7 +59,7 @@ class QNetwork(nn.Module):
         self.layer_norm, self.signals = layer_norm, signals
         self.reads_choices = sum(branch.size > 1 for branch in layout.branches) > 1
         action_size = len(layout.dimensions) + (layout.choice_count if self.reads_choices else 0)
-        widths = [settings.hidden_units] * max(settings.num_layers, 1)
+        widths = settings.widths
         self.from_state = dense(state_size, widths[0])
         # The action has its own weights: their scale suits its width, and many actions can share the state's product.
         self.from_action = nn.Parameter(dense(action_size, widths[0]).weight.T.detach().contiguous())

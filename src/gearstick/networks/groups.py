@@ -22,7 +22,7 @@ class MatesAttention(nn.Module):
 
     def __init__(self, own_size: int, mate_size: int, settings: NetworkSettings) -> None:
         super().__init__()
-        self.size = settings.hidden_units
+        self.size = settings.widths[0]
         self.from_own, self.from_mate = dense(own_size, self.size), dense(mate_size, self.size)
         self.activation = ACTIVATIONS[settings.activation]()
         self.score = dense(self.size, HEADS, gain=0.1)
@@ -50,12 +50,13 @@ class CounterfactualCritic(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = Encoder(specs, settings)
-        state_size, self.size = self.encoder.size + memory_size, settings.hidden_units
-        self.own = mlp([state_size, self.size], settings.activation)
+        state_size = self.encoder.size + memory_size
+        first, *later = settings.widths
+        self.own = mlp([state_size, first], settings.activation)
         self.seeing = MatesAttention(state_size, state_size, settings)
         self.acting = MatesAttention(state_size, state_size + action_size, settings)
-        sizes = [self.size + self.seeing.size] + [self.size] * max(settings.num_layers - 1, 1)
-        self.layers = mlp(sizes, settings.activation)
+        sizes = [first + self.seeing.size, *(later or [first])]
+        self.layers, self.size = mlp(sizes, settings.activation), sizes[-1]
 
     def forward(self, features: Sequence[Tensor], memory: Tensor | None, actions: Tensor, real: Tensor) -> Tensor:
         """The agent, then its mates. features: (..., 1 + G, *shape) each. memory, actions: (..., 1 + G, size).

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import PlainValidator
+from pydantic import BeforeValidator, PlainValidator
 
 from gearstick.core import ConfigError
 from gearstick.settings.fields import ANY_CASE, Block, Integer, Real, derived, describe, parse_count, setting
 
 ContinuousHead = Literal["gaussian", "tanh_gaussian", "beta", "discretised", "ordinal"]
 ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+
+MOST_LAYERS = 1000
 
 
 def _parse_reading(value: object) -> str | int:
@@ -22,7 +24,22 @@ def _parse_reading(value: object) -> str | int:
         ) from None
 
 
+def _parse_width(value: object) -> int:
+    if (width := parse_count(value)) < 1:
+        raise ConfigError("a layer's width must be 1 or more")
+    return width
+
+
+def _parse_widths(value: object) -> int | list[int]:
+    if not isinstance(value, list | tuple):
+        return _parse_width(value)
+    if not 1 <= len(value) <= MOST_LAYERS:
+        raise ConfigError(f"expected 1 to {MOST_LAYERS:,} widths, such as [256, 128], but got {len(value):,}")
+    return [_parse_width(width) for width in value]
+
+
 Reading = Annotated[str | int, PlainValidator(_parse_reading)]  # how an observation is to be read
+Widths = Annotated[int | list[int], BeforeValidator(_parse_widths)]
 
 
 class MemorySettings(Block):
@@ -34,8 +51,10 @@ class EncoderSettings(Block):
     """The body of a network. A reward model has only this."""
 
     normalize: bool = setting(False, "Standardise vector observations with running statistics.")
-    hidden_units: Integer = setting(128, "Width of each hidden layer and image embedding.", ge=1)
-    num_layers: Integer = setting(2, "Hidden layers; 0 acts as 1.", ge=0)
+    hidden_units: Widths = setting(
+        128, "Width of every hidden layer, or a list with one for each. An image's embedding has the first."
+    )
+    num_layers: Integer = setting(2, "Hidden layers, unless hidden_units lists them; 0 acts as 1.", ge=0)
     vis_encode_type: Annotated[ImageEncoder, ANY_CASE] = setting("simple", "The network that reads images.")
     pad_images: bool = setting(False, "Pad images so that strided convolutions reach their last rows and columns.")
     stretch_images: bool = setting(
@@ -49,6 +68,13 @@ class EncoderSettings(Block):
     activation: Annotated[Literal["swish", "tanh", "relu"], ANY_CASE] = setting(
         "swish", "The function after each hidden layer."
     )
+
+    @property
+    def widths(self) -> list[int]:
+        """The width of each hidden layer."""
+        if isinstance(self.hidden_units, list):
+            return list(self.hidden_units)
+        return [self.hidden_units] * max(self.num_layers, 1)
 
 
 class NetworkSettings(EncoderSettings):
