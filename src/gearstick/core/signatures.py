@@ -9,7 +9,7 @@ import yaml
 from gearstick.core.errors import StorageError
 from gearstick.core.files import explaining
 
-MARK = "Made by gearstick"  # in the metadata of pictures
+MARK = "Made by gearstick"  # in the metadata of pictures, and at the top of reports
 WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.safetensors")
 CHECKPOINT_JSON = "checkpoint.json"
 _READ_BYTES = 2**22
@@ -18,6 +18,7 @@ _READ_BYTES = 2**22
 _SIGNATURES = {
     ".onnx": rb"\A\x08.\x12\tgearstick",  # the producer's name
     ".csv": rb'\A(\xef\xbb\xbf)?"?behavior\b',
+    ".html": rb"\A<!DOCTYPE html>\n<!-- %s -->" % MARK.encode(),
     ".safetensors": rb'\A.{8}\{"__metadata__":\{[^\n]*"signature":',
     "training_status.json": rb'"gearstick_version"',
     "timers.json": rb'"learner": \{',

@@ -1,4 +1,4 @@
-"""How a policy uses each named part of its action: the part's entropy, and how often each choice is made."""
+"""How a policy uses each named part of its action: its entropy, and how often each choice is made or masked."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from gearstick.algorithms import BaseAlgorithm, Context, Metrics
 from gearstick.compiler.context import Batch
 from gearstick.experience import NO_ROW
 from gearstick.experience.table import ACTION
+from gearstick.maths.distribution import MASKED_LOGIT
 from gearstick.networks.critics import taken
 
 _ROWS = 256
@@ -22,7 +23,7 @@ class ActionUsage:
         layout = self._policy.spec.layout
         self._parts = [part.name for part in layout.branches] + [part.name for part in layout.dimensions]
         self._choices = [
-            (index, f"choice/{branch.name}/{branch.start + choice}")
+            (index, f"{branch.name}/{branch.start + choice}")
             for index, branch in enumerate(layout.branches)
             for choice in range(branch.size)
         ][:MOST_CHOICES]
@@ -40,9 +41,14 @@ class ActionUsage:
         entropy, in_force, chosen = (per_row[name].sum(0) for name in ("entropy", "in_force", "chosen"))
         parts = enumerate(self._parts[:MOST_PARTS])
         metrics = {f"entropy/{name}": float(entropy[i] / in_force[i]) for i, name in parts if in_force[i]}
-        for count, (branch, name) in zip(chosen, self._choices, strict=False):
+        # A mask gives a choice no probability. Only the steps in which the choice's part was in force count.
+        counted = per_row["in_force"][:, self._policy.spec.layout.branch_of_choice.tolist()]
+        masked = ((per_row["log_probs"] < MASKED_LOGIT / 2) * counted).sum(0)
+        for count, times_masked, (branch, name) in zip(chosen, masked, self._choices, strict=False):
             if in_force[branch]:
-                metrics[name] = float(count / in_force[branch])
+                metrics[f"choice/{name}"] = float(count / in_force[branch])
+                if times_masked or not count:  # A choice that is not made always has the reason beside it.
+                    metrics[f"masked/{name}"] = float(times_masked / in_force[branch])
         return metrics
 
     @torch.no_grad()
@@ -50,4 +56,5 @@ class ActionUsage:
         distribution, _ = self._policy(batch)
         score = distribution.score(taken(batch))
         chosen = distribution.choices_in_force(batch["discrete"])
-        return {"entropy": score.entropy.joined(), "in_force": score.in_force.joined(), "chosen": chosen}
+        parts = {"entropy": score.entropy.joined(), "in_force": score.in_force.joined()}
+        return parts | {"chosen": chosen, "log_probs": distribution.choice_log_probs}
