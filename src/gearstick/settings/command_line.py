@@ -38,11 +38,11 @@ def read_assignment(assignment: str) -> Document:
         text = text.lstrip()
     place, path = f"--set {shortened(assignment)}", _split_key(key.strip())
     types = types_at(BehaviorSettings, path)
-    if equals and text in ("", "null") and types == [str, type(None)]:
+    if equals and text in ("", "null") and str in types and type(None) in types:
         return Document.of_path(path, None, place)
     if not (equals and key.strip() and text.strip()):
         raise ConfigError(f"{place}: expected dotted.key=value, such as hyperparameters.batch_size=64.")
-    if path[0] in ARGUMENT_KEYS:
+    if any(key in ARGUMENT_KEYS for key in path):
         return Document.of_path(path, _argument_value(text, place), place)
     # YAML would misread a path or a name that holds `#`, `: ` or `[`.
     is_text = not types or str in types
