@@ -31,6 +31,9 @@ class BehavioralCloningSettings(Block):
     batch_size: Integer | None = setting(None, "Samples in one cloning step; null or 0: the trainer's.", ge=0)
     num_epoch: Integer | None = setting(None, "Passes over the demonstrations; null or 0 means 3.", ge=0)
     samples_per_update: Integer = setting(0, "Most samples in one pass; 0 means all.", ge=0)
+    interval: Integer | None = setting(
+        None, "With replay: the algorithm's gradient steps for each round of cloning; null is 1.", ge=1
+    )
 
 
 class SelfPlaySettings(Block):
