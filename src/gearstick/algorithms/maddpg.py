@@ -71,7 +71,7 @@ class MADDPGEstimator(off_policy.FirstCritic):
     sees_group = True
 
     def __init__(self, policy: Policy, settings: BehaviorSettings) -> None:
-        width = settings.network_settings.hidden_units
+        width = settings.network_settings.widths[0]
         super().__init__(policy, settings, further_inputs=width)
         self._nobody = torch.zeros(1, width)
 
@@ -101,7 +101,7 @@ class MADDPG(OffPolicy):
         h, self._device = self.hyperparameters, context.device
         self.table.mates = True
         self.encoder = self.actor.encoder
-        size = self.encoder.size + settings.network_settings.hidden_units
+        size = self.encoder.size + settings.network_settings.widths[0]
         self.critics = off_policy.make_critics(1, size, self.policy, settings)
         # At the scale that they would have alone, or the mates' many inputs would leave the agent's own too faint.
         weights = self.critics.get_parameter("networks.0.from_state.weight").detach()
@@ -168,7 +168,7 @@ class MADDPG(OffPolicy):
             actions = torch.cat(critic_inputs(other.policy, columns, taken(columns)), -1)
             views[other.watcher] = other.watcher.view(state.detach(), other.policy.inputs(columns), actions, real)
         # A leaf, so that the critic's gradient can be handed on to each watcher's optimiser.
-        nobody = state.new_zeros((len(state), self.settings.network_settings.hidden_units))
+        nobody = state.new_zeros((len(state), self.settings.network_settings.widths[0]))
         seen = sum(views.values(), nobody).detach().requires_grad_()
         situation = torch.cat([state, seen], -1)
 
@@ -189,7 +189,7 @@ class MADDPG(OffPolicy):
         """(M, S), with every member acting by its behaviour's target policy."""
         memory = self.actor.memory(batch.now)
         state = self._encode_next(self.encoder, memory.critic, batch)
-        seen = state.new_zeros((len(state), self.settings.network_settings.hidden_units))
+        seen = state.new_zeros((len(state), self.settings.network_settings.widths[0]))
         for index, (columns, real) in mates.items():
             other = self._watched[index]
             features = other.policy.inputs(columns)
