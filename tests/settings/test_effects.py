@@ -88,6 +88,8 @@ OTHER_VALUES = {
     "behavior": "loner",
     "buffer_init_steps": 50,
     "buffer_size": 12,
+    "encoder": "tests.networks.encoders:Anything",
+    "encoder_args": {"width": 3},
     "encoding_size": 6,
     "env": "Another-v0",
     "env_kwargs": {"stake": 2},
@@ -116,7 +118,7 @@ NEED_A_FOLDER = {"summary_freq", "checkpoint_interval", "keep_checkpoints", "eve
 TRIED_WITH = {
     "ppo": {"curiosity", "self_play", "seed", "envs", "observations", "threaded", "target_return", "behavior", "team"},
     "poca": {"gail"},
-    "ddpg": {"env", "env_kwargs", *EVALUATION_KEYS},
+    "ddpg": {"encoder", "encoder_args", "env", "env_kwargs", *EVALUATION_KEYS},
     "sac": {"rnd", *NEED_A_FOLDER},
     "td3": {"behavioral_cloning"},
 }
@@ -159,6 +161,8 @@ def settings_for(algorithm, path, demo):
     settings["summary_freq"] = 10 * STEPS
     if "memory" in path and path[0] == "network_settings":
         settings["network_settings"] = small | {"memory": {"sequence_length": 2, "memory_size": 4}}
+    if path[-1] == "encoder_args":
+        settings["network_settings"] = small | {"encoder": OTHER_VALUES["encoder"]}
     if path[0] == "reward_signals" and path[1] != "extrinsic":
         signal = {} if path[-1] == "encoding_size" else {"network_settings": small}
         settings["reward_signals"] = {path[1]: signal | ({"demo_path": demo(0)} if path[1] == "gail" else {})}

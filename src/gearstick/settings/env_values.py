@@ -1,4 +1,4 @@
-"""The values of an environment's arguments. No model says what they mean, so their type follows from their spelling.
+"""The arguments of an environment or an encoder. No model says what they mean, so their spelling gives their type.
 
 YAML's own rules would make False of `no`, 8 of `010`, a date of `2020-01-01` and text of `1e-3`.
 """
@@ -13,7 +13,7 @@ from gearstick.settings.fields import MAX_DIGITS
 
 logger = logging.getLogger(__name__)
 
-ARGUMENT_KEYS = ("env_kwargs", "eval_env_kwargs")
+ARGUMENT_KEYS = ("env_kwargs", "eval_env_kwargs", "encoder_args")
 
 _CONSTANTS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -29,7 +29,7 @@ def typed(text: str) -> Any:
     if len(text) <= MAX_DIGITS and re.fullmatch(_FLOAT, text):
         return int(text) if re.fullmatch(_INTEGER, text) else float(text)
     if text.lower() in ("yes", "no", "on", "off"):
-        logger.warning("The environment gets %r as text. For a truth value write true or false; else quote it.", text)
+        logger.warning("An argument takes %r as text. For a truth value write true or false; else quote it.", text)
     return _CONSTANTS.get(text, text)
 
 
