@@ -2,7 +2,6 @@
 
 import difflib
 import io
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -12,8 +11,8 @@ import numpy as np
 
 from gearstick.core import StorageError, printable, write_atomically
 from gearstick.core.signatures import MARK, check_replaceable
-from gearstick.reporting.metrics import Row, number, read_metrics
-from gearstick.storage.layouts import CONTINUATION, METRICS, SEED_FOLDERS
+from gearstick.reporting.runs import find_runs, read_figures, run_names
+from gearstick.storage.layouts import METRICS
 from gearstick.training.evaluator import EVAL_RETURN
 
 # How each kind of picture takes our mark.
@@ -28,11 +27,7 @@ _METADATA: dict[str, dict[str, Any]] = {
 
 def read_curves(run: Path, metric: str = "return") -> dict[str, np.ndarray]:
     """For each behaviour that has logged the metric, rows of (steps, value)."""
-    points = defaultdict(list)
-    for row in _rows(run):
-        if (value := number(row.get(metric))) is not None:
-            points[row["behavior"]].append((int(row["steps"]), value))
-    return {behavior: np.array(curve) for behavior, curve in points.items()}
+    return {behavior: figures[metric] for behavior, figures in read_figures(run).items() if metric in figures}
 
 
 def has_curve(run: Path) -> bool:
@@ -40,7 +35,7 @@ def has_curve(run: Path) -> bool:
 
 
 def plot_runs(runs: Sequence[Path], out: Path, metric: str | None = None) -> None:
-    """With no `metric`, the return in training and, dashed, in evaluations. A folder of seeds stands for its runs."""
+    """With no `metric`, the return in training and, dashed, in evaluations. A folder of runs stands for those."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
@@ -48,20 +43,19 @@ def plot_runs(runs: Sequence[Path], out: Path, metric: str | None = None) -> Non
     if kind not in _METADATA:
         raise StorageError(f"Cannot draw into {out}. Name a .png, .svg, .pdf or .jpg file.")
     check_replaceable(out, kind)
-    runs = [each for run in runs for each in _runs_in(run)]
+    runs = find_runs(runs)
     figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
     axes = figure.subplots()
     lines, labels, colours = [], [], count()
-    for run in runs:
+    for run, name in zip(runs, run_names(runs), strict=True):
         curves, evaluated = read_curves(run, metric or "return"), {} if metric else read_curves(run, EVAL_RETURN)
         if not (behaviors := list(curves | evaluated)):
             raise _nothing_to_draw(run, metric)
-        name = run.resolve().name if len({run.resolve().name for run in runs}) == len(runs) else str(run)
         for behavior, colour in zip(behaviors, colours, strict=False):
             label = _as_text(f"{name}: {behavior}" if len(behaviors) > 1 else name)
             if behavior in curves:
                 steps, values = curves[behavior].T
-                lines += axes.plot(steps, _smoothed(values), f"C{colour}", marker="o" if len(steps) < 5 else None)
+                lines += axes.plot(steps, smoothed(values), f"C{colour}", marker="o" if len(steps) < 5 else None)
                 axes.plot(steps, values, f"C{colour}", alpha=0.25, linewidth=0.8)
                 labels.append(f"{label}, in training" if behavior in evaluated else label)
             if behavior in evaluated:
@@ -77,7 +71,7 @@ def plot_runs(runs: Sequence[Path], out: Path, metric: str | None = None) -> Non
 
 
 def _nothing_to_draw(run: Path, metric: str | None) -> StorageError:
-    logged = {name for row in _rows(run) for name, cell in row.items() if number(cell) is not None} - {"steps"}
+    logged = {name for figures in read_figures(run).values() for name in figures}
     if metric and logged:
         nearest = difflib.get_close_matches(metric, logged, n=3, cutoff=0)
         return StorageError(f"{run} has not logged {metric!r}. The nearest in its {METRICS} are {', '.join(nearest)}.")
@@ -92,24 +86,7 @@ def _as_text(label: str) -> str:
     return printable(label).replace("$", r"\$")
 
 
-def _runs_in(folder: Path) -> list[Path]:
-    seeds = [] if (folder / METRICS).exists() else sorted(folder.glob(f"{SEED_FOLDERS}/{METRICS}"))
-    return [table.parent for table in seeds] or [folder]
-
-
-def _rows(run: Path) -> list[Row]:
-    return [row for path in _tables(run) for row in read_metrics(path)]
-
-
-def _tables(run: Path) -> list[Path]:
-    """The one table of `train`, or else that of each behaviour of `learn`."""
-    for path in (run, run / METRICS):
-        if path.is_file():
-            return [path]
-    return sorted([*run.glob(f"*/{METRICS}"), *run.glob(f"{CONTINUATION}/*/{METRICS}")])
-
-
-def _smoothed(values: np.ndarray) -> np.ndarray:
+def smoothed(values: np.ndarray) -> np.ndarray:
     """A centred moving average over about a twentieth of the curve."""
     window = np.ones(len(values) // 40 * 2 + 1)
     return np.convolve(values, window, "same") / np.convolve(np.ones(len(values)), window, "same")

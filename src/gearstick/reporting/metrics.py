@@ -28,6 +28,11 @@ def number(cell: str | None) -> float | None:
         return None
 
 
+def as_written(name: str) -> str:
+    """A name from the table, without the apostrophe that kept a spreadsheet from reading it as a formula."""
+    return name[1:] if _as_text(name[1:]) == name else name
+
+
 class MetricsFile:
     """One row for each summary. Rows that cannot be written wait, at the end of a run in a file beside it."""
 
