@@ -15,7 +15,7 @@ EDGES = [0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 7, 2**23 - 0.5, 2**23 + 1, -
 INTEGERS = [np.uint8, np.int8, np.int16, np.int32, np.int64]
 
 # Each with its largest error, in units in the last place.
-SERIES = {torch.exp: 2, torch.log: 3, torch.tanh: 4, torch.sigmoid: 4, F.softplus: 5, F.elu: 3}
+SERIES = {torch.exp: 2, torch.log: 3, torch.tanh: 4, torch.sigmoid: 4, F.softplus: 5, F.elu: 3, torch.erf: 3}
 
 
 def native_and_plain(function, **inputs):

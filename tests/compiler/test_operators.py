@@ -23,13 +23,24 @@ def penalised(activation):
     return penalty
 
 
+def attention(**options):
+    def attend(x, y):
+        # Of the two heads' keys, the first row of the mask hides all, and the second some.
+        mask = {"attn_mask": torch.stack([y[0, :2] > 9, y[1, :2] > 0])} if not options else {}
+        query, key, value = (each.view(2, 2, 2, 3) for each in (x, y, x * y))
+        return F.scaled_dot_product_attention(query, key, value, **options, **mask)
+
+    return attend
+
+
 def choice(x):
     return x.argmax(1, keepdim=True)
 
 
 ACTIVATIONS = [torch.tanh, torch.sigmoid, F.silu, F.relu, F.leaky_relu, F.elu, F.softplus, F.logsigmoid]
 UNARY = [torch.exp, torch.expm1, torch.abs, torch.sign, torch.neg, torch.square, torch.round, torch.floor]
-UNARY += [torch.ceil, torch.sin, torch.cos, torch.erf, F.selu]
+UNARY += [torch.ceil, torch.sin, torch.cos, torch.erf, F.selu, F.gelu, F.mish]
+HARD = [F.hardtanh, F.relu6, F.hardsigmoid, F.hardswish]
 POSITIVE = [torch.log, torch.log1p, torch.sqrt, torch.rsqrt, torch.reciprocal]
 BINARY = [torch.add, torch.sub, torch.mul, torch.div, torch.minimum, torch.maximum, torch.logaddexp]
 BINARY += [torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge, F.mse_loss, F.huber_loss]
@@ -106,6 +117,23 @@ CASES = {
         )
         for form in ({}, {"stride": 3}, {"stride": (1, 2), "padding": 1}, {"dilation": 2, "stride": 2})
     },
+    **{f.__name__: lambda x, y, f=f: f(4 * x) for f in HARD},
+    "gelu by tanh": lambda x, y: F.gelu(x, approximate="tanh"),
+    "prelu": lambda x, y: F.prelu(x, y[0]),
+    "embedding": lambda x, y: F.embedding((y.detach().abs() * 9).long()[:, :3] % 4, x, padding_idx=1),
+    "batch norm": lambda x, y: F.batch_norm(x.view(2, 6, 2), y[0].detach(), y[1].detach().abs(), y[2], y[3]),
+    "bare batch norm": lambda x, y: F.batch_norm(x, y[0].detach(), y[1].detach().abs()),
+    "group norm": lambda x, y: F.group_norm(x.view(2, 6, 2), 2, y[0], y[1]) + F.group_norm(y.view(2, 6, 2), 1),
+    "average pool": lambda x, y: F.avg_pool2d(x[None, None], 2) + F.avg_pool2d(y[None], 3, 2, 1, False, False),
+    "average pool to the edge": lambda x, y: F.avg_pool1d(x, 4, 3, ceil_mode=True),
+    "adaptive pools": lambda x, y: F.adaptive_avg_pool2d(x[None], (3, 4)).sum(1) + F.adaptive_avg_pool1d(y, 1).t(),
+    "adaptive max pool": lambda x, y: (
+        F.adaptive_max_pool2d(x.detach()[None, None], 2) + F.max_pool1d(y.detach()[None], 3)[:, :2]
+    ),
+    "attention": attention(scale=0.3),
+    "causal attention": attention(is_causal=True),
+    "masked attention": attention(),
+    "baddbmm": lambda x, y: torch.baddbmm(y[0, :2], x.view(2, 2, 6), y.view(2, 6, 2), alpha=0.5),
     "stack, then unbind": lambda x, y: torch.stack([x, y], 1).unflatten(-1, (2, 3)).unbind(1)[1] * x.view(4, 2, 3),
     "axes of length 1": lambda x, y: (x[:, None, :, None].softmax(2) * y[:, :1, None, None]).sum(2).amax(-1) + y[:, 0],
     "broadcast, then reshaped": lambda x, y: x[:, None, :1].expand(4, 1, 6).reshape(4, 6, 1) * y[0, :, None],

@@ -20,6 +20,7 @@ class Context:
         self.device, self.compile = device, compile
         self.rng = np.random.default_rng(seed)
         self._steps: WeakSet[CompiledStep] = WeakSet()
+        self._said: set[str] = set()
 
     def draw_seed(self) -> int:
         return int(self.rng.integers(2**63))
@@ -34,7 +35,13 @@ class Context:
 
     def step(self, function: Callable[[Batch], dict[str, Tensor]], name: str, *, batched: bool = False) -> CompiledStep:
         step = CompiledStep(
-            function, compile=self.compile, device=self.device, name=name, batched=batched, seed=self.spawn_seed()
+            function,
+            compile=self.compile,
+            device=self.device,
+            name=name,
+            batched=batched,
+            seed=self.spawn_seed(),
+            said=self._said,
         )
         self._steps.add(step)
         return step

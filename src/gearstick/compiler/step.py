@@ -41,6 +41,7 @@ class CompiledStep:
     It runs in `Isolation`, so a draw without a generator follows `seed`.
 
     If `batched`, every input and output has a leading axis of independent rows, whose number may change.
+    Steps that share the set `said` give each reason for not compiling once.
     One CompiledStep serves one thread at a time.
     """
 
@@ -53,12 +54,14 @@ class CompiledStep:
         name: str,
         batched: bool = False,
         seed: int = 0,
+        said: set[str] | None = None,
     ) -> None:
         self._isolation = Isolation(seed)
         self._function, self._device, self._name, self._batched = function, device, name, batched
         self._compiling = compile and device.type == "cpu"
         self._programs: dict[tuple, Program] = {}
         self._usual_rows = 0
+        self._said = set() if said is None else said
 
     @property
     def compiled(self) -> bool:
@@ -107,7 +110,9 @@ class CompiledStep:
                 raise UntranslatableError(record.failure)
             program = Program(record)
         except UntranslatableError as error:
-            logger.info("The %s step runs in PyTorch, uncompiled: %s.", self._name, error)
+            level = logging.DEBUG if str(error) in self._said else logging.WARNING
+            logger.log(level, "The %s step, and any like it, runs in PyTorch, uncompiled: %s.", self._name, error)
+            self._said.add(str(error))
             self._compiling = False
             self._programs.clear()
             return _arrays(record.results, rows)

@@ -7,7 +7,7 @@ number at a time. Everything else calls that library.
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -170,6 +170,22 @@ def _softplus(x: Vector) -> Vector:
     return _at_least(x, 0) + log1p
 
 
+@cache
+def _log_erfc_series() -> list[float]:
+    """log(1 - erf(1 + u)) for u from 0 to 3, fitted best where an error would matter most to erf."""
+    u = np.linspace(0, 3, 200)
+    tail = np.array([math.erfc(1 + each) for each in u])
+    return np.polynomial.polynomial.polyfit(u, np.log(tail), 6, w=tail).tolist()
+
+
+def _erf(x: Vector) -> Vector:
+    if x.dtype != FLOAT:
+        return _from_c("erf", x)
+    taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(11)]
+    tail = _exp(_polynomial(_at_most(abs(x), 4) - 1, _log_erfc_series()))  # From 4 on, erf rounds to 1.
+    return (abs(x) < 1).where(x * _polynomial(x * x, taylor), (x.like(1) - tail).intrinsic("copysign", x))
+
+
 _RELATIONS = {"Equal": "eq", "Less": "lt", "Greater": "gt", "LessOrEqual": "le", "GreaterOrEqual": "ge"}
 _DEAR: dict[str, Callable[..., Vector]] = {
     "Div": _divide,
@@ -182,8 +198,9 @@ _DEAR: dict[str, Callable[..., Vector]] = {
     "Tanh": _tanh,
     "Sigmoid": lambda x: x.like(1) / (_exp(-x) + 1),
     "Softplus": _softplus,
+    "Erf": _erf,
     "Offset": _offset,
-    **{op: partial(_from_c, op.lower()) for op in ("Pow", "Sin", "Cos", "Erf", "Atanh")},
+    **{op: partial(_from_c, op.lower()) for op in ("Pow", "Sin", "Cos", "Atanh")},
 }
 OPERATORS: dict[str, Callable[..., Vector]] = {
     "Add": operator.add,

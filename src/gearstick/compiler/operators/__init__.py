@@ -7,6 +7,8 @@ tracer fits what it returns to the real result's type and shape, so a rule need 
 from collections.abc import Callable
 from typing import Any
 
-from gearstick.compiler.operators import layers, pointwise, reductions, structure
+from gearstick.compiler.operators import encoders, layers, pointwise, reductions, structure
 
-RULES: dict[str, Callable[..., Any]] = pointwise.RULES | reductions.RULES | structure.RULES | layers.RULES
+RULES: dict[str, Callable[..., Any]] = (
+    pointwise.RULES | reductions.RULES | structure.RULES | layers.RULES | encoders.RULES
+)

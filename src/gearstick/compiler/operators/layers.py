@@ -23,7 +23,7 @@ from gearstick.compiler.values import (
 _MEAN = 1  # ATen's code for a loss's reduction: none, mean, sum
 
 
-def _gemm(a: Value, b: Value, bias: Value | None = None) -> Value:
+def gemm(a: Value, b: Value, bias: Value | None = None) -> Value:
     shape = (a.shape[0], b.shape[1])
     if a.dtype.kind != "f":
         product = Value("MatMul", [a, b], shape, a.dtype)
@@ -37,10 +37,10 @@ def _gemm(a: Value, b: Value, bias: Value | None = None) -> Value:
 
 def _addmm(bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
     bias = bias * beta if beta else constant(0, bias.dtype)
-    return _gemm(a * alpha, b, bias) if a.size else bias
+    return gemm(a * alpha, b, bias) if a.size else bias
 
 
-def _bmm(a: Value, b: Value) -> Value:
+def bmm(a: Value, b: Value) -> Value:
     if a.op == b.op == "Reshape":  # PyTorch merges the batch axes of a product; ONNX has no need to
         (left,), (right,) = a.inputs, b.inputs
         if left.shape[-2:] == a.shape[-2:] and right.shape == (*left.shape[:-2], *b.shape[-2:]):
@@ -48,7 +48,7 @@ def _bmm(a: Value, b: Value) -> Value:
     return Value("MatMul", [a, b], (*a.shape[:-1], b.shape[-1]), a.dtype)
 
 
-def _layer_norm(
+def layer_norm(
     x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, eps: float
 ) -> tuple[Value, Value, Value]:
     axes = range(-len(shape), 0)
@@ -134,7 +134,7 @@ def _convolution_backward(
     return grad_x, swap(grad_weight, 0, 1), grad_bias
 
 
-def _max_pool(
+def max_pool(
     x: Value,
     kernel: Sequence[int],
     stride: Sequence[int] = (),
@@ -150,7 +150,7 @@ def _max_pool(
     return pooled, Value("MaxPoolPositions", [x], pooled.shape, INT, **attributes)
 
 
-def _max_pool_backward(grad: Value, x: Value, *form_and_positions: Any) -> Value:
+def max_pool_backward(grad: Value, x: Value, *form_and_positions: Any) -> Value:
     positions, grad = (reshape(y, (*y.shape[:2], math.prod(y.shape[2:]))) for y in (form_and_positions[-1], grad))
     return scatter(zeros((*x.shape[:2], math.prod(x.shape[2:])), x.dtype), 2, positions, grad, "add")
 
@@ -176,17 +176,17 @@ def _cross_entropy(x: Value, target: Value, weight: None = None, positive: None 
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    "mm": _gemm,
+    "mm": gemm,
     "addmm": _addmm,
-    "bmm": _bmm,
-    "mv": lambda a, b: _gemm(a, reshape(b, (b.size, 1))),
+    "bmm": bmm,
+    "mv": lambda a, b: gemm(a, reshape(b, (b.size, 1))),
     "dot": lambda a, b: reduce("ReduceSum", a * b, None, keep=False),
-    "native_layer_norm": _layer_norm,
+    "native_layer_norm": layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
-    "max_pool2d_with_indices": _max_pool,
-    "max_pool2d_with_indices_backward": _max_pool_backward,
+    "max_pool2d_with_indices": max_pool,
+    "max_pool2d_with_indices_backward": max_pool_backward,
     "mse_loss": lambda x, target, reduction=_MEAN: _loss(power(x - target, 2), reduction),
     "mse_loss_backward": lambda grad, x, target, reduction: _loss_backward(grad, x - target, reduction, 2),
     "huber_loss": _huber,

@@ -21,6 +21,9 @@ from gearstick.compiler.values import (
     where,
 )
 
+# GELU's approximation of the normal distribution (Hendrycks and Gimpel 2016), with its tanh written as a sigmoid.
+_GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
 
 def real(op: str, x: Value) -> Value:
     return unary(op, floating(x))
@@ -109,6 +112,34 @@ def _silu_backward(grad: Value, x: Value) -> Value:
     return grad * (gate + x * gate * (1 - gate))
 
 
+def _normal_cdf(x: Value, approximate: str) -> Value:
+    if approximate == "tanh":
+        return sigmoid((x + _GELU_CUBIC * x * x * x) * _GELU_SLOPE)
+    return (real("Erf", x * 0.5**0.5) + 1) * 0.5
+
+
+def _gelu_backward(grad: Value, x: Value, approximate: str = "none") -> Value:
+    cdf = _normal_cdf(x, approximate)
+    if approximate == "tanh":
+        density = cdf * (1 - cdf) * (1 + 3 * _GELU_CUBIC * x * x) * _GELU_SLOPE
+    else:
+        density = exp(x * x * -0.5) * (2 * math.pi) ** -0.5
+    return grad * (cdf + x * density)
+
+
+def _mish_backward(grad: Value, x: Value) -> Value:
+    gate = tanh(_softplus(x))
+    return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
+
+
+def _hardsigmoid(x: Value) -> Value:
+    return clamp(x + 3, 0, 6) / 6
+
+
+def _between(x: Value, low: float, high: float, grad: Value) -> Value:
+    return where((x > low) * (x < high), grad, 0.0)
+
+
 def _nan_to_num(x: Value, nan: float | None = None, high: float | None = None, low: float | None = None) -> Value:
     largest = 3.4028234663852886e38
     x = where(equal(x, math.inf), largest if high is None else high, x)
@@ -177,6 +208,18 @@ RULES: dict[str, Callable[..., Any]] = {
     "sigmoid_backward": lambda grad, y: grad * (1 - y) * y,
     "silu": lambda x: x * sigmoid(x),
     "silu_backward": _silu_backward,
+    "gelu": lambda x, approximate="none": x * _normal_cdf(x, approximate),
+    "gelu_backward": _gelu_backward,
+    "mish": lambda x: x * tanh(_softplus(x)),
+    "mish_backward": _mish_backward,
+    "hardtanh": lambda x, low=-1, high=1: clamp(x, low, high),
+    "hardtanh_backward": lambda grad, x, low, high: _between(x, low, high, grad),
+    "hardsigmoid": _hardsigmoid,
+    "hardsigmoid_backward": lambda grad, x: _between(x, -3, 3, grad / 6),
+    "hardswish": lambda x: x * _hardsigmoid(x),
+    "hardswish_backward": lambda grad, x: grad * _hardsigmoid(x) + _between(x, -3, 3, grad * x / 6),
+    "_prelu_kernel": lambda x, slope: where(x > 0, x, x * slope),
+    "_prelu_kernel_backward": lambda grad, x, slope: (where(x > 0, grad, grad * slope), where(x > 0, 0.0, grad * x)),
     "relu": lambda x: unary("Relu", x) if x.dtype.kind == "f" else clamp(x, 0),
     "threshold_backward": lambda grad, x, threshold: where(compare("LessOrEqual", x, threshold), 0.0, grad),
     "leaky_relu": lambda x, slope=0.01: unary("LeakyRelu", x, alpha=float(slope)),

@@ -75,7 +75,7 @@ def _logsumexp(x: Value, dim: Axes, keepdim: bool = False) -> Value:
     return log(reduce("ReduceSum", exp(x - peak(True)), dim, keepdim)) + peak(keepdim)
 
 
-def _softmax(op: str, x: Value, dim: int, half_to_float: bool) -> Value:
+def softmax(op: str, x: Value, dim: int, half_to_float: bool = False) -> Value:
     return Value(op, [x], x.shape, x.dtype, axis=dim % x.rank)
 
 
@@ -112,8 +112,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "logsumexp": _logsumexp,
     "cumsum": _cumsum,
     "cumprod": partial(scan, "Mul", 1),
-    "_softmax": partial(_softmax, "Softmax"),
+    "_softmax": partial(softmax, "Softmax"),
     "_softmax_backward_data": lambda grad, y, dim, dtype: y * (grad - reduce("ReduceSum", grad * y, dim)),
-    "_log_softmax": partial(_softmax, "LogSoftmax"),
+    "_log_softmax": partial(softmax, "LogSoftmax"),
     "_log_softmax_backward_data": lambda grad, y, dim, dtype: grad - exp(y) * reduce("ReduceSum", grad, dim),
 }

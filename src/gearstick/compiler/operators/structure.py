@@ -72,7 +72,7 @@ def _slice_backward(grad: Value, shape: Sequence[int], dim: int, start: int, end
     chosen = range(shape[dim])[start:end:step]
     if step == 1:
         return pad_axis(grad, dim, chosen.start, shape[dim] - chosen.stop)
-    return _index_add(zeros(shape, grad.dtype), dim, constant(chosen), grad)
+    return index_add(zeros(shape, grad.dtype), dim, constant(chosen), grad)
 
 
 def _select_backward(grad: Value, shape: Sequence[int], dim: int, index: int) -> Value:
@@ -108,7 +108,7 @@ def scatter(x: Value, dim: int, index: Value, source: Operand, reduction: str = 
     return Value("ScatterElements", inputs, x.shape, x.dtype, axis=dim % x.rank, reduction=reduction)
 
 
-def _index_add(x: Value, dim: int, index: Value, source: Value, alpha: float = 1, how: str = "add") -> Value:
+def index_add(x: Value, dim: int, index: Value, source: Value, alpha: float = 1, how: str = "add") -> Value:
     along = reshape(index, resized([1] * x.rank, dim, index.size))
     return scatter(x, dim, expand(along, source.shape), source * alpha, how)
 
@@ -134,7 +134,7 @@ def _index_put(
         return x
     source = fit(source, (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]), x.dtype)
     source = reshape(source, resized(x.shape, axis, index.size))
-    return _index_add(x, axis, index, source, how="add" if accumulate else "none")
+    return index_add(x, axis, index, source, how="add" if accumulate else "none")
 
 
 def _triangle(keep: Callable[..., np.ndarray], x: Value, diagonal: int) -> Value:
@@ -166,7 +166,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "tril": lambda x, diagonal=0: _triangle(np.tril, x, diagonal),
     "triu": lambda x, diagonal=0: _triangle(np.triu, x, diagonal),
     "index_select": take,
-    "index_add": lambda x, dim, index, source, alpha=1: _index_add(x, dim, index, source, alpha),
+    "index_add": lambda x, dim, index, source, alpha=1: index_add(x, dim, index, source, alpha),
     "index": lambda x, indices: take(*_merge_indexed(x, indices)),
     "index_put": _index_put,
     "_index_put_impl": _index_put,
