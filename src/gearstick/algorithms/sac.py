@@ -85,6 +85,7 @@ class Temperatures(nn.Module):
 class SAC(OffPolicy):
     Hyperparameters = SACHyperparameters
     estimator = off_policy.FirstCritic
+    takes_rules = True
     tuned_defaults = staticmethod(tuned_defaults)
     hyperparameters: SACHyperparameters
     actor: SACActor
@@ -109,8 +110,8 @@ class SAC(OffPolicy):
         self.actor_optimiser = Adam([policy, self.temperatures], max_grad_norm=h.max_grad_norm)
         self.critic_optimiser = Adam([self.encoder, self.critics], max_grad_norm=h.max_grad_norm)
 
-        self._one_pass = off_policy.one_pass_serves(policy)
-        own_values = policy.continuous.output_by_choice is not None or not policy.structure.has_shared_values
+        self._one_pass = off_policy.one_pass_serves(policy) and not spec.layout.rules
+        own_values = policy.continuous.sees_choices or not policy.structure.has_shared_values
         self._each_choice_has_values = own_values and all((spec.layout.branches, spec.layout.dimensions))
         self._noise = context.generator()
         self._cycle = off_policy.delayed_cycle(self._gradient_step, h.policy_delay, context)
@@ -173,7 +174,7 @@ class SAC(OffPolicy):
         if self._each_choice_has_values and torch.is_grad_enabled():
             # Rehearsal: a choice that is out of favour must still improve its values, or it could never come back.
             # The term is zero, so it adds only a gradient.
-            legal = (chosen * (1 - batch["mask"].float())).sum(-1) == 0
+            legal = distribution.allows(discrete)
             value = value + _weighted(legal.float() * (_REHEARSAL / len(legal)), q - q.detach())
         return SoftValue(value, _weighted(weights, entropy).detach(), _weighted(weights, surplus).detach())
 
@@ -191,9 +192,8 @@ def entropy_and_unit(distribution: HybridDistribution, action: Action) -> tuple[
 
     The unit is what a target is measured by: ln(legal choices) for a branch, and 1 for a dimension.
     """
-    score, structure = distribution.score(action), distribution.structure
-    legal = torch.ones_like(distribution.logits) if distribution.mask is None else distribution.mask.float()
-    branches = score.in_force.discrete * structure.sum(legal).clamp(min=1).log()
+    score = distribution.score(action)
+    branches = score.in_force.discrete * distribution.most_entropy(action.discrete_action)
     entropy = torch.stack([score.entropy.discrete.sum(-1), -score.log_prob.continuous.sum(-1)], -1)
     return entropy, torch.stack([branches.sum(-1), score.in_force.continuous.sum(-1)], -1)
 

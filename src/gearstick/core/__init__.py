@@ -1,6 +1,6 @@
 """The types that every other package shares. NumPy only."""
 
-from gearstick.core.actions import NO_OWNER, ActionLayout, ActionSpec, ActionTuple, Branch, Dimension
+from gearstick.core.actions import NO_OWNER, ActionLayout, ActionSpec, ActionTuple, Branch, Dimension, Rule
 from gearstick.core.env import WORKER_SHIFT, Decision, Env, Report, Stat, Steps, Stream, Tick, pack_ids
 from gearstick.core.errors import ConfigError, EnvError, GearstickError, SpaceError, StorageError
 from gearstick.core.files import file_name, write_atomically
@@ -28,6 +28,7 @@ __all__ = [
     "ObservationSpec",
     "ObservationType",
     "Report",
+    "Rule",
     "SpaceError",
     "Stat",
     "Steps",

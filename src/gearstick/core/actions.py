@@ -1,5 +1,6 @@
 """Actions at the environment's side: every action is continuous values plus discrete choices."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,16 +131,32 @@ class Dimension:
 
 
 @dataclass(frozen=True)
+class Rule:
+    """What is declared of one leaf of the action, which has so many `branches` or else so many `dimensions`."""
+
+    name: str
+    branches: int
+    dimensions: int
+    after: tuple[int, ...] = ()  # the branches that are its parents, in the order of its table's axes
+    distinct: bool = False
+    count: tuple[int, int] | None = None  # the least and the most
+    sum: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
 class ActionLayout:
     """What each column of an `ActionTuple` means.
 
     The choices of all branches are numbered in a row, as in a flat mask. A part's `owner` is the number of
     the choice under which it counts: its arm of the nearest `OneOf`. Owners come before the branches they own.
     Axes: D branches, C continuous dimensions. The arrays are shared, so they are read-only.
+
+    If the environment declares any `rules`, there is one for every leaf, in the order of the columns.
     """
 
     branches: tuple[Branch, ...] = ()
     dimensions: tuple[Dimension, ...] = ()
+    rules: tuple[Rule, ...] = ()
 
     @classmethod
     def plain(cls, spec: ActionSpec) -> Self:
@@ -155,8 +172,38 @@ class ActionLayout:
 
     @cached_property
     def choice_count(self) -> int:
-        """The width of a flat mask."""
+        """The choices of all branches together."""
         return sum(branch.size for branch in self.branches)
+
+    @cached_property
+    def mask_size(self) -> int:
+        """The width of a flat mask. A part that comes after others has a row for each combination of their choices."""
+        return int(self.sizes @ self._rows[0])
+
+    @cached_property
+    def bounds_size(self) -> int:
+        """Likewise for each side of the flat bounds."""
+        return int(self._rows[1].sum())
+
+    @cached_property
+    def widest(self) -> tuple[np.ndarray, np.ndarray]:
+        """(bounds_size,) float32 each: `low` and `high` as flat bounds."""
+        if not self.rules:
+            return self.low, self.high
+        boxes = np.split(np.stack([self.low, self.high]), np.cumsum([rule.dimensions for rule in self.rules]), 1)
+        low, high = np.hstack([np.tile(box, self._row_count(rule)) for box, rule in zip(boxes, self.rules, strict=False)])
+        return _read_only(low, np.float32), _read_only(high, np.float32)
+
+    @cached_property
+    def _rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many rows each branch and each dimension has."""
+        if not self.rules:
+            return np.ones(len(self.branches), np.int64), np.ones(len(self.dimensions), np.int64)
+        rows, branches, dimensions = np.array([(self._row_count(r), r.branches, r.dimensions) for r in self.rules]).T
+        return rows.repeat(branches), rows.repeat(dimensions)
+
+    def _row_count(self, rule: Rule) -> int:
+        return math.prod(self.branches[parent].size for parent in rule.after)
 
     @cached_property
     def sizes(self) -> np.ndarray:

@@ -32,8 +32,8 @@ class Steps:
     obs: tuple[np.ndarray, ...]  # (N, *shape) for each ObservationSpec, in its dtype; all finite
     reward: np.ndarray  # (N,) float32, earned by the agent's previous action; ignored on its first report
     terminated: np.ndarray | None = None  # (N,) bool, on every ending; False there means truncated
-    mask: np.ndarray | None = None  # (N, choices) bool, True = legal; every branch has a legal choice
-    low: np.ndarray | None = None  # (N, C) float32, within the layout's bounds; given together with `high`
+    mask: np.ndarray | None = None  # (N, mask_size) bool, True = legal; some action is legal
+    low: np.ndarray | None = None  # (N, bounds_size) float32, within the layout's bounds; given with `high`
     high: np.ndarray | None = None
     group_id: np.ndarray | None = None  # (N,) int64, from pack_ids; 0 = no group
     group_reward: np.ndarray | None = None  # (N,) float32

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from enum import Enum, IntFlag
 from typing import Any, Literal, Self
 
-from gearstick.core.actions import ActionLayout, ActionSpec, Branch, Dimension
+from gearstick.core.actions import ActionLayout, ActionSpec, Branch, Dimension, Rule
 
 
 class DimensionProperty(IntFlag):
@@ -89,6 +89,7 @@ class BehaviorSpec:
         return iter((self.observation_specs, self.action_spec))
 
     def to_json(self) -> dict[str, Any]:
+        rules = {"rules": [asdict(rule) for rule in self.layout.rules]} if self.layout.rules else {}
         return {
             "observations": [spec.to_json() for spec in self.observation_specs],
             "branches": [asdict(branch) for branch in self.layout.branches],
@@ -97,6 +98,7 @@ class BehaviorSpec:
                 asdict(part) | {"low": str(part.low), "high": str(part.high)} for part in self.layout.dimensions
             ],
             "bounded": self.bounded,
+            **rules,
         }
 
     @classmethod
@@ -119,6 +121,10 @@ class BehaviorSpec:
             tuple(
                 Dimension(**part | {"low": float(part["low"]), "high": float(part["high"])})
                 for part in data["dimensions"]
+            ),
+            tuple(
+                Rule(**{key: tuple(value) if isinstance(value, list) else value for key, value in rule.items()})
+                for rule in data.get("rules", ())
             ),
         )
         return cls(observations, layout.spec, layout, data["bounded"])

@@ -6,6 +6,7 @@ from gearstick.maths.families import Beta, Discretised, Family, Gaussian, TanhGa
 from gearstick.maths.losses import approximate_kl, clip_fraction, clipped_policy_loss, masked_mean, squared_error
 from gearstick.maths.ranges import Range
 from gearstick.maths.returns import discounted_sums, explained_variance, generalised_advantages
+from gearstick.maths.ruled import RuledDistribution
 from gearstick.maths.schedules import scheduled
 from gearstick.maths.structure import ActionStructure
 
@@ -19,6 +20,7 @@ __all__ = [
     "HybridDistribution",
     "PerPart",
     "Range",
+    "RuledDistribution",
     "Score",
     "TanhGaussian",
     "approximate_kl",

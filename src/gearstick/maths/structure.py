@@ -6,7 +6,8 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
-from gearstick.core import NO_OWNER, ActionLayout
+from gearstick.core import NO_OWNER, ActionLayout, ActionSpec
+from gearstick.core.rules import Part, Rules
 from gearstick.maths.ranges import OPEN_BOUND, Range
 
 
@@ -25,6 +26,10 @@ class ActionStructure(nn.Module):
     def __init__(self, layout: ActionLayout) -> None:
         super().__init__()
         self.layout = layout
+        self.rules = Rules(layout) if layout.rules else None
+        parts = self.rules.in_space_order if self.rules else []
+        self.of_part = {part: ActionStructure(ActionLayout.plain(ActionSpec(0, part.sizes))) for part in parts}
+        self.summed: list[Part] = [part for part in parts if part.rule.sum]
         dimensions, sizes = layout.dimensions, layout.spec.discrete_branches
         # Neighbouring branches of one size are handled together: MultiBinary(500) is a single group.
         self._groups = [(len(list(run)), size) for size, run in groupby(sizes)]
@@ -84,8 +89,14 @@ class ActionStructure(nn.Module):
             return in_force * (bounds.low < bounds.high).float()
         return in_force
 
-    def bounds(self, low: Tensor | None = None, high: Tensor | None = None) -> Range:
-        """The layout's own bounds, or the narrower ones that an environment has reported."""
+    def bounds(self, low: Tensor | None = None, high: Tensor | None = None, discrete: Tensor | None = None) -> Range:
+        """The layout's own bounds, or the narrower ones that an environment has reported.
+
+        Where those have tables, the choices `discrete` (..., D) say which rows hold.
+        """
+        if self.rules and discrete is not None and low is not None and high is not None and low.shape[-1] > len(self.low):
+            columns = self.rules.bounds_columns(torch, discrete)
+            low, high = (side.expand(*columns.shape[:-1], -1).gather(-1, columns) for side in (low, high))
         integer = self.integer if self._has_integers else None
         return Range(self.low if low is None else low, self.high if high is None else high, integer, self._closed)
 

@@ -16,11 +16,13 @@ from gearstick.maths import (
     Family,
     Gaussian,
     HybridDistribution,
+    RuledDistribution,
     TanhGaussian,
 )
 from gearstick.networks.body import Body
 from gearstick.networks.inputs import Inputs
 from gearstick.networks.layers import dense
+from gearstick.networks.parents import Children
 from gearstick.settings import NetworkSettings
 
 
@@ -56,6 +58,9 @@ class ContinuousHead(nn.Module):
         self.output_by_choice = dense(width, choices * math.prod(self._shape), gain=0.02) if choices else None
         self.log_std = nn.Parameter(torch.zeros(size)) if free_std else None
         self.log_std_by_choice = nn.Parameter(torch.zeros(choices, size)) if free_std and choices else None
+        rules = structure.rules
+        self.after_parents = Children(width, rules, discrete=False, per_column=self._shape[0]) if rules else None
+        self.sees_choices = bool(choices or (self.after_parents and self.after_parents.parts))
 
     def forward(self, hidden: Tensor, chosen: Tensor) -> Tensor:
         """hidden: (..., width). chosen: (..., N) one-hot, which may have further leading axes."""
@@ -64,6 +69,8 @@ class ContinuousHead(nn.Module):
             offsets = self.output_by_choice(hidden).unflatten(-1, (chosen.shape[-1], -1))
             output = output + (chosen[..., None] * offsets).sum(-2)
         output = output.expand(*chosen.shape[:-1], -1).unflatten(-1, self._shape)
+        if self.after_parents is not None:
+            output = self.after_parents.for_values(hidden, chosen, output)
         if self._initial_log_std is None:  # not a Gaussian
             return output
         mean, *rest = output.unbind(-2)
@@ -88,6 +95,8 @@ class Policy(nn.Module):
         self.body = Body(self.inputs.specs, settings)
         self.logits = dense(self.body.size, spec.layout.choice_count, gain=0.1)
         self.continuous = ContinuousHead(self.body.size, self.structure, settings, state_dependent_std)
+        rules = self.structure.rules
+        self.after_parents = Children(self.body.size, rules, discrete=True) if rules else None
         self.memory_size = self.body.memory_size
         # What the collector stores in every row, and all that a batch needs.
         self.columns = [*self.inputs.columns, "memory", *(["mask"] if spec.layout.branches else [])]
@@ -101,7 +110,7 @@ class Policy(nn.Module):
         return self.body(features, memory[..., : self.memory_size])
 
     def distribution(self, hidden: Tensor, batch: Mapping[str, Tensor]) -> HybridDistribution:
-        return HybridDistribution(
+        parts = (
             self.structure,
             self.logits(hidden),
             batch.get("mask"),
@@ -109,6 +118,9 @@ class Policy(nn.Module):
             partial(self.continuous, hidden),
             self.structure.bounds(batch.get("low"), batch.get("high")),
         )
+        if self.after_parents is None:
+            return HybridDistribution(*parts)
+        return RuledDistribution(*parts, partial(self.after_parents, hidden))
 
     @torch.no_grad()
     def act(self, batch: Mapping[str, Tensor], generator: Generator | None) -> dict[str, Tensor]:
@@ -123,6 +135,6 @@ def decision(distribution: HybridDistribution, action: Action, memory: Tensor) -
     return {
         "discrete": action.discrete_action,
         "continuous": action.continuous_action,
-        "scaled": distribution.to_env(action.continuous_action),
+        "scaled": distribution.to_env(action.continuous_action, action.discrete_action),
         "next_memory": memory,
     }

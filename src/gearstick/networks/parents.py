@@ -1,0 +1,46 @@
+"""The layers by which a part of the action sees the choices that it comes after."""
+
+import torch
+from torch import Tensor, nn
+
+from gearstick.core.rules import Part, Rules
+from gearstick.networks.layers import dense
+
+
+class AfterParents(nn.Module):
+    """What is added to a part's outputs. The choices gate the features, so each choice can read different ones."""
+
+    def __init__(self, width: int, choices: int, outputs: int) -> None:
+        super().__init__()
+        self.features = dense(width, width)
+        self.gates = dense(choices, width, std=1.0)
+        self.output = dense(width, outputs, gain=0.1)
+
+    def forward(self, hidden: Tensor, seen: Tensor) -> Tensor:
+        """hidden: (..., width). seen: (..., choices), one-hot for each ancestor, which may have more leading axes."""
+        return self.output((self.features(hidden) + self.gates(seen)).relu())
+
+
+class Children(nn.Module):
+    """An `AfterParents` for each of the `parts` that has ancestors, with `per_column` outputs for each column."""
+
+    def __init__(self, width: int, rules: Rules, *, discrete: bool, per_column: int = 1) -> None:
+        super().__init__()
+        self._layout = layout = rules.layout
+        self.parts = [part for part in rules.in_space_order if part.ancestors and bool(part.sizes) == discrete]
+        self.heads = nn.ModuleList(
+            AfterParents(width, int(layout.sizes[list(part.ancestors)].sum()), per_column * part.width)
+            for part in self.parts
+        )
+
+    def forward(self, hidden: Tensor, part: Part, seen: Tensor) -> Tensor:
+        return self.heads[self.parts.index(part)](hidden, seen)
+
+    def for_values(self, hidden: Tensor, chosen: Tensor, output: Tensor) -> Tensor:
+        """`output` (..., K, C), with what the choices `chosen` (..., N) add for each Box."""
+        starts, sizes = self._layout.starts.tolist(), self._layout.spec.discrete_branches
+        for part in self.parts:
+            seen = torch.cat([chosen[..., starts[at] : starts[at] + sizes[at]] for at in part.ancestors], -1)
+            offsets = self(hidden, part, seen).unflatten(-1, (-1, part.width))
+            output = output + nn.functional.pad(offsets, (part.dimensions.start, output.shape[-1] - part.dimensions.stop))
+        return output
