@@ -78,6 +78,8 @@ class BehaviorSpec:
     bounded: bool = False
     # The order in which Unity's players write uncompressed images, by which their recordings are read too.
     image_layout: str = field(default="auto", compare=False, repr=False)
+    # The Gymnasium space behind `observation_specs`, as a checkpoint stores it, for a user's encoder. Unity has none.
+    observation_space: Any = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "observation_specs", tuple(self.observation_specs))

@@ -61,12 +61,17 @@ def refuse_during_import(function: str) -> None:
         )
 
 
+def import_place(place: str) -> ModuleType:
+    """`place` is a .py file, or the name of a module."""
+    return _load_file(_full_path(place)) if _is_file(place) else _import(place)
+
+
 def _find(text: str) -> Any:
     place, name = _split(text)
     if not place:
         return _registered(name)
     try:
-        module = _load_file(_full_path(place)) if _is_file(place) else _import(place)
+        module = import_place(place)
     except ModuleNotFoundError as error:
         if error.name == "gym":
             raise EnvError(f"{place} imports the old gym package, which is not installed. {INSTALL}") from None

@@ -53,7 +53,8 @@ class Codec:
     @cached_property
     def spec(self) -> BehaviorSpec:
         layout, observations = self.actions.layout, tuple(leaf.spec for leaf in self.observations.leaves)
-        return BehaviorSpec(observations, layout.spec, layout, self.observes_bounds)
+        space = space_from_json(space_to_json(self.observation_space))
+        return BehaviorSpec(observations, layout.spec, layout, self.observes_bounds, observation_space=space)
 
     @property
     def readings(self) -> dict[str, str | int]:
@@ -178,7 +179,7 @@ class Codec:
 
     def reread(self, obs: Sequence[np.ndarray], spec: BehaviorSpec) -> tuple[Self, tuple[np.ndarray, ...]]:
         """This codec and the observations that it encoded, read as `spec` has them. Raises `RowError`."""
-        wanted = {each.name: _reading_of(each) for each in spec.observation_specs}
+        wanted = {each.name: reading_of(each) for each in spec.observation_specs}
         other = self.from_json(self.to_json() | {"readings": self.readings | wanted})
         columns = list(obs)
         for i, (old, new) in enumerate(zip(self.observations.leaves, other.observations.leaves, strict=True)):
@@ -212,7 +213,7 @@ class Codec:
         )
 
 
-def _reading_of(spec: ObservationSpec) -> str | int:
+def reading_of(spec: ObservationSpec) -> str | int:
     if spec.flagged:
         return spec.shape[0]
     return IMAGE if len(spec.shape) == 3 else VECTOR
