@@ -191,7 +191,9 @@ class ActionLayout:
         if not self.rules:
             return self.low, self.high
         boxes = np.split(np.stack([self.low, self.high]), np.cumsum([rule.dimensions for rule in self.rules]), 1)
-        low, high = np.hstack([np.tile(box, self._row_count(rule)) for box, rule in zip(boxes, self.rules, strict=False)])
+        low, high = np.hstack(
+            [np.tile(box, self._row_count(rule)) for box, rule in zip(boxes, self.rules, strict=False)]
+        )
         return _read_only(low, np.float32), _read_only(high, np.float32)
 
     @cached_property

@@ -105,7 +105,7 @@ class RuledDistribution(HybridDistribution):
 
     @cached_property
     def _masks(self) -> dict[Part, Tensor]:
-        """A row that leaves nothing legal is opened. It is read only for an arm that was not chosen, or at an ending."""
+        """A row that leaves nothing legal is opened. It is read only in an arm that is not chosen, or at an ending."""
         mask, (low, high) = self.mask, self.bounds[:2]
         if mask is None:
             mask = torch.ones((*self._batch, self.structure.layout.mask_size), dtype=torch.bool, device=low.device)

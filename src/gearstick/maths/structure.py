@@ -94,7 +94,13 @@ class ActionStructure(nn.Module):
 
         Where those have tables, the choices `discrete` (..., D) say which rows hold.
         """
-        if self.rules and discrete is not None and low is not None and high is not None and low.shape[-1] > len(self.low):
+        if (
+            self.rules
+            and discrete is not None
+            and low is not None
+            and high is not None
+            and low.shape[-1] > len(self.low)
+        ):
             columns = self.rules.bounds_columns(torch, discrete)
             low, high = (side.expand(*columns.shape[:-1], -1).gather(-1, columns) for side in (low, high))
         integer = self.integer if self._has_integers else None

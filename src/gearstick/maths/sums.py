@@ -72,6 +72,17 @@ class Shares:
         return (self._ranges * fractions).sum(-1, keepdim=True)
 
 
+def with_standard_shares(values: Tensor, raw: Tensor, parts: list[Part], family: Family, bounds: Range) -> Tensor:
+    """`values` (..., C), but for a network that reads an action: shares as they come out, at a scale of about 1."""
+    for part in parts:
+        shares = Shares(part, family, bounds)
+        standard = (shares.fractions(raw[..., part.dimensions]) - shares.even) / (
+            shares.even * (1 - shares.even)
+        ).sqrt()
+        values = with_columns(values, part.dimensions, standard)
+    return values
+
+
 def _logit(fraction: Tensor) -> Tensor:
     return (fraction / (1 - fraction)).log()
 

@@ -42,5 +42,7 @@ class Children(nn.Module):
         for part in self.parts:
             seen = torch.cat([chosen[..., starts[at] : starts[at] + sizes[at]] for at in part.ancestors], -1)
             offsets = self(hidden, part, seen).unflatten(-1, (-1, part.width))
-            output = output + nn.functional.pad(offsets, (part.dimensions.start, output.shape[-1] - part.dimensions.stop))
+            output = output + nn.functional.pad(
+                offsets, (part.dimensions.start, output.shape[-1] - part.dimensions.stop)
+            )
         return output
