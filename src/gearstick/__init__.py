@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gearstick import unity, wrappers  # noqa: F401
     from gearstick.api import Agent, Evaluation, Explanation, TrainingReport, clone, load, record, train
     from gearstick.maths import Action
+    from gearstick.tuning import Tuning, tune
 
 __version__ = VERSION
 __all__ = [
@@ -21,11 +22,14 @@ __all__ = [
     "Explanation",
     "GearstickError",
     "TrainingReport",
+    "Tuning",
     "clone",
     "load",
     "record",
     "train",
+    "tune",
 ]
+_HOMES = {"Action": "maths", "Tuning": "tuning", "tune": "tuning"}  # The others are in api.
 
 
 def __getattr__(name: str) -> Any:
@@ -33,7 +37,7 @@ def __getattr__(name: str) -> Any:
     if name in ("unity", "wrappers"):
         return import_module(f"gearstick.{name}")
     if name in __all__:
-        return getattr(import_module("gearstick.maths" if name == "Action" else "gearstick.api"), name)
+        return getattr(import_module(f"gearstick.{_HOMES.get(name, 'api')}"), name)
     raise AttributeError(f"module 'gearstick' has no attribute {name!r}")
 
 

@@ -42,6 +42,7 @@ class Evaluator:
         self._context = Context(0, torch.device("cpu"), compile=compile)
         self._actors: dict[str, Actor] = {}
         self._warned = False
+        self.seed = EVAL_SEED  # of every evaluation's episodes
         # They stay open, because some simulators are slow to start, or start only once in a process.
         with _sparing_global_generators():
             self._env = config.open(beside=training)
@@ -75,9 +76,9 @@ class Evaluator:
 
     def _play(self) -> Evaluation:
         _, episodes, max_steps = self.schedule
-        opponent = RandomOpponent(EVAL_SEED) if self._opposed else None  # Against itself, any policy scores about 0.
+        opponent = RandomOpponent(self.seed) if self._opposed else None  # Against itself, any policy scores about 0.
         collectors = Collectors(lambda stream: Collector(self._actors[stream.behavior]))
-        self._env.reset(EVAL_SEED)
+        self._env.reset(self.seed)
         return evaluate(self._env, collectors, episodes, max_steps=max_steps, opponent=opponent)
 
     def _return_of(self, behavior: str, result: Evaluation) -> float:
