@@ -8,7 +8,7 @@ from gearstick.core import VERSION, ActionSpec, ActionTuple, GearstickError
 
 if TYPE_CHECKING:
     from gearstick import unity, wrappers  # noqa: F401
-    from gearstick.api import Agent, Evaluation, Explanation, TrainingReport, clone, load, record, train
+    from gearstick.api import Agent, Evaluation, Explanation, TrainingReport, clone, load, record, report, train
     from gearstick.maths import Action
     from gearstick.tuning import Tuning, tune
 
@@ -26,6 +26,7 @@ __all__ = [
     "clone",
     "load",
     "record",
+    "report",
     "train",
     "tune",
 ]

@@ -6,6 +6,7 @@ from gearstick.api.agent import Agent, load
 from gearstick.api.callback import TrainingReport
 from gearstick.api.imitation import clone
 from gearstick.api.recording import record
+from gearstick.api.reports import report
 from gearstick.api.training import train
 
-__all__ = ["Agent", "Evaluation", "Explanation", "TrainingReport", "clone", "load", "record", "train"]
+__all__ = ["Agent", "Evaluation", "Explanation", "TrainingReport", "clone", "load", "record", "report", "train"]
