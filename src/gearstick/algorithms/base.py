@@ -13,6 +13,7 @@ from gearstick.core import BehaviorSpec
 from gearstick.experience import Experience, Replay, Table
 from gearstick.maths import scheduled
 from gearstick.networks import Adam, FlatParameters, Policy
+from gearstick.networks.user_encoder import user_encoders
 from gearstick.rewards import Signals
 from gearstick.settings import BehaviorSettings, Hyperparameters
 
@@ -25,13 +26,20 @@ class Target(Generic[Network]):
     def __init__(self, network: Network) -> None:
         self.copy, self._network = copy.deepcopy(network).requires_grad_(False), network
         self._trailing, self._leading = FlatParameters(self.copy), FlatParameters(network)
+        self._statistics = list(zip(_statistics(self.copy), _statistics(network), strict=True))
 
     def move(self, tau: float) -> None:
         """Polyak averaging."""
         self._trailing.move_towards(self._leading, tau)
+        for trailing, leading in self._statistics:
+            trailing.lerp_(leading, tau)
 
     def reset(self) -> None:
         self.copy.load_state_dict(self._network.state_dict())
+
+
+def _statistics(network: nn.Module) -> list[Tensor]:
+    return [buffer for encoder in user_encoders(network) for buffer in encoder.statistics()]
 
 
 class BaseAlgorithm(nn.Module):

@@ -67,6 +67,8 @@ def check_saved_size(spec: BehaviorSpec, settings: BehaviorSettings, tensors: Ma
 def count_weights(spec: BehaviorSpec, settings: EncoderSettings) -> int:
     """The weights of a policy's or a reward model's dense layers, which are all that can grow large."""
     widths, observations = settings.widths, spec.observation_specs
+    if isinstance(settings, NetworkSettings) and settings.encoder:
+        observations = ()  # Only building a user's encoder would tell its size.
     images = [each for each in observations if len(each.shape) == 3]
     vectors = [each for each in observations if len(each.shape) == 1]
     inputs = sum(sum(each.categories or each.shape) for each in vectors) + widths[0] * len(images)

@@ -12,6 +12,7 @@ from gearstick.acting.opponents import Match
 from gearstick.acting.video import record_video
 from gearstick.api.agent_env import AgentEnv
 from gearstick.api.arguments import count
+from gearstick.api.encoders import bind_saved
 from gearstick.api.env_arguments import mark_arguments
 from gearstick.api.opponents import make_opponent
 from gearstick.api.player import Player
@@ -163,15 +164,27 @@ def _unwrapped(opponent: Any) -> Any:
     return opponent._policies if isinstance(opponent, Agent) else opponent
 
 
-def load(path: str | PathLike[str], *, trust: bool = False) -> Agent:
+def load(
+    path: str | PathLike[str],
+    *,
+    encoder: type | str | None = None,
+    encoder_args: Mapping[str, Any] | None = None,
+    trust: bool = False,
+) -> Agent:
     """The agent in a folder written by `agent.save`, or the newest one of a run. `RUN/best` is the run's best.
 
-    Loading runs no code. If the environment's code came with the run, it is later imported only on `trust`.
-    Stored arguments that could name files or code need that too.
+    Loading runs no code unasked. An agent that has its own encoder needs that named again, or else `trust`.
+
+    Args:
+        encoder: The class that it was trained with, "module:Name" or "file.py:Name".
+        encoder_args: They are laid over the stored ones.
+        trust: Import the encoder that the run names and, later, an environment whose code came with the run.
+            Stored arguments that could name files or code need it too.
     """
     folder = checkpoint_folder(as_path("path", path))
     checkpoint = find_checkpoint(folder)
     run, home = checkpoint.run, run_holding(folder) or folder
     run[NEEDS_TRUST] = not trust and (run.get(NEEDS_TRUST) or came_with(run.get("env"), home))
     mark_arguments(checkpoint, home, trust=trust)
+    bind_saved(checkpoint, home, encoder=encoder, encoder_args=encoder_args, trust=trust)
     return Agent(checkpoint)

@@ -15,6 +15,7 @@ from gearstick.core import ConfigError, StorageError
 from gearstick.envs import Codec, RoleRules
 from gearstick.experience import with_prefix
 from gearstick.networks import Policy
+from gearstick.networks.user_encoder import MODULE_KEY
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 
 
@@ -98,6 +99,12 @@ def _restore_policy(saved: SavedBehavior) -> Policy:
         try:
             policy.load_state_dict(with_prefix(saved.tensors, "policy."))
         except RuntimeError as error:
+            if encoder := saved.settings.network_settings.encoder:
+                difference = str(error).splitlines()[1].strip().replace(f"body.encoder.{MODULE_KEY}", "").rstrip(".")
+                raise ConfigError(
+                    f"The encoder {encoder} does not fit the saved weights: {difference:.500}. "
+                    "Give the class and the arguments that the agent was trained with."
+                ) from None
             raise StorageError(
                 "The checkpoint's weights do not fit its settings. Undo any edit to its JSON."
             ) from error

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from argparse import Namespace, _SubParsersAction
+from argparse import ArgumentParser, Namespace, _SubParsersAction
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
@@ -11,9 +11,24 @@ from typing import Any
 from gearstick.cli.train import ENV_HELP, add_env_arg
 from gearstick.core import file_name, printable
 from gearstick.settings.command_line import read_env_args
+from gearstick.settings.yaml_file import read_value
 
 RUN_HELP = "a run folder, its best/ folder, or a saved agent"
-TRUST_HELP = "use the environment's code and arguments even though they came with the run or the recording"
+TRUST_HELP = "use the code and arguments of the environment and the encoder, though they came with a run or recording"
+
+
+def add_loading_flags(parser: ArgumentParser) -> None:
+    """Those that `load_agent` reads."""
+    parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
+    parser.add_argument("--encoder", metavar="FILE.py:NAME", help="the agent's own encoder, if it has one")
+    parser.add_argument("--encoder-args", metavar="{KEY: VALUE}", help="laid over the encoder's stored arguments")
+
+
+def load_agent(args: Namespace) -> Any:
+    from gearstick.api import load
+
+    encoder_args = args.encoder_args and read_value(args.encoder_args, "--encoder-args", ("encoder_args",))
+    return load(args.folder, encoder=args.encoder, encoder_args=encoder_args, trust=args.trust)
 
 
 def add_commands(commands: _SubParsersAction) -> None:
@@ -22,7 +37,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.add_argument("folder", metavar="RUN", help=RUN_HELP)
     parser.add_argument("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one it was trained in")
     add_env_arg(parser)
-    parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
+    add_loading_flags(parser)
     parser.add_argument("--episodes", metavar="N", default=100, help="default: 100")
     parser.add_argument("--seed", metavar="N", default=0, help="default: 0")
     parser.add_argument("--envs", metavar="N", help="copies of the environment; default: a few")
@@ -40,6 +55,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.add_argument("file", metavar="FILE.onnx")
     parser.add_argument("--name", help="the behaviour, if the run has several")
     parser.add_argument("--probabilities", action="store_true", help="also put out the probability of every choice")
+    add_loading_flags(parser)
 
     parser = commands.add_parser("plot", help="draw the learning curves of runs")
     parser.set_defaults(run=_plot)
@@ -51,14 +67,13 @@ def add_commands(commands: _SubParsersAction) -> None:
 
 
 def _evaluate(args: Namespace) -> None:
-    from gearstick.api import load
     from gearstick.api.arguments import count
 
     episodes, seed = count("episodes", args.episodes), count("seed", args.seed, least=0)
     # Whatever the environment prints must not get into the JSON.
     with redirect_stdout(sys.stderr):
-        agent = load(args.folder, trust=args.trust)
-        play = {"seed": seed, "deterministic": not args.stochastic, "opponent": _opponent(args.opponent)}
+        agent = load_agent(args)
+        play = {"seed": seed, "deterministic": not args.stochastic, "opponent": _opponent(args.opponent, args.trust)}
         play["env_kwargs"] = read_env_args(args.env_arg)
         if args.video:
             agent.record_video(args.video, args.env, episodes=min(episodes, 3), **play)
@@ -82,19 +97,17 @@ def _evaluate(args: Namespace) -> None:
         print(f"  {printable(name)}: {mean_return:.4g}")
 
 
-def _opponent(text: str | None) -> Any:
+def _opponent(text: str | None, trust: bool) -> Any:
     from gearstick.api import load
     from gearstick.envs.names import resolve
 
     if text is None or text == "random":
         return text
-    return resolve(text) if ":" in text and not Path(text).exists() else load(text)
+    return resolve(text) if ":" in text and not Path(text).exists() else load(text, trust=trust)
 
 
 def _export(args: Namespace) -> None:
-    from gearstick.api import load
-
-    load(args.folder).export(args.file, name=args.name, probabilities=args.probabilities)
+    load_agent(args).export(args.file, name=args.name, probabilities=args.probabilities)
     print(f"Wrote {printable(args.file)}")
 
 

@@ -17,6 +17,8 @@ from gearstick.compiler.tracer import Function, one_thread
 from gearstick.compiler.values import UntranslatableError
 from gearstick.core import StorageError
 from gearstick.networks import Normaliser, Policy
+from gearstick.networks.encoder_inputs import example_rows
+from gearstick.networks.user_encoder import all_finite
 
 ROWS = 8
 _NEAR_TIE = 1e-4  # the share of their size by which rounding may move two choices' scores
@@ -27,13 +29,18 @@ _TIPPINGS = 64  # enough to meet every outcome of a few ties in one row
 def exporting(policy: Policy, path: Path) -> Iterator[Policy]:
     """Gives the policy on the CPU, and turns a failure into a message for the user."""
     try:
-        if not all(weights.isfinite().all() for weights in policy.state_dict().values()):
+        if not all_finite(policy.state_dict()):
             raise UntranslatableError("its weights are no longer finite")
         on_cpu = all(weights.device.type == "cpu" for weights in policy.parameters())
         with Isolation(), torch.no_grad(), one_thread():
             yield policy if on_cpu else copy.deepcopy(policy).cpu()
     except (UntranslatableError, TypeError) as error:  # PyTorch raises the second for a dtype that it lacks
         raise StorageError(f"{path} was not written, because the policy cannot be exported: {error}.") from error
+    except Exception as error:
+        if policy.inputs.factory is None:
+            raise
+        # A user's code may raise anything, which must not cost them the end of their run.
+        raise StorageError(f"{path} was not written, because exporting its encoder raised {error!r:.500}.") from error
 
 
 def example_batch(policy: Policy) -> dict[str, np.ndarray]:
@@ -45,6 +52,10 @@ def example_batch(policy: Policy) -> dict[str, np.ndarray]:
         values = rng.random((ROWS, *observation.shape))
         if isinstance(layer := layers.get(f"obs.{i}"), Normaliser):
             values = layer.shift.numpy() + layer.scale.numpy() * (4 * values - 2)
+        elif policy.inputs.factory:
+            values = example_rows(policy.inputs.factory.leaves[i], ROWS, rng) / (
+                255 if observation.dtype == "uint8" else 1
+            )
         elif observation.categories:
             values = np.floor(values * observation.categories)
         elif len(observation.shape) == 2:

@@ -76,4 +76,6 @@ def examples_for(leaf: ObservationLeaf, rows: np.ndarray) -> dict[str, np.ndarra
     values = rows * (255 if leaf.spec.dtype == "uint8" else 1 / leaf.scale)
     if leaf.start is not None:
         values = values.astype(np.int64) + leaf.start
+    elif np.dtype(leaf.space.dtype).kind != "f":
+        values = values.round()
     return {leaf.name: values.reshape(len(rows), *leaf.shape).astype(leaf.space.dtype)}

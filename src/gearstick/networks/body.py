@@ -9,6 +9,7 @@ from gearstick.core import ObservationSpec, ObservationType, SpaceError
 from gearstick.networks.attention import EntityEncoder
 from gearstick.networks.images import image_encoder
 from gearstick.networks.layers import LSTM, GoalConditioned, mlp
+from gearstick.networks.user_encoder import EncodedSpec, UserEncoder
 from gearstick.settings import NetworkSettings
 
 
@@ -20,6 +21,10 @@ class Encoder(nn.Module):
         if not specs:
             raise SpaceError("The agent observes nothing. Give it at least one observation, even a constant.")
         self._ranks = [len(spec.shape) for spec in specs]
+        factories = [spec.factory for spec in specs if isinstance(spec, EncodedSpec) and spec.factory]
+        self.user = UserEncoder(factories[0]) if factories else None
+        self._is_users = [isinstance(spec, EncodedSpec) for spec in specs]
+        specs = [spec for spec in specs if not isinstance(spec, EncodedSpec)]
         fixed = [spec for spec in specs if len(spec.shape) != 2]  # vectors and images; the others list entities
         sizes = [spec.shape[0] if len(spec.shape) == 1 else settings.widths[0] for spec in fixed]
         self.fixed = nn.ModuleList(
@@ -32,7 +37,7 @@ class Encoder(nn.Module):
         flagged = any(spec.flagged for spec in specs)
         self.entities = EntityEncoder(row_sizes, sum(sizes), flagged=flagged) if row_sizes else None
         self._goals = [i for i, spec in enumerate(fixed) if spec.observation_type is ObservationType.GOAL_SIGNAL]
-        self.size = sum(sizes) + (0 if self.entities is None else self.entities.size)
+        self.size = sum(sizes) + sum(part.size for part in (self.entities, self.user) if part is not None)
         self.goal_size = sum(sizes[i] for i in self._goals)
 
     def batch_shape(self, features: Sequence[Tensor]) -> torch.Size:
@@ -41,11 +46,15 @@ class Encoder(nn.Module):
     def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The encoding (B, size), and those of the goal signals. All batch axes are flattened into B."""
         flat = [(x.flatten(0, -rank - 1), rank) for x, rank in zip(features, self._ranks, strict=True)]
+        users = [x for (x, _), is_users in zip(flat, self._is_users, strict=True) if is_users]
+        flat = [each for each, is_users in zip(flat, self._is_users, strict=True) if not is_users]
         parts = [layer(x) for layer, x in zip(self.fixed, [x for x, rank in flat if rank != 2], strict=True)]
         goals = [parts[i] for i in self._goals]
         if self.entities is not None:
             context = torch.cat(parts, -1) if parts else None
             parts.append(self.entities([x for x, rank in flat if rank == 2], context))
+        if self.user is not None:
+            parts.append(self.user(users))
         return torch.cat(parts, -1), goals
 
 

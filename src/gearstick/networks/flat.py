@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.core import GearstickError
+from gearstick.networks.user_encoder import user_encoders
 
 
 class Span(NamedTuple):
@@ -23,10 +24,13 @@ class FlatParameters:
     Make it once the network is on its device, and before a step that uses the network is traced: it moves the
     parameters into one block of memory. Those that another `FlatParameters` has placed stay where they are, so
     any number of them can share layers. The vector is then made of several spans instead of one.
+
+    What a user's encoder has frozen is left out: it may be large, and needs neither Adam's moments nor averaging.
     """
 
     def __init__(self, network: nn.Module) -> None:
-        self.parameters = [parameter for parameter in network.parameters() if parameter.numel()]
+        frozen = {parameter for encoder in user_encoders(network) for parameter in encoder.frozen}
+        self.parameters = [each for each in network.parameters() if each.numel() and each not in frozen]
         self.size = sum(parameter.numel() for parameter in self.parameters)
         _move_together([parameter for parameter in self.parameters if not _is_placed(parameter)])
         self.spans = self.spans_of(lambda parameter: True)
@@ -57,6 +61,8 @@ class FlatParameters:
 
     def move_towards(self, other: "FlatParameters", tau: float) -> None:
         """Polyak averaging: self = (1 - tau) self + tau other."""
+        if not self.spans:
+            return
         vector = other.spans[0].weights if len(other.spans) == 1 else other.read()
         for span in self.spans:
             span.weights.lerp_(vector[span.place], tau)

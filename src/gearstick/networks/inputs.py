@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec
 from gearstick.maths import ActionStructure
 from gearstick.maths.ranges import OPEN_BOUND
+from gearstick.networks.encoder_inputs import holds_floats
 from gearstick.networks.outliers import OUTLIER_WITHOUT_SCALE, SMALLEST_OUTLIER, OutlierFilter
-from gearstick.settings.networks import EncoderSettings
+from gearstick.networks.user_encoder import EncodedSpec, EncoderFactory
+from gearstick.settings.networks import EncoderSettings, NetworkSettings
 
 ArrayT = TypeVar("ArrayT", Tensor, np.ndarray)
 _CLIP = 5.0
@@ -143,6 +145,7 @@ class Inputs(nn.Module):
     """Prepares the columns "obs.0", "obs.1", ... once, for the policy and for every critic beside it.
 
     Changing bounds are features too: the policy picks a point between them, so it has to know where they are.
+    What goes to a user's encoder stays as it is stored, except that vectors of floats may be normalised.
     """
 
     def __init__(self, spec: BehaviorSpec, settings: EncoderSettings) -> None:
@@ -154,11 +157,18 @@ class Inputs(nn.Module):
             )
         sources = {column: source for column, source in sources.items() if all(source.shape)}
         self.columns = list(sources)
-        self.specs = [
-            replace(source, shape=(sum(source.categories),)) if source.categories else source
-            for source in sources.values()
-        ]
-        self.layers = nn.ModuleList(_preparation(source, settings) for source in sources.values())
+        self.specs: list[ObservationSpec] = []
+        self.layers = nn.ModuleList()
+        self.factory = (
+            EncoderFactory(spec, settings) if isinstance(settings, NetworkSettings) and settings.encoder else None
+        )
+        for leaf in self.factory.leaves if self.factory else ():
+            self.specs.append(EncodedSpec(leaf.spec.shape, name=leaf.name, factory=self.factory))
+            is_measured = holds_floats(leaf) and len(leaf.spec.shape) == 1
+            self.layers.append(_preparation(leaf.spec, settings) if is_measured else nn.Identity())
+        for source in list(sources.values())[len(self.specs) :]:
+            self.specs.append(replace(source, shape=(sum(source.categories),)) if source.categories else source)
+            self.layers.append(_preparation(source, settings))
 
     def forward(self, batch: Mapping[str, Tensor]) -> list[Tensor]:
         return [layer(_finite(column, batch[column])) for column, layer in zip(self.columns, self.layers, strict=True)]
@@ -170,6 +180,10 @@ class Inputs(nn.Module):
                 layer.observe(_finite(column, batch[column]), cover=cover)
             elif isinstance(layer, StretchedPixels) and len(batch[column]):
                 layer.observe(batch[column])
+        if self.factory and (encoder := next(iter(self.factory.with_statistics), None)):
+            device = encoder.statistics()[0].device
+            features = self({column: torch.tensor(batch[column], device=device) for column in self.columns})
+            self.factory.observe(features[: len(self.factory.leaves)], last=cover)
 
 
 def _preparation(spec: ObservationSpec, settings: EncoderSettings) -> nn.Module:

@@ -1,8 +1,9 @@
 """The `network_settings` blocks."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator
 
 from gearstick.core import ConfigError
 from gearstick.settings.fields import ANY_CASE, Block, Integer, Real, derived, describe, parse_count, setting
@@ -38,6 +39,30 @@ def _parse_widths(value: object) -> int | list[int]:
     return [_parse_width(width) for width in value]
 
 
+@dataclass(frozen=True)
+class EncoderClass:
+    """A user's encoder that is at hand. A run stores only its `name`, and reading one imports nothing."""
+
+    name: str
+    kind: type
+    unstored_args: dict[str, Any] = field(default_factory=dict, compare=False)  # those that are not plain data
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def parse_encoder(value: object) -> str | EncoderClass:
+    if isinstance(value, type):
+        return EncoderClass(f"{value.__module__}:{value.__qualname__}", value)
+    if isinstance(value, EncoderClass) or (isinstance(value, str) and all(value.rpartition(":"))):
+        return value
+    raise ConfigError(
+        f'expected an nn.Module class, "module:Name" or "file.py:Name", but got {describe(value)}. '
+        "Its arguments go in encoder_args"
+    )
+
+
+NamedEncoder = Annotated[str | EncoderClass, PlainValidator(parse_encoder), PlainSerializer(lambda x: str(x))]
 Reading = Annotated[str | int, PlainValidator(_parse_reading)]  # how an observation is to be read
 Widths = Annotated[int | list[int], BeforeValidator(_parse_widths)]
 
@@ -89,3 +114,7 @@ class NetworkSettings(EncoderSettings):
     )
     initial_std: Real = setting(1.0, "A Gaussian's standard deviation at the start, before mapping.", gt=0)
     condition_on_choice: bool = setting(False, "Continuous actions get a mean for each discrete choice.")
+    encoder: NamedEncoder | None = setting(
+        None, "For `train` and `clone`: [your own nn.Module](networks.md), as its class, module:Name or file.py:Name."
+    )
+    encoder_args: dict[str, Any] | None = setting(None, "The encoder's arguments, after the observation space.")

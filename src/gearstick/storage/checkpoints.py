@@ -21,6 +21,7 @@ from gearstick.core import VERSION, BehaviorSpec, StorageError, write_atomically
 from gearstick.core.signatures import CHECKPOINT_JSON, WEIGHTS, weight_files
 from gearstick.envs import Codec
 from gearstick.experience import with_prefix
+from gearstick.networks.user_encoder import all_finite
 from gearstick.settings import BehaviorSettings
 
 FORMAT_VERSION = 2
@@ -80,7 +81,7 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
             for index, saved in enumerate(checkpoint.behaviors.values())
             for key, tensor in saved.tensors.items()
         }
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        if not all_finite(tensors):
             raise StorageError(f"{folder} was not written, because the weights are no longer finite.")
         weights = safetensors.torch.save(tensors)
     weights_file = folder / _weights_name(weights)
@@ -131,6 +132,8 @@ def load_checkpoint(folder: Path) -> Checkpoint:
         }
         checkpoint = Checkpoint(behaviors, dict(contents["run"]))
         _check_whole(checkpoint)
+        for name, codec in checkpoint.codecs.items():
+            behaviors[name].spec = replace(behaviors[name].spec, observation_space=codec.spec.observation_space)
         return checkpoint
     except PermissionError as error:
         raise StorageError(f"Cannot read {error.filename}: {error.strerror}.") from error
