@@ -12,7 +12,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from benchmarks.user_envs.balance import Plate, Segway
 from benchmarks.user_envs.business import Battery, Inventory, Offers, Scheduler, ScriptedTrader
+from benchmarks.user_envs.choices import Auction, Dispatch, Packing, Shop
 from benchmarks.user_envs.control import Dosing, Gearbox, Lens, ScriptedDrone
 from benchmarks.user_envs.games import Catch, Golf, Maze
 
@@ -29,6 +31,12 @@ USER_ENVS: dict[str, type[gymnasium.Env]] = {
     "dosing": Dosing,
     "drone": ScriptedDrone,
     "catch": Catch,
+    "auction": Auction,
+    "dispatch": Dispatch,
+    "packing": Packing,
+    "shop": Shop,
+    "plate": Plate,
+    "segway": Segway,
 }
 
 Policy = Callable[[Any, Any, dict], Any]  # (env, obs, info) -> action
