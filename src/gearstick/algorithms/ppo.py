@@ -167,6 +167,7 @@ class Minibatch(NamedTuple):
 class PPO(BaseAlgorithm):
     Hyperparameters = PPOHyperparameters
     estimator: ClassVar[type[Estimator]] = PPOEstimator
+    takes_rules = True
     default_copies = staticmethod(default_copies)
     tuned_defaults = staticmethod(tuned_defaults)
 
