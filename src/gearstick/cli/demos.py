@@ -6,7 +6,7 @@ from argparse import Namespace, _SubParsersAction
 from contextlib import redirect_stdout
 from dataclasses import asdict
 
-from gearstick.cli.runs import RUN_HELP, TRUST_HELP
+from gearstick.cli.runs import RUN_HELP, TRUST_HELP, add_loading_flags, load_agent
 from gearstick.cli.train import ENV_HELP, add_env_arg
 from gearstick.settings.command_line import read_env_args
 
@@ -20,7 +20,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     add("--episodes", metavar="N", default=100, help="default: 100")
     add("--env", metavar="ENV", help=f"{ENV_HELP}; default: the one it was trained in")
     add_env_arg(parser)
-    add("--trust", action="store_true", help=TRUST_HELP)
+    add_loading_flags(parser)
     add("--seed", metavar="N", default=0, help="default: 0")
     add("--stochastic", action="store_true", help="sample actions instead of taking the likeliest")
     add("--name", help="the behaviour, if the run has several")
@@ -47,11 +47,11 @@ def add_commands(commands: _SubParsersAction) -> None:
 
 
 def _record(args: Namespace) -> int:
-    from gearstick.api import load, record
+    from gearstick.api import record
 
     episodes = record(
         args.env,
-        load(args.folder, trust=args.trust),
+        load_agent(args),
         args.file,
         episodes=args.episodes,
         seed=args.seed,

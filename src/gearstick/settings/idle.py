@@ -72,6 +72,11 @@ def _has_default(settings: BehaviorSettings, path: KeyPath) -> bool:
 def _idle_keys(settings: BehaviorSettings, goals: bool) -> Idle:
     network = settings.network_settings
     yield from _idle_in_encoder("network_settings", network, goals)
+    if network.encoder:
+        for key in ("vis_encode_type", "pad_images", "stretch_images"):
+            yield f"network_settings.{key}", "the encoder reads the images"
+    else:
+        yield "network_settings.encoder_args", "there is no encoder"
     head = network.continuous_head
     if head not in ("discretised", "ordinal"):
         yield "network_settings.bins", f"a {head} head has none"
