@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gearstick.acting.actor import Actor
 from gearstick.algorithms.estimates import Estimator
 from gearstick.compiler.context import Context, Metrics
-from gearstick.core import BehaviorSpec
+from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.experience import Experience, Replay, Table
 from gearstick.maths import scheduled
 from gearstick.networks import Adam, FlatParameters, Policy
@@ -51,6 +51,8 @@ class BaseAlgorithm(nn.Module):
 
     Hyperparameters: ClassVar[type[Hyperparameters]]
     estimator: ClassVar[type[Estimator] | None] = None  # what values a state for `agent.explain`
+    # It may say so if it leaves drawing and scoring actions to the policy's distribution, which obeys `action_rules`.
+    takes_rules: ClassVar[bool] = False
     experience: Experience  # The collector fills its table.
 
     @staticmethod
@@ -80,6 +82,7 @@ class BaseAlgorithm(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__()
+        check_takes_rules(type(self), spec, settings)
         self.settings, self.hyperparameters = settings, settings.hyperparameters
         self.policy = self.make_policy(spec, settings)
         self.actor = self.make_actor(self.policy, self.hyperparameters, context)
@@ -125,6 +128,14 @@ class BaseAlgorithm(nn.Module):
     def networks(self) -> dict[str, dict[str, Tensor]]:
         """What another run may start from: the tensors of each network, without targets, optimisers or counters."""
         return learned_tensors(self, [target.copy for target in self.all_targets()])
+
+
+def check_takes_rules(kind: type, spec: BehaviorSpec, settings: BehaviorSettings) -> None:
+    if spec.layout.rules and not getattr(kind, "takes_rules", False):
+        raise ConfigError(
+            f"The environment declares action_rules, but {settings.trainer_type} cannot obey them. Use 'ppo' or 'sac'. "
+            "An algorithm of your own that draws and scores with the policy's distribution may set takes_rules = True."
+        )
 
 
 def learned_tensors(algorithm: nn.Module, skipped: Collection[nn.Module]) -> dict[str, dict[str, Tensor]]:

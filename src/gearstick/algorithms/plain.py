@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from gearstick.acting.actor import Actor
-from gearstick.algorithms.base import BaseAlgorithm, learned_tensors
+from gearstick.algorithms.base import BaseAlgorithm, check_takes_rules, learned_tensors
 from gearstick.compiler.context import Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import Table
@@ -60,6 +60,7 @@ def adapted(kind: Any) -> type[BaseAlgorithm]:
 
         def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
             nn.Module.__init__(self)
+            check_takes_rules(kind, spec, settings)
             self._module = module = kind(spec, settings, context)
             self.policy, self.signals, self._targets = module.policy, module.signals, []
             self.actor = PlainActor(module, context)

@@ -152,9 +152,7 @@ class Inputs(nn.Module):
         super().__init__()
         sources = {f"obs.{i}": observation for i, observation in enumerate(spec.observation_specs)}
         if spec.bounded:
-            sources |= dict.fromkeys(
-                ("low", "high"), ObservationSpec((spec.action_spec.continuous_size,), name="action_bounds")
-            )
+            sources |= dict.fromkeys(("low", "high"), ObservationSpec((spec.layout.bounds_size,), name="action_bounds"))
         sources = {column: source for column, source in sources.items() if all(source.shape)}
         self.columns = list(sources)
         self.specs: list[ObservationSpec] = []
