@@ -1,7 +1,5 @@
 """A user's own encoder: what it is given, what is refused, and how it trains."""
 
-import re
-
 import numpy as np
 import onnxruntime
 import pytest
