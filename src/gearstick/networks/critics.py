@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gearstick.compiler.context import Batch
 from gearstick.maths import Action
+from gearstick.maths.sums import with_standard_shares
 from gearstick.networks.body import Body, Encoder
 from gearstick.networks.layers import ACTIVATIONS, dense, standardise
 from gearstick.networks.policy import Policy
@@ -20,11 +21,12 @@ def critic_inputs(policy: Policy, batch: Batch, action: Action, *, all_values: b
     Parts that are not in force are 0, unless `all_values`. Values lie within ±1, or on a log scale if unbounded.
     """
     structure, raw = policy.structure, action.continuous_action
-    bounds = structure.bounds(batch.get("low"), batch.get("high"))
+    bounds = structure.bounds(batch.get("low"), batch.get("high"), action.discrete_action)
     chosen = structure.choices_in_force(action.discrete_action)
     values = policy.continuous.family.to_unit(raw, None)
     if (open_ended := bounds.open_ended) is not None:
         values = torch.where(open_ended, raw, values)
+    values = with_standard_shares(values, raw, structure.summed, policy.continuous.family, bounds)
     return chosen, values if all_values else values * structure.dimensions_in_force(chosen, bounds)
 
 
