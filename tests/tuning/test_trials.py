@@ -127,3 +127,18 @@ def test_jobs_train_as_this_process_does_and_outlive_a_crash(tune, tmp_path, mon
 def test_a_malformed_range_gets_a_message(tmp_path, capsys):
     assert main(["tune", "CartPole-v1", "--out", str(tmp_path), "--search", f"{RATE}=0.1"]) == 1
     assert "expected a range such as" in capsys.readouterr().err
+
+
+def test_ctrl_c_stops_a_sweep_that_is_written_as_the_manual_says(monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text(encoding="utf-8")
+    sweep = page.rpartition("```python\n")[2].partition("```")[0].replace("n_trials=1", "n_trials=3")
+    train, runs = gs.train, []
+
+    def interrupted(env, *, steps, settings):
+        runs.append(settings)
+        return train(env, steps=400, compile=False, callback=lambda _: signal.raise_signal(signal.SIGINT))
+
+    monkeypatch.setattr(gs, "train", interrupted, raising=False)
+    with pytest.raises(KeyboardInterrupt):
+        exec(sweep, {})
+    assert len(runs) == 1

@@ -40,7 +40,7 @@ _SPREADS: dict[str, tuple[Scale, float]] = {
     "reward_signals.curiosity.strength": ("log", 10),
     "reward_signals.rnd.strength": ("log", 10),
 }
-_FEWEST_UPDATES = 8  # that a larger rollout must leave room for
+_FEWEST_UPDATES = 8  # that a larger batch or rollout must leave room for
 _OWN_SPREAD = 3  # of the settings that a user's algorithm adds
 # The other blocks say what the task is or how it is scored, so trials that differed in them could not be compared.
 _SEARCHABLE = ("hyperparameters", "network_settings", "reward_signals", "behavioral_cloning", "self_play")
@@ -148,7 +148,7 @@ def _usual_ranges(spec: BehaviorSpec, settings: BehaviorSettings) -> Iterator[tu
         if key in unused or type(centre) not in (int, float) or centre <= 0 or (scale == "near_one" and centre >= 1):
             continue
         found = _around(centre, scale, factor)
-        while key == _BUFFER and found.high > max(centre, settings.max_steps / _FEWEST_UPDATES):
+        while key in (_BATCH, _BUFFER) and found.high > max(centre, settings.max_steps / _FEWEST_UPDATES):
             found = replace(found, high=found.high // 2)
         if field := fields.get(key.removeprefix("hyperparameters.")):
             found = _narrowed(found, centre, field)
