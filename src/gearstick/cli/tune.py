@@ -7,6 +7,7 @@ from typing import Any
 from gearstick.cli.train import add_evaluation_flags, add_training_flags, read_training_flags
 from gearstick.core import ConfigError, printable
 from gearstick.settings.document import shortened
+from gearstick.settings.env_values import typed
 from gearstick.settings.yaml_file import read_value
 
 
@@ -46,4 +47,4 @@ def _read_search(assignment: str) -> tuple[str, Any]:
             f"{place}: expected a range such as hyperparameters.beta=0.001..0.1, "
             "or choices such as network_settings.activation=[tanh,relu]."
         )
-    return key, tuple(text.split(".."))
+    return key, tuple(map(typed, text.split("..")))

@@ -28,6 +28,7 @@ _SPREADS: dict[str, tuple[Scale, float]] = {
     "hyperparameters.epsilon": ("log", 2),
     "hyperparameters.lambd": ("near_one", 4),
     "hyperparameters.kl_penalty": ("log", 5),
+    "hyperparameters.target_kl": ("log", 3),
     "hyperparameters.tau": ("log", 4),
     "hyperparameters.n_step": ("log", 3),
     "hyperparameters.steps_per_update": ("log", 2),
