@@ -93,6 +93,26 @@ class Recall(gym.Env):
         return np.array([0, self.steps / 6], np.float32), float(over and action == self.cue), over, False, {}
 
 
+class Line(gym.Env):
+    """Five steps lead to either end. All that is seen is which end is the goal."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, shape):
+        self.observation_space, self.outcomes = Box(-1, 1, shape), []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal, self.place = self.np_random.choice([-1, 1]), 0
+        return np.full(self.observation_space.shape, self.goal, np.float32), {}
+
+    def step(self, action):
+        self.place += 2 * action - 1
+        if over := abs(self.place) == 5:
+            self.outcomes.append(self.goal * self.place // 5)
+        return np.full(self.observation_space.shape, self.goal, np.float32), 0.0, over, False, {}
+
+
 class Rememberer:
     def reset(self):
         self.cue = None

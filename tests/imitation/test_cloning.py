@@ -10,18 +10,20 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 import gearstick as gs
+from gearstick.api.defaults import tuned_settings
 from gearstick.cli import main
 from gearstick.core import ActionSpec, BehaviorSpec, ObservationSpec
 from gearstick.demos import load_recordings
-from gearstick.envs import Codec
+from gearstick.envs import Codec, EnvConfig
 from gearstick.imitation.cloning import cloning_loss
 from gearstick.imitation.demonstrations import episode_starts, read_demonstrations
 from gearstick.imitation.offline import Scorer, split
 from gearstick.networks import Policy
-from gearstick.settings import NetworkSettings
+from gearstick.settings import NetworkSettings, read_overrides, resolve_behavior
+from gearstick.training.loop import Loop
 from tests.algorithms.seeds import assert_median_above
 from tests.imitation.files import HYBRID, UNITY_DATA, demo, hybrid_records, needs_unity_data, record, write
-from tests.imitation.games import Aim, Recall, Rememberer, Workshop, make_learner, train, work
+from tests.imitation.games import Aim, Line, Recall, Rememberer, Workshop, make_learner, train, work
 
 SPEC = BehaviorSpec((ObservationSpec((2,)),), ActionSpec(1, (3,)))
 AIM = Codec.of(Aim.observation_space, Aim.action_space).spec
@@ -162,6 +164,13 @@ def test_cloning_beside_rl_teaches_what_no_reward_does(aim_demo, algorithm):
     assert_median_above(0.85, score)
 
 
+def cloning_rates(algorithm, monkeypatch):
+    """A list that gains the learning rate of each step of cloning."""
+    rates = []
+    monkeypatch.setattr(algorithm.signals.cloning.optimiser, "minimise", lambda loss, rate: rates.append(float(rate)))
+    return rates
+
+
 @pytest.mark.parametrize(
     ("keys", "steps", "rate"),
     [
@@ -174,10 +183,49 @@ def test_cloning_beside_rl_teaches_what_no_reward_does(aim_demo, algorithm):
 )
 def test_ml_agents_keys_set_the_number_and_size_of_the_steps(aim_demo, monkeypatch, keys, steps, rate):
     settings = {"hyperparameters": {"batch_size": 64}, "behavioral_cloning": {"demo_path": aim_demo} | keys}
-    algorithm, rates = make_learner(AIM, settings).algorithm, []
-    monkeypatch.setattr(algorithm.signals.cloning, "learn", lambda rows, rate: rates.append(rate) or 0.0)
+    algorithm = make_learner(AIM, settings).algorithm
+    rates = cloning_rates(algorithm, monkeypatch)
     algorithm.signals.learn(algorithm.experience, 1000)
     assert rates == pytest.approx([rate] * steps)
+
+
+@pytest.mark.parametrize(("keys", "rounds"), [({}, 16), ({"interval": 4}, 4), ({"interval": 64}, 0)])
+def test_with_replay_cloning_keeps_up_with_every_gradient_step_of_a_burst(aim_demo, monkeypatch, keys, rounds):
+    cloning = {"demo_path": aim_demo, "num_epoch": 1, "batch_size": 1000} | keys
+    settings = {"hyperparameters": {"steps_per_update": 2}, "behavioral_cloning": cloning}
+    algorithm = make_learner(AIM, settings, "sac").algorithm
+    algorithm.signals.learn(algorithm.experience, 1000)
+    rates = cloning_rates(algorithm, monkeypatch)
+    algorithm.signals.learn(algorithm.experience, 1032)
+    assert len(rates) == rounds
+
+
+def test_train_clones_once_in_64_gradient_steps_also_in_a_run_that_was_stored_without_the_key(aim_demo):
+    block = {"behavioral_cloning": {"demo_path": aim_demo}}
+    stored = resolve_behavior(read_overrides(block), "sac", {})
+    new = tuned_settings(read_overrides(block), "sac", AIM, 1000)
+    resumed = tuned_settings(read_overrides({}), "sac", AIM, 1000, stored)
+    assert (new.behavioral_cloning.interval, resumed.behavioral_cloning.interval) == (64, 64)
+
+
+@pytest.mark.parametrize(("shape", "batch_size", "rate"), [((1,), 8, 5e-3), ((20, 20, 1), 16, 3e-4)])
+def test_under_learns_defaults_cloning_outweighs_gails_pull_to_linger(tmp_path, shape, batch_size, rate):
+    path = str(tmp_path / "line.demo")
+    gs.record(Line(shape), lambda obs: int(obs.max() > 0), path, episodes=20)
+    sizes = {"batch_size": batch_size, "buffer_size": 5000, "buffer_init_steps": 100}
+    settings = {
+        "max_steps": 500,
+        "hyperparameters": sizes | {"learning_rate": rate, "tau": 0.01, "init_entcoef": 0.01},
+        "network_settings": {"num_layers": 1, "hidden_units": 16},
+        "reward_signals": {"gail": {"demo_path": path, "encoding_size": 32}},
+        "behavioral_cloning": {"demo_path": path, "steps": 1000},
+    }
+    for seed in range(2):
+        line = Line(shape)
+        env = EnvConfig(line, seed=seed, observations={"obs": "image"} if len(shape) == 3 else {}).open()
+        learner = make_learner(env.behaviors["agent"], settings, "sac", compile=True, seed=seed)
+        Loop(env, lambda *_, learner=learner: learner, [], lambda: False).run()
+        assert line.outcomes[-20:] == [1] * 20
 
 
 def test_a_deterministic_actor_is_cloned_with_its_noise_left_alone(tmp_path):

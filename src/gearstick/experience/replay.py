@@ -31,7 +31,6 @@ _BATCHES_TO_REFILL = 10
 _FEW_LOST, _MOST_LOST = 0.05, 0.5
 # The reward models' statistics are brought up to date after this many new rows.
 _ROWS_FOR_MODELS = 256
-_GRADIENT_STEPS_PER_CLONING = 64
 
 
 class Rewards(Protocol):
@@ -114,8 +113,11 @@ class Replay(nn.Module):
         for _ in range(self._turns("models", steps, h.reward_signal_steps_per_update)):
             yield sample_transitions(self.table, h.batch_size, self._rng)
 
-    def cloning_due(self, steps: int) -> bool:
-        return self._turns("cloning", steps, _GRADIENT_STEPS_PER_CLONING * self._hyperparameters.steps_per_update) > 0
+    def cloning_due(self, steps: int) -> int:
+        """How many rounds. A burst has many gradient steps, and cloning must keep up with all of them."""
+        cloning = self._settings.behavioral_cloning
+        interval = (cloning and cloning.interval) or 1
+        return self._turns("cloning", steps, interval * self._hyperparameters.steps_per_update)
 
     def _turns(self, work: str, steps: int, period: float) -> int:
         """How many turns `work` has earned since it was last asked, at one for each `period` agent steps."""

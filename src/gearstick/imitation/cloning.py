@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gearstick.compiler.bursts import Rows, run_in_turn
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import ConfigError
 from gearstick.experience import NO_ROW, Table, rollout_minibatches
-from gearstick.experience.rollout import gather_batch
+from gearstick.experience.rollout import gather_batch, gather_batches
 from gearstick.experience.table import ACTION
 from gearstick.maths import Action, Gaussian, HybridDistribution, masked_mean
 from gearstick.networks import Adam, Policy
@@ -58,6 +59,17 @@ class Cloning(nn.Module):
         """Shuffled minibatches. `most_samples` counts only if it fills at least one."""
         batches = rollout_minibatches(self.demonstrations, self.batch_size, self._length, 1, self._rng)
         return islice(batches, most_samples // self.batch_size or None)
+
+    def one_round(self, epochs: int, most_samples: int, learning_rate: float) -> float:
+        """So many passes. Returns the mean loss."""
+        batches = [rows for _ in range(epochs) for rows in self.one_pass(most_samples)]
+        if self._length:  # Each window hands its memory to the next.
+            return float(np.mean([self.learn(rows, learning_rate) for rows in batches]))
+        rows = np.stack(batches)
+        inputs = gather_batches(self.demonstrations, self._columns, rows)
+        inputs["valid"] = Rows.stacked((rows != NO_ROW).astype(np.float32))
+        rate = {"learning_rate": np.array(learning_rate, np.float32)}
+        return float(run_in_turn([self._learn] * len(rows), inputs | rate)["loss"].mean())
 
     def learn(self, rows: np.ndarray, learning_rate: float) -> float:
         """One gradient step on rows (B,) or windows (T, B). Returns the loss."""

@@ -35,4 +35,7 @@ def signal_defaults(overrides: Overrides, defaults: dict[str, Any], steps: int) 
     if overrides.get("behavioral_cloning") is not None and not defaults.get("behavioral_cloning"):
         # It fades, so that the agent can go on to beat its teacher.
         added["behavioral_cloning"] = {"steps": max(steps // 2, 1), "batch_size": 128, "samples_per_update": 4096}
+    cloning = added.get("behavioral_cloning") or defaults.get("behavioral_cloning")
+    if cloning and cloning.get("interval") is None:  # also a run that was stored without this key
+        added["behavioral_cloning"] = cloning | {"interval": 64}
     return added

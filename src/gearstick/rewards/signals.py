@@ -92,11 +92,8 @@ class Signals(nn.Module):
         if settings is None or self.cloning is None:
             return {}
         rate = settings.strength * h.learning_rate * (1 - steps / settings.steps if settings.steps else 1)
-        if rate <= 0 or not experience.cloning_due(steps):
+        if rate <= 0 or not (rounds := experience.cloning_due(steps)):
             return {}
-        losses = [
-            self.cloning.learn(rows, rate)
-            for _ in range(settings.num_epoch or _CLONING_EPOCHS)
-            for rows in self.cloning.one_pass(settings.samples_per_update)
-        ]
+        epochs = settings.num_epoch or _CLONING_EPOCHS
+        losses = [self.cloning.one_round(epochs, settings.samples_per_update, rate) for _ in range(rounds)]
         return {"cloning_loss": float(np.mean(losses))}
