@@ -10,6 +10,7 @@ from gearstick.reporting.saved_replay import SavedReplay
 from gearstick.reporting.writer import RunWriter
 from gearstick.storage.checkpoints import Checkpoint
 from gearstick.storage.run_folder import RunFolder
+from gearstick.training.hindsight import set_up_hindsight
 from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
@@ -39,6 +40,8 @@ def run(spec: RunSpec, env: Env, folder: RunFolder | None, observers: Sequence[O
                 stack.callback(learners[name].close)
                 if spec.inference:
                     learners[name].stop_learning()
+                else:
+                    set_up_hindsight(learners[name], env, spec.seed, stack)
             # Only now that everything has been checked is anything written or deleted.
             if folder and behaviors:
                 folder.begin(list(behaviors), only_these=spec.replaces_its_source)

@@ -68,6 +68,15 @@ class Adapter(CodecEnv):
         while self._owned:
             self._owned.pop().close()
 
+    @property
+    def outermost(self) -> Any:
+        """`first_copy`, with its wrappers where they are known."""
+        return self.first_copy
+
+    def infos(self) -> list[dict[str, Any]]:
+        """One for each agent that this tick reports, endings first. They are empty where copies share one info."""
+        return [{} for report in self._reports.values() for steps in filter(None, report) for _ in range(len(steps))]
+
     def copy_of(self, agent_id: np.ndarray) -> np.ndarray:
         """The number of the copy that each agent is in."""
         return agent_id >> self.index_bits

@@ -23,12 +23,21 @@ class SerialEnvs(GymnasiumAdapter):
     def __init__(self, envs: Sequence[gym.Env], seed: int, readings: Readings, owned: Sequence[Any]) -> None:
         codec = Codec.of(envs[0].observation_space, envs[0].action_space, readings)
         self._envs = envs
+        self._endings: dict[int, AgentStep] = {}  # of this tick, by copy
         self._mask_methods = [mask_method(env) if codec.mask_space is None else None for env in envs]
         super().__init__(codec, len(envs), owned, mask_by_method=any(self._mask_methods))
         self.reset(seed)
         warn_of_hidden_limits(envs[0], self.codecs[BEHAVIOR])
 
+    @property
+    def outermost(self) -> gym.Env:
+        return self._envs[0]
+
+    def infos(self) -> list[dict[str, Any]]:
+        return [snapshot(info) for *_, info in (*self._endings.values(), *self._decisions)]
+
     def _start(self, seed: int | None) -> Steps:
+        self._endings = {}
         return self._deciding([self._reset(copy, seed=own) for copy, own in enumerate(copy_seeds(seed, self.num_envs))])
 
     def _reset(self, copy: int, **options: Any) -> AgentStep:
@@ -58,7 +67,7 @@ class SerialEnvs(GymnasiumAdapter):
                     self.before_reset()
                 step = self._reset(copy)
             deciding.append(step)
-        ended = None
+        ended, self._endings = None, endings
         if endings:
             ended = self._encode_rows(STREAM, np.array(list(endings), np.int64), list(endings.values()), final=True)
         return Report(ended, self._deciding(deciding))
@@ -68,6 +77,7 @@ class SerialEnvs(GymnasiumAdapter):
             info[MASK_KEY] = snapshot(method())
 
     def _deciding(self, rows: list[AgentStep]) -> Steps:
+        self._decisions = rows
         steps = self._encode_rows(STREAM, self._ids, rows, final=False)
         if self._steps >= self._watch.due:
             copy = self._steps % self.num_envs

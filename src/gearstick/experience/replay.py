@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from gearstick.compiler.bursts import Rows
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.experience.batches import Transitions, Window, at_step
+from gearstick.experience.hindsight import Hindsight
 from gearstick.experience.limits import check_fits
 from gearstick.experience.return_scale import ReturnScale
 from gearstick.experience.reward_outliers import RewardOutliers
-from gearstick.experience.rollout import Rollout
+from gearstick.experience.rollout import CHUNK, Rollout
 from gearstick.experience.table import ACTION, NO_ROW, Table, follow
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import OffPolicyHyperparameters
@@ -53,6 +54,7 @@ class Replay(nn.Module):
         self.table, self._settings, self._rng = table, settings, rng
         self.saved = self._hyperparameters.save_replay_buffer
         self.returns = ReturnScale(len(settings.reward_signals.active()))
+        self.hindsight: Hindsight | None = None  # The run sets it, as it needs the environment.
         self.register_buffer("gradient_steps", torch.zeros((), dtype=torch.int64))
         self._outliers, self._longest_episode, self._warned_of_losses = RewardOutliers(), 0, False
         # The agent step that each kind of work has caught up with. A resumed run does not make up for its past.
@@ -99,6 +101,15 @@ class Replay(nn.Module):
             self._next_for_policy = self._next_for_models = self.table.loaded.stop
         rows, self._next_for_policy = self.table.rows_from(self._next_for_policy), self.table.end
         return rows
+
+    def states_for_policy(self, observations: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
+        """The columns `observations` of `rows_for_policy`, a few rows at a time, with the goals that batches have."""
+        new_rows = self.rows_for_policy()
+        for rows in np.array_split(new_rows, len(new_rows) // CHUNK + 1):
+            states = self.table.gather(observations, rows)
+            if self.hindsight:
+                self.hindsight.mix_goals(states)
+            yield states
 
     def rows_for_models(self) -> np.ndarray:
         """The rows that the reward models have not seen, once there are enough."""
@@ -169,7 +180,9 @@ class Replay(nn.Module):
             windows = look_ahead(table, windows[:, 0], span + h.n_step - 1)[0].swapaxes(0, 1)
         rows = windows[:, :span].reshape(count, -1)
         path, moved = look_ahead(table, rows, h.n_step)
-        reward, discount = n_step_sums(signals.rewards(table, path[:-1]), signals.discounts(table, path[:-1]), moved)
+        rewards, discounts = signals.rewards(table, path[:-1]), signals.discounts(table, path[:-1])
+        goal_now, goal_next = self.hindsight.relabel(path, moved, rewards, discounts) if self.hindsight else ({}, {})
+        reward, discount = n_step_sums(rewards, discounts, moved)
         valid = moved[0]
         if recurrent:
             # An episode's first window needs no burn-in, so every step is learned from in exactly one window.
@@ -188,8 +201,8 @@ class Replay(nn.Module):
         return Transitions(
             rows=Rows.stacked(rows),
             next_rows=Rows.stacked(next_rows),
-            now=now,
-            next=ring_rows(table, states, next_rows),
+            now=now | goal_now,
+            next=ring_rows(table, states, next_rows) | goal_next,
             reward=Rows.stacked(reward),
             discount=Rows.stacked(discount),
             valid=Rows.stacked(valid.astype(np.float32)),

@@ -73,6 +73,10 @@ class Hyperparameters(Block):
         yield from ()
 
 
+class HindsightSettings(Block):
+    share: Real = setting(0.8, "The share of a batch whose goal is swapped for one achieved later.", gt=0, le=1)
+
+
 class OffPolicyHyperparameters(Hyperparameters):
     """What every algorithm that learns from replay has."""
 
@@ -94,6 +98,9 @@ class OffPolicyHyperparameters(Hyperparameters):
     max_grad_norm: Real | None = setting(None, "Scale the gradient down to at most this norm.", gt=0)
     normalize_returns: bool = setting(False, "The critic learns standardised returns.")
     critic_layer_norm: bool = setting(False, "Normalise the critic's hidden layers.")
+    hindsight: HindsightSettings | None = setting(
+        None, "For `train` only: replay steps as if aimed at the goals that they led to; `{}` takes its defaults."
+    )
 
     @model_validator(mode="after")
     def _follow_steps_per_update(self) -> Self:

@@ -145,6 +145,9 @@ class EnvSummary:
 class HostedEnv(CodecEnv):
     """An environment whose copies are spread over other processes."""
 
+    _pickled: PickledEnv
+    _config: EnvConfig
+
     def __init__(self, hosts: Sequence[EnvSummary]) -> None:
         codecs = {name: Codec.from_json(data) for name, data in hosts[0].codecs.items()}
         super().__init__(codecs, sum(host.num_envs for host in hosts))
@@ -154,6 +157,10 @@ class HostedEnv(CodecEnv):
         for name, codec in self.codecs.items():
             observes_bounds = any(host.codecs[name]["observes_bounds"] for host in hosts)
             self.codecs[name] = replace(codec, observes_bounds=observes_bounds)
+
+    def open_here(self) -> Adapter:
+        """One more copy, in this process."""
+        return self._pickled.open(replace(self._config, num_envs=None, default_num_envs=1))
 
     def admit(self, number: int, host: EnvSummary) -> None:
         """Refuse a host whose spaces are not the first one's, and note whether it has met masks or bounds."""

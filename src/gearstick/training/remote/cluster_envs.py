@@ -49,6 +49,7 @@ class ClusterCopies(RemoteEnv, HostedEnv):
             cluster.close()
             raise
         self.on_description, self.host_count = self.admit, hosts
+        self._pickled, self._config = pickled, config
 
 
 @dataclass(frozen=True)
