@@ -87,6 +87,7 @@ class OffPolicyHyperparameters(Hyperparameters):
     buffer_size: Integer = setting(50000, "Observations that the replay buffer holds.", ge=1)
     learning_rate_schedule: Schedule = setting("constant", "linear falls to 1e-10 at max_steps.")
     buffer_init_steps: Integer = setting(0, "Steps before the first update.", ge=0)
+    policy_warmup_steps: Integer = setting(0, "The policy's learning rate rises from 0 over this many steps.", ge=0)
     tau: Real = setting(0.005, "How far the target networks move at each gradient step.", gt=0, le=1)
     steps_per_update: Real = setting(1.0, "Agent steps for each gradient step.", gt=0)
     reward_signal_steps_per_update: Real = derived(
