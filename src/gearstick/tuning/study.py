@@ -79,7 +79,7 @@ def tune(
     usual = {name: each.default for name, each in inspect.signature(train).parameters.items() if name != "env"}
     if unknown := [name for name in arguments if name not in usual or name in ("callback", "force")]:
         raise ConfigError(f"tune takes no argument {unknown[0]!r}. See help(gs.tune).")
-    given = usual | arguments | {"out": out}
+    given: dict[str, Any] = usual | arguments | {"out": out}
     options = Options(**{each.name: given[each.name] for each in fields(Options)})
     return run_study(env, options, read_overrides(given["settings"]), trials, jobs, confirm, search)
 
