@@ -97,6 +97,7 @@ OTHER_VALUES = {
     "eval_env": "tests.settings.test_effects:held_out_game",
     "eval_env_kwargs": {"stake": 2},
     "group": 2,
+    "interval": 1,
     "max_grad_norm": 1e-4,
     "memory_size": 2,
     "num_epoch": 2,
@@ -232,7 +233,8 @@ def test_every_setting_has_an_effect_or_a_warning_and_never_both(algorithm, tmp_
         try:
             after = outcome(yaml.safe_dump(merge(settings, nested(path, value))), camera, key in NEED_A_FOLDER)
         except ConfigError as error:  # Refusing it is as good as a warning.
-            assert key in ("continuous_head", "shared_critic") and key in str(error)
+            assert key in ("continuous_head", "shared_critic", "share")
+            assert (path[-2] if key == "share" else key) in str(error)
             continue
         names = [".".join(path[:length]) for length in range(1, len(path) + 1)]
         warned = any(f"{name}: ignored, because" in caplog.text for name in names)

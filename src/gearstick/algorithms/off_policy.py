@@ -23,7 +23,6 @@ from gearstick.experience import Replay, Transitions, typed_step
 from gearstick.experience.batches import Outputs, TypedStep, in_turn, means
 from gearstick.experience.replay import replay_table, row_bytes
 from gearstick.experience.return_scale import ReturnScale
-from gearstick.experience.rollout import CHUNK
 from gearstick.maths import Action, HybridDistribution, masked_mean, squared_error
 from gearstick.networks import Policy
 from gearstick.networks.critics import Critics, StateEncoder, critic_inputs
@@ -208,9 +207,9 @@ class OffPolicy(BaseAlgorithm):
         replay = self.replay
         if not (due := replay.due(steps)):
             return None
-        inputs, new_rows = self.policy.inputs, replay.rows_for_policy()
-        for rows in np.array_split(new_rows, len(new_rows) // CHUNK + 1):
-            inputs.observe(replay.table.gather(inputs.columns, rows))
+        inputs = self.policy.inputs
+        for states in replay.states_for_policy(inputs.columns):
+            inputs.observe(states)
 
         scalars = self._schedules(steps / self.settings.max_steps)
         outputs = [self._learn(*burst, scalars) for burst in replay.bursts(due, self.signals, inputs.columns)]

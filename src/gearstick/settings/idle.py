@@ -88,6 +88,8 @@ def _idle_keys(settings: BehaviorSettings, goals: bool) -> Idle:
     for name, signal in settings.reward_signals:
         if isinstance(signal, RewardModelSettings):
             yield from _idle_in_reward_model(f"reward_signals.{name}", signal, goals)
+    if not settings.hyperparameters.uses_replay:
+        yield "behavioral_cloning.interval", f"{settings.trainer_type} clones after each update"
     yield from settings.hyperparameters.idle_keys(settings)
 
 
