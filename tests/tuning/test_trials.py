@@ -85,12 +85,15 @@ def test_an_algorithm_that_cannot_learn_the_task_is_refused_at_once(tune):
     assert "Every trial" not in str(caught.value)
 
 
-def test_ctrl_c_in_a_trial_ends_the_study_and_the_trial_is_not_counted(tune, tmp_path):
+@pytest.mark.parametrize("simulator_dies", [False, True])
+def test_ctrl_c_in_a_trial_ends_the_study_and_the_trial_is_not_counted(tune, tmp_path, simulator_dies):
     armed = [True]
 
     def press_in_the_second_trial():
         if (tmp_path / "study" / "best.yaml").exists() and armed and armed.pop():
             signal.raise_signal(signal.SIGINT)
+            if simulator_dies:
+                raise BrokenPipeError
 
     arguments = {"trials": 2, "steps": 80, "env_kwargs": {"on_step": press_in_the_second_trial}}
     with pytest.raises(KeyboardInterrupt):

@@ -101,6 +101,8 @@ class Task:
         try:
             signal = self._train(plan, watcher)
         except Exception as error:
+            if watcher.interrupted:  # Ctrl-C also reaches a simulator, whose death is not the trial's fault.
+                raise KeyboardInterrupt from error
             if isinstance(error, ConfigError) and not plan.values:
                 raise
             logger.debug("The run has failed.", exc_info=True)
@@ -152,7 +154,7 @@ class _Watcher(Observer):
     def __init__(self, steps: int, keep_going: KeepGoing) -> None:
         self._steps, self._keep_going = steps, keep_going
         self.returns: list[float] = []
-        self.pruned = False
+        self.pruned = self.interrupted = False
 
     def on_tick(self, loop: Loop) -> None:
         loop.stopping |= loop.steps >= self._steps  # Some behaviour's agents may seldom appear.
@@ -164,3 +166,6 @@ class _Watcher(Observer):
         is_last = loop.steps >= self._steps or all(learner.finished for learner in loop.learners.values())
         if not is_last and not self._keep_going(self.returns):
             self.pruned = loop.stopping = True
+
+    def on_close(self, loop: Loop) -> None:
+        self.interrupted = loop._interrupted()
