@@ -12,7 +12,7 @@ from gearstick.reporting.wording import amount, percentage, short_count
 from gearstick.training.evaluator import EVAL_RETURN
 
 LARGE_KL = 0.1
-_ENOUGH_POINTS = 6
+_ENOUGH_POINTS, _ENOUGH_RETURNS = 6, 4  # Long episodes leave few rows with a return.
 _LEAST_CARRIED_OVER = 0.25  # of the gain in training, to held-out episodes
 _COLLAPSED_SHARE = 0.05  # of a discrete part's highest entropy
 _COLLAPSED_NATS = 3.0  # below a continuous part's first: a spread that is 20 times as narrow
@@ -33,7 +33,7 @@ class Check(NamedTuple):
 
 
 def _overfitting(case: Case) -> list[str] | None:
-    training, held_out = _curve(case.history, "return"), _curve(case.history, EVAL_RETURN)
+    training, held_out = _curve(case.history, "return", _ENOUGH_RETURNS), _curve(case.history, EVAL_RETURN)
     if training is None or held_out is None or not case.history.is_held_out:
         return None
     start, end = first_level(training), last_level(training)
@@ -49,9 +49,10 @@ def _overfitting(case: Case) -> list[str] | None:
             f"The held-out return fell from {amount(best.value)} near step {short_count(best.steps)} to "
             f"{amount(last.value)}, while that in training rose from {amount(then.value)} to {amount(end.value)}."
         ]
-    # Greedy play may be good by the first evaluation, and a held-out task may be harder throughout. So the gain is
-    # taken from whichever start is lower.
-    if end.is_above(last) and last.value - min(first.value, start.value) < _LEAST_CARRIED_OVER * gain:
+    # Neither is enough alone: greedy play may be good by the first evaluation, and a held-out task may be harder.
+    is_flat = last.value - first.value < _LEAST_CARRIED_OVER * gain
+    is_low = end.is_above(last) and last.value < start.value + gain / 2
+    if is_flat and is_low:
         return [
             f"The return in training rose from {amount(start.value)} to {amount(end.value)}, but the held-out "
             f"return went from {amount(first.value)} to {amount(last.value)}."
@@ -83,8 +84,8 @@ def _collapsed_entropy(case: Case) -> list[str] | None:
     found += f", and the {'rating' if metric == 'elo' else 'return'} is {amount(end.value)}"
     if is_far_better(best := highest_level(score)):
         return [f"{found}, down from {amount(best.value)}."]
-    if end.value - start.value < 2 * np.hypot(start.error, end.error):
-        return [f"{found}, no better than the {amount(start.value)} at the start."]
+    if not end.is_above(start):
+        return [f"{found}, not clearly better than the {amount(start.value)} at the start."]
     for peer in case.peers:
         theirs = _curve(peer, "return") if metric == "return" and history.task and peer.task == history.task else None
         if theirs is not None and is_far_better(last_level(theirs)):
@@ -135,16 +136,16 @@ def _never_made(case: Case) -> list[str] | None:
     return found if history.choices else None
 
 
-def _curve(history: History, metric: str) -> np.ndarray | None:
+def _curve(history: History, metric: str, least: int = _ENOUGH_POINTS) -> np.ndarray | None:
     curve = history.figures.get(metric)
-    return curve if curve is not None and len(curve) >= _ENOUGH_POINTS else None
+    return curve if curve is not None and len(curve) >= least else None
 
 
 CHECKS = (
     Check(
         "Overfitting",
         _overfitting,
-        f"{_ENOUGH_POINTS} evaluations in a held-out environment",
+        f"{_ENOUGH_POINTS} evaluations in a held-out environment, and {_ENOUGH_RETURNS} rows with a return",
         "What the agent learned does not carry over, unless held-out episodes simply pay less. Train on more varied "
         "data, or give it fewer inputs or a smaller network. best/ holds the policy with the highest held-out return.",
     ),
@@ -166,6 +167,6 @@ CHECKS = (
         _never_made,
         "a discrete part in the action",
         "The agent cannot learn the worth of what it never tries. If the run began from a clone or another run, that "
-        "policy left the choice out: add it to the demonstrations, or start afresh. Otherwise lower learning_rate.",
+        "policy had left the choice out. Unless you know it to be bad here too, demonstrate it, or start afresh.",
     ),
 )

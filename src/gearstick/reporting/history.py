@@ -12,9 +12,11 @@ from typing import Any
 from gearstick.core import ActionLayout, GearstickError, StorageError
 from gearstick.reporting.runs import Figures, behavior_folders, in_natural_order, is_seed, read_figures
 from gearstick.settings.document import Document
+from gearstick.settings.env_values import ARGUMENT_KEYS, typed
 from gearstick.settings.yaml_file import read_document
 from gearstick.storage.checkpoints import Checkpoint, DamagedCheckpoint, load_checkpoint
-from gearstick.storage.layouts import CONTINUATION, METRICS, LearnLayout, TrainLayout
+from gearstick.storage.layouts import CHECKPOINTS, CONTINUATION, METRICS, LearnLayout, TrainLayout
+from gearstick.storage.recognition import run_holding
 from gearstick.storage.series import numbered_checkpoints
 
 
@@ -104,7 +106,7 @@ def _is_other_seed(one: History, other: History) -> bool:
 
 def _check_read(run: Path, histories: dict[str, History]) -> None:
     if not histories:
-        cause = f"has neither a checkpoint nor a row in {METRICS}" if run.exists() else "does not exist"
+        cause = f"has nothing in {CHECKPOINTS}/ and no row in {METRICS}" if run.exists() else "does not exist"
         raise StorageError(f"{run} {cause}. Give the folder of a run that has begun, or a folder of runs.")
 
 
@@ -118,7 +120,7 @@ def _newest_checkpoint(folder: Path) -> Checkpoint:
 
 def _configuration(run: Path) -> Document:
     """That of `learn`. In a run that mlagents-learn began, ours is the one further in."""
-    return _first_document(LearnLayout(root).configuration for root in (run / CONTINUATION, run, run.parent))
+    return _first_document(LearnLayout(root).configuration for root in (run / CONTINUATION, run_holding(run) or run))
 
 
 def _settings_file(run: Path, behavior: str) -> dict[str, Any]:
@@ -129,8 +131,17 @@ def _settings_file(run: Path, behavior: str) -> dict[str, Any]:
 def _first_document(paths: Iterator[Path]) -> Document:
     for path in paths:
         with suppress(GearstickError):
-            return read_document(path)
+            return Document(_as_typed(read_document(path).values))
     return Document()
+
+
+def _as_typed(value: Any) -> Any:
+    """The reader leaves all but arguments as text. They must compare equal to the settings of a checkpoint."""
+    if isinstance(value, dict):
+        return {key: item if key in ARGUMENT_KEYS else _as_typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_typed(item) for item in value]
+    return typed(value) if isinstance(value, str) else value
 
 
 def _flat(value: Any, key: str) -> Iterator[tuple[str, Any]]:

@@ -78,5 +78,5 @@ def spread(curves: Sequence[np.ndarray], *, smooth: bool = True) -> Spread:
 
 
 def _noise(curve: np.ndarray) -> float:
-    """The standard deviation of one point, from the differences between neighbours, in which a trend is small."""
-    return math.sqrt((np.diff(curve[:, 1]) ** 2).mean() / 2) if len(curve) > 1 else math.inf
+    """The standard deviation of one point, from second differences, which a steady trend does not enter."""
+    return math.sqrt((np.diff(curve[:, 1], 2) ** 2).mean() / 6) if len(curve) > 2 else math.inf

@@ -75,7 +75,8 @@ def _runs_in(path: Path, depth: int) -> list[Path]:
     if _has_logs(path) or manifest_of(path).command or manifest_of(path / CONTINUATION).command == "learn":
         return [path]
     folders = sorted(path.glob("*/"), key=lambda folder: in_natural_order(folder.name)) if depth else []
-    return [run for folder in folders for run in _runs_in(folder, depth - 1)]
+    # One that has only just begun has nothing to show yet.
+    return [run for folder in folders for run in _runs_in(folder, depth - 1) if behavior_folders(run)]
 
 
 def _has_logs(folder: Path) -> bool:

@@ -35,23 +35,31 @@ def write_report(paths: Sequence[Path], out: Path, title: str | None, names: Cho
     histories = [history for run, name in runs.items() for history in read_histories(run, name)]
     _check_names(names, histories)
 
-    behaviors = defaultdict(list)
-    for history in histories:
-        behaviors[history.behavior].append(history)
-    body: list[Content] = []
-    warnings = []
-    for behavior, own in behaviors.items():
-        is_alone = len(behaviors) == 1
-        sections, lines = _sections(own, names, videos(runs) if is_alone else [])
-        body += sections if is_alone else [tag("h2.behavior", tag("small", "Behaviour "), behavior), sections]
-        warnings += lines if is_alone else [f"{behavior} in {line}" for line in lines]
-    if len(behaviors) > 1:
-        body.append(_section("Video", videos(runs)))
-
-    facts = [counted(len(runs), "run"), counted(len(warnings), "warning"), f"{date.today():%Y-%m-%d}"]
+    body, warnings = _body(histories, names, videos(runs))
+    facts = [
+        counted(len(runs), "run"),
+        counted(len(warnings), "warning") if warnings else "no warnings",
+        f"{date.today():%Y-%m-%d}",
+    ]
     page = tostring(_page(title or _title(histories), facts, body), "unicode", method="html")
     write_atomically(out, f"<!DOCTYPE html>\n<!-- {MARK} -->\n{page}\n".encode(errors="backslashreplace"))
     return warnings
+
+
+def _body(histories: list[History], names: ChoiceNames, video: list[Content]) -> tuple[list[Content], list[str]]:
+    behaviors = defaultdict(list)
+    for history in histories:
+        behaviors[history.behavior].append(history)
+    if len(behaviors) == 1:
+        return _sections(histories, names, video)
+    links, parts, warnings = [], [], []
+    for number, (behavior, own) in enumerate(behaviors.items(), 1):
+        sections, lines = _sections(own, names, [])
+        count = tag("small", counted(len(lines), "warning")) if lines else None
+        links.append(tag("a", behavior, count, href=f"#behavior-{number}"))
+        parts.append([tag("h2.behavior", tag("small", "Behaviour "), behavior, id=f"behavior-{number}"), sections])
+        warnings += [f"{behavior} in {line}" for line in lines]
+    return [tag("nav", links), _section("Video", video), parts], warnings
 
 
 def _sections(histories: list[History], names: ChoiceNames, video: list[Content]) -> tuple[list[Content], list[str]]:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from gearstick.reporting.choices import ChoiceNames, Fate, choice_name, fate
-from gearstick.reporting.page.charts import Line, axes_for, colour, line_chart, stacked_chart, swatch
+from gearstick.reporting.page.charts import Line, axes_for, colour, line_chart, share_axes, stacked_chart, swatch
 from gearstick.reporting.page.groups import Group, final
 from gearstick.reporting.page.markup import Content, tag
 from gearstick.reporting.runs import in_natural_order
@@ -22,7 +22,8 @@ _OUTCOMES = {
     "group_return": "Return of the team",
     "episode_length": "Episode length",
 }
-_FIRST_DIAGNOSTICS = ("entropy", "approx_kl", "clip_fraction", "explained_variance")
+_SHARES = ("success_rate", "eval/success_rate")
+_FIRST_DIAGNOSTICS = ("entropy", "approx_kl", "explained_variance", "value/extrinsic", "value_loss", "policy_loss")
 
 
 def evaluation_word(groups: Sequence[Group]) -> str:
@@ -72,19 +73,17 @@ def environment_metrics(groups: Sequence[Group]) -> list[Content]:
 
 
 def diagnostics(groups: Sequence[Group]) -> list[Content]:
-    """Every other column. The few that the warnings rest on are shown at once."""
+    """Every other column. The three that say most are shown at once, and the rest are folded away."""
     shown = {"return", EVAL_RETURN, "eval/success_rate", "seconds", *_OUTCOMES}
     metrics = [
         each for each in _metrics(groups) if each not in shown and not each.startswith(("env/", "choice/", "masked/"))
     ]
-    first = [metric for metric in _FIRST_DIAGNOSTICS if metric in metrics]
+    first = [metric for metric in _FIRST_DIAGNOSTICS if metric in metrics][:3]
     rest = [metric for metric in metrics if metric not in first]
     rest.sort(key=lambda metric: "/" in metric)  # A wide action's many entropies must not crowd out the losses.
-    if not first:
-        first, rest = rest[:3], rest[3:]
     folded = _grid([_chart(groups, metric, metric) for metric in rest[:MOST_CHARTS]]), _left_out(len(rest))
     more = tag("details", tag("summary", counted(len(rest), "more metric")), folded) if rest else None
-    return [_grid([_chart(groups, metric, metric) for metric in first]), more] if first else []
+    return [_grid([_chart(groups, metric, metric) for metric in first]), more] if metrics else []
 
 
 def _choice_chart(group: Group, part: str, names: ChoiceNames, groups: Sequence[Group]) -> Element:
@@ -113,16 +112,17 @@ def _choice_colour(index: int) -> str:
 
 
 def _chart(groups: Sequence[Group], metric: str, title: str) -> Element:
-    lines = _lines(groups, metric)
-    return line_chart(title, lines, axes_for(lines, _last_step(groups)), _legend(groups, metric))
+    lines, last_step = _lines(groups, metric), _last_step(groups)
+    axes = share_axes(last_step) if metric in _SHARES else axes_for(lines, last_step)
+    return line_chart(title, lines, axes, _legend(groups, metric))
 
 
 def _legend(groups: Sequence[Group], metric: str) -> Element:
     """With each group's value at the end."""
-    keys = []
+    keys, show = [], percentage if metric in _SHARES else amount
     for group in groups:
         if group.lines(metric):
-            value = amount(float(np.mean(group.values(partial(final, metric=metric)))))
+            value = show(float(np.mean(group.values(partial(final, metric=metric)))))
             keys.append(tag("li", group.label() if len(groups) > 1 else "At the end", " ", tag("b", value)))
     return tag("ul.legend", keys)
 

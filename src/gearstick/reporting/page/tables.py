@@ -51,24 +51,36 @@ def warnings(groups: Sequence[Group], names: ChoiceNames) -> tuple[list[Content]
         elif checked:
             passed.append(title + ("" if checked == len(histories) else f" (in the {counted(checked, 'run')} checked)"))
         else:
-            skipped.append(f"{title}, which needs {check.needs}")
+            skipped.append(tag("p.note", f"Not checked: {title}, which needs {check.needs}."))
     clear = tag("p.clear", f"No sign of: {', '.join(passed)}.") if passed else None
-    return [boxes, clear, tag("p.note", f"Not checked: {'; '.join(skipped)}.") if skipped else None], lines
+    return [boxes, clear, skipped], lines
 
 
 def settings(groups: Sequence[Group]) -> list[Content]:
     every = [group.seeds[0].settings for group in groups]
-    keys = dict.fromkeys(key for each in every for key in each)
+    keys = list(dict.fromkeys(key for each in every for key in each))
+    blocks = [key.partition(".")[0] for key in keys]
+    keys.sort(key=lambda key: blocks.index(key.partition(".")[0]))
     shared = [key for key in keys if all(each.get(key) == every[0].get(key) for each in every)]
     rows = [[_breakable(key), *(_setting(each.get(key)) for each in every)] for key in keys if key not in shared]
+    is_comparison = sum(len(group.seeds) for group in groups) > 1
     differences = None
     if rows:
         differences = _table(["What differs", *(group.label() for group in groups)], rows)
-    elif keys and sum(len(group.seeds) for group in groups) > 1:
+    elif is_comparison:
         differences = tag("p.note", "Apart from their seeds, the runs have the same settings.")
-    same = _table(["Setting", "Value"], [[_breakable(key), _setting(every[0][key])] for key in shared])
-    summary = counted(len(shared), "setting") + (" in common" if differences is not None else "")
-    return [differences, tag("details", tag("summary", summary), same) if shared else None] if keys else []
+
+    def listed(heading: str, keys: Sequence[str]) -> Element | None:
+        return (
+            _table([heading, "Value"], [[_breakable(key), _setting(every[0][key])] for key in keys]) if keys else None
+        )
+
+    # A reader's first question is what it trained on, and what was held out.
+    of_task = [key for key in shared if key.partition(".")[0] in ("env", "env_kwargs", "eval_env", "eval_env_kwargs")]
+    rest = [key for key in shared if key not in of_task]
+    summary = counted(len(rest), "more setting") + (" in common" if is_comparison else "")
+    folded = tag("details", tag("summary", summary), listed("Setting", rest)) if rest else None
+    return [differences, listed("Environment", of_task), folded] if keys else []
 
 
 def _measures(groups: Sequence[Group]) -> list[tuple[str, Measure, Callable[[float], str]]]:
@@ -95,29 +107,33 @@ def _card(group: Group, measures: Iterable[tuple[str, Measure, Callable[[float],
             low, high = show(min(values)), show(max(values))
             reach = tag("small", f"{low} to {high}" if low != high else "in every seed") if len(values) > 1 else None
             numbers.append(tag("div", tag("dt", title), tag("dd", show(float(np.mean(values))), reach)))
-    first = group.seeds[0]
-    steps = dict.fromkeys(map(short_count, sorted(each.steps for each in group.seeds)))
-    facts = [
-        str(first.settings.get("trainer_type", "")).upper(),
-        counted(len(group.seeds), "seed")
-        if len(group.seeds) > 1
-        else ""
-        if first.seed is None
-        else f"seed {first.seed}",
-        " to ".join(dict.fromkeys([min(steps, key=list(steps).index), list(steps)[-1]])) + " steps",
+    remarks = [
+        tag("p.remark", f"{each.name}: " if len(group.seeds) > 1 else None, text)
+        for each in group.seeds
+        if (text := _remark(each))
     ]
-    remarks = [tag("p.remark", f"{each.name} {text}.") for each in group.seeds if (text := _remark(each))]
-    heading = tag("h3", group.label()), tag("p.note", " · ".join(filter(None, facts)))
-    return tag("div.card", heading, tag("dl", numbers), remarks)
+    return tag("div.card", tag("h3", group.label()), tag("p.note", _outline(group.seeds)), tag("dl", numbers), remarks)
 
 
-def _remark(history: History) -> str:
+def _outline(seeds: Sequence[History]) -> str:
+    """Such as "PPO · 3 seeds · 200k steps"."""
+    facts = [str(algorithm).upper()] if (algorithm := seeds[0].settings.get("trainer_type")) else []
+    if len(seeds) > 1:
+        facts.append(f"{len(seeds)} seeds")
+    elif seeds[0].seed is not None:
+        facts.append(f"seed {seeds[0].seed}")
+    fewest, most = short_count(min(each.steps for each in seeds)), short_count(max(each.steps for each in seeds))
+    facts.append(f"{most} steps" if fewest == most else f"{fewest} to {most} steps")
+    return " · ".join(facts)
+
+
+def _remark(history: History) -> str | None:
     if not history.figures:
-        return "has no rows in metrics.csv that can be read, so this is from its checkpoint"
+        return "From its checkpoint alone: metrics.csv is missing, or has no row that can be read."
     planned = history.settings.get("max_steps")
     if isinstance(planned, int) and history.steps < 0.99 * planned:
-        return f"is at {short_count(history.steps)} of {short_count(planned)} steps: still going, or stopped early"
-    return ""
+        return f"At {short_count(history.steps)} of {short_count(planned)} steps: still going, or stopped early."
+    return None
 
 
 def _table(headings: Iterable[Content], rows: Iterable[Sequence[Content]]) -> Element:
