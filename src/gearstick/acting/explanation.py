@@ -21,8 +21,9 @@ class Explanation:
 
     `action` is the likeliest. `probabilities` has each discrete part's shape, and then an axis over its choices.
     `means` and `stds` have each Box's shape and units, and describe samples that make the choices of `action`.
-    A part of a OneOf is described as if its arm were chosen. `value` is the critic's estimate of the discounted
-    return from here, or None if the agent has no critic that can tell.
+    A part of a OneOf is described as if its arm were chosen, and a choice that depends on others as it is after
+    those of `action`. `value` is the critic's estimate of the discounted return from here, or None if the agent has
+    no critic that can tell.
     """
 
     action: Any
@@ -34,7 +35,7 @@ class Explanation:
 
 def choice_probabilities(actions: ActionCodec, distribution: HybridDistribution) -> dict[str, Tensor]:
     """(B, *shape, choices) for each discrete part. Where its elements differ in size, the shorter ones end in zeros."""
-    layout, flat = actions.layout, distribution.choice_log_probs.exp()
+    layout, flat = actions.layout, distribution.log_probs_given(distribution.greedy_choices()).exp()
     padded = torch.cat([flat, flat.new_zeros((len(flat), 1))], -1)
     probabilities = {}
     for part in _parts(actions, continuous=False):
@@ -54,8 +55,7 @@ def means_and_stds(
     moments: dict[int, tuple[Tensor, Tensor]] = {}  # of all dimensions, by the arm that is taken to be chosen
     for part in _parts(actions, continuous=True):
         if (arm := layout.dimensions[part.dimensions.start].owner) not in moments:
-            (parameters,) = distribution.parameters(_choosing(layout, arm, discrete))
-            moments[arm] = mean_and_std(distribution, parameters)
+            moments[arm] = mean_and_std(distribution, _choosing(layout, arm, discrete))
         means[part.name], stds[part.name] = (x[part.dimensions].reshape(part.shape).numpy() for x in moments[arm])
     return means, stds
 

@@ -13,7 +13,7 @@ from gearstick.compiler import Isolation
 from gearstick.core import ActionLayout, ActionTuple, ConfigError, SpaceError, Steps, Stream, Tick
 from gearstick.envs import Adapter
 from gearstick.envs.multi_agent import MultiAgent
-from gearstick.maths import ActionStructure
+from gearstick.maths import ActionStructure, Beta, RuledDistribution
 
 
 class Opponent:
@@ -44,12 +44,23 @@ class RandomOpponent(Opponent):
         if behavior not in self._structures:
             self._structures[behavior] = ActionStructure(layout)
         structure = self._structures[behavior]
+        if layout.rules:
+            return self._draw_under_rules(structure, steps)
         scores = torch.rand((len(steps), layout.choice_count), generator=self._generator)
         if steps.mask is not None:
             scores = torch.where(torch.tensor(steps.mask), scores, -1.0)
         bounds = structure.bounds(*(torch.tensor(side) for side in (steps.low, steps.high) if side is not None))
         unit = 2 * torch.rand((len(steps), len(layout.dimensions)), generator=self._generator) - 1
         return ActionTuple(bounds.scale(unit).numpy(), structure.argmax(scores).numpy())
+
+    def _draw_under_rules(self, structure: ActionStructure, steps: Steps) -> ActionTuple:
+        mask, low, high = (None if x is None else torch.tensor(x) for x in (steps.mask, steps.low, steps.high))
+        logits = torch.zeros(len(steps), structure.layout.choice_count)
+        # This family's raw values are uniform if they are so between 0 and 1. It is never asked for parameters.
+        distribution = RuledDistribution(structure, logits, mask, Beta(), torch.zeros_like, structure.bounds(low, high))
+        discrete = distribution.sample_choices(self._generator)
+        raw = torch.rand((len(steps), len(structure.layout.dimensions)), generator=self._generator)
+        return ActionTuple(distribution.to_env(raw, discrete).numpy(), discrete.numpy())
 
 
 class TrainedOpponent(Opponent):

@@ -12,8 +12,9 @@ class States:
     def __init__(self, spec: BehaviorSpec) -> None:
         self._bounded = spec.bounded
         self._obs_columns = [f"obs.{i}" for i in range(len(spec.observation_specs))]
-        self._all_legal = np.ones((1, spec.layout.choice_count), bool)
-        self.widest = {"low": spec.layout.low[None], "high": spec.layout.high[None]}
+        self._all_legal = np.ones((1, spec.layout.mask_size), bool)
+        low, high = spec.layout.widest
+        self.widest = {"low": low[None], "high": high[None]}
 
     def of(self, steps: Steps, memory: np.ndarray, table: Table | None = None) -> dict[str, np.ndarray]:
         """Once `table` has bounds, every state that is meant for it has them too."""

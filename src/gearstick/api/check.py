@@ -20,6 +20,7 @@ from gearstick.core import NO_OWNER, ActionLayout, ActionSpec, BehaviorSpec, Obs
 from gearstick.envs import Adapter, EnvConfig
 from gearstick.settings import RunSettings, read_config, read_overrides
 from gearstick.settings.behavior import DEFAULT_ALGORITHM
+from gearstick.spaces.rules import RULES_KEY
 
 _TRIAL_TICKS = 500
 _REPLAYED_TICKS = 100
@@ -53,6 +54,7 @@ def check_env(source: str, env_kwargs: Mapping[str, Any] | None = None) -> dict[
                 "discrete_branches": list(spec.action_spec.discrete_branches),
                 "action_mask": env.codecs[name].masked,
                 "action_bounds": env.codecs[name].bounded,
+                **({RULES_KEY: env.codecs[name].rules} if spec.layout.rules else {}),
             }
             for name, spec in env.behaviors.items()
         }

@@ -110,6 +110,14 @@ class Rules:
             masks[last] = masks[last] & _with_axes(fine, span, (*last.given, span[-1]))
         return Outlook(masks, possible)
 
+    def is_root(self, part: Part) -> bool:
+        """Whether no choice can get round it, so that it must be possible."""
+        return not self._spans[part]
+
+    def root_of(self, part: Part) -> Part:
+        """The part whose choices, in the end, avoid this one's dead ends."""
+        return part if self.is_root(part) else self.root_of(self._of_branch[self._spans[part][-1]])
+
     def bounds_columns(self, xp: Any, discrete: Array) -> Array:
         """(..., C): the columns of the flat bounds that hold after the choices `discrete` (..., D)."""
         boxes = [part for part in self.in_space_order if not part.sizes]

@@ -15,6 +15,7 @@ from gearstick.demos.limits import check_decoded, check_spaces
 from gearstick.demos.recording import Recording
 from gearstick.demos.schema import NOTES_VERSION
 from gearstick.envs import Codec
+from gearstick.spaces.bounds import EMPTY
 from gearstick.unity.errors import UnityException
 from gearstick.unity.records import MAX_ACTION_SIZE, RecordDecoder, Records, read_action_spec
 from gearstick.unity.sensors import ImageOrder
@@ -39,7 +40,7 @@ def measure_demo(file: DemoFile, layout: ImageLayout) -> tuple[int, int]:
 
 def read_demo(file: DemoFile, layout: ImageLayout, default_name: str) -> Recording:
     declared, (codec, env) = _declared_actions(file), _notes(file)
-    infos, values, choices, lows, highs = [], [], [], [], []
+    infos, values, choices, lows, highs, tables = [], [], [], [], [], []
     for info, action in file.records():
         infos.append(info)
         # As tuples, which the garbage collector does not walk again and again as they pile up.
@@ -52,6 +53,7 @@ def read_demo(file: DemoFile, layout: ImageLayout, default_name: str) -> Recordi
         if codec:
             lows.append(tuple(action.low[:]))
             highs.append(tuple(action.high[:]))
+            tables.append(bytes(action.legal[:]))
     if len(infos) < 2:
         raise EmptyRecording(file.place, len(infos))
 
@@ -90,7 +92,24 @@ def read_demo(file: DemoFile, layout: ImageLayout, default_name: str) -> Recordi
     # The file's own columns are in the codec's order, and only their shapes can be compared.
     plain = [replace(each, categories=(), name="") for each in codec.spec.observation_specs]
     recording = recording.fitted_to(BehaviorSpec(tuple(plain), codec.spec.action_spec), "its description")
-    return _with_bounds(file, replace(recording, spec=codec.spec, codec=codec, env=env), lows, highs)
+    recording = replace(recording, spec=codec.spec, codec=codec, env=env)
+    return _with_bounds(file, _with_tables(file, recording, tables), lows, highs)
+
+
+def _with_tables(file: DemoFile, recording: Recording, tables: list[bytes]) -> Recording:
+    """A mask that has tables is in a field of our own. A record without one allows everything."""
+    layout = recording.spec.layout
+    if layout.mask_size == layout.choice_count:
+        return recording
+    if not any(tables):
+        return replace(recording, mask=None)
+    check_decoded(file.place, len(tables), len(tables) * layout.mask_size)
+    mask = np.ones((len(tables), layout.mask_size), bool)
+    for row, table in enumerate(tables):
+        if len(table) not in (0, layout.mask_size):
+            raise StorageError(f"{file.place}, record {row} has a damaged mask. Record it again.")
+        mask[row, : len(table)] = np.frombuffer(table, bool)
+    return replace(recording, mask=mask)
 
 
 def _with_bounds(file: DemoFile, recording: Recording, lows: list[tuple], highs: list[tuple]) -> Recording:
@@ -98,9 +117,11 @@ def _with_bounds(file: DemoFile, recording: Recording, lows: list[tuple], highs:
     given, layout = np.array([bool(low) for low in lows]), recording.spec.layout
     if not given.any():
         return recording
-    low, high = (_matrix(file, side, given.nonzero()[0], 0, len(layout.low), "bounds") for side in (lows, highs))
-    low[~given], high[~given] = layout.low, layout.high
-    if not (ordered := (low <= high).all(1)).all():
+    check_decoded(file.place, len(lows), len(lows) * 8 * layout.bounds_size)
+    low, high = (_matrix(file, side, given.nonzero()[0], 0, layout.bounds_size, "bounds") for side in (lows, highs))
+    low[~given], high[~given] = layout.widest
+    is_marked_empty = (low == EMPTY[0]) & (high == EMPTY[1]) & bool(layout.rules)
+    if not (ordered := ((low <= high) | is_marked_empty).all(1)).all():
         raise StorageError(f"{file.place}, record {ordered.argmin()} has damaged bounds. Record it again.")
     return replace(recording, low=low, high=high)
 

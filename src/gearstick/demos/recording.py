@@ -1,14 +1,18 @@
 """One recording as columns, and the checks that it must pass before anything learns from it."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec, StorageError
+from gearstick.core.rules import Rules
 from gearstick.envs import Codec
 from gearstick.spaces.batches import RowError
+from gearstick.spaces.obeying import check_obeyed
+from gearstick.spaces.rules import declaration
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +32,8 @@ class Recording:
     terminated: np.ndarray  # (N,) bool
     discrete: np.ndarray  # (N, D) int64, and zero where nothing was chosen
     continuous: np.ndarray  # (N, C) float32, in the environment's units
-    mask: np.ndarray | None = None  # (N, choices) bool, True = legal
-    low: np.ndarray | None = None  # (N, C)
+    mask: np.ndarray | None = None  # (N, mask_size) bool, True = legal
+    low: np.ndarray | None = None  # (N, bounds_size)
     high: np.ndarray | None = None
     codec: Codec | None = None  # of a Gymnasium environment
     env: str | None = None  # the name by which it can be made again
@@ -76,6 +80,7 @@ class Recording:
 
         columns = iter(seen)
         choices = [ours.starts[i] + choice for i in branches for choice in range(ours.branches[i].size)]
+        in_mask, in_bounds = self._columns_of_tables(theirs, owner, choices, dimensions)
         return replace(
             self,
             spec=spec,
@@ -85,10 +90,32 @@ class Recording:
             ),
             discrete=self.discrete[:, branches],
             continuous=self.continuous[:, dimensions],
-            mask=None if self.mask is None else self.mask[:, choices],
-            low=None if self.low is None else self.low[:, dimensions],
-            high=None if self.high is None else self.high[:, dimensions],
+            mask=None if self.mask is None else self.mask[:, in_mask],
+            low=None if self.low is None else self.low[:, in_bounds],
+            high=None if self.high is None else self.high[:, in_bounds],
         )
+
+    def _columns_of_tables(
+        self, theirs: ActionLayout, owner: str, choices: list[int], dimensions: list[int]
+    ) -> tuple[list[int], list[int]]:
+        """Where each column of their flat mask and bounds is in ours, given where their choices and dimensions are."""
+        ours = self.spec.layout
+        recorded = {part.rule.name: part for part in Rules(ours).parts}
+        if not any(part.rows for part in recorded.values()):  # One row holds whatever the parents chose.
+            recorded = {}
+        elif _parents(ours) != _parents(theirs) or recorded.keys() != {rule.name for rule in theirs.rules}:
+            raise self._mismatch("chooses", _parents(ours), owner, _parents(theirs))
+        if not theirs.rules:
+            return choices, dimensions
+        in_mask: list[int] = []
+        in_bounds: list[int] = []
+        for part in Rules(theirs).in_space_order:
+            if own := recorded.get(part.rule.name):
+                columns = list(range(own.table.start, own.table.stop))
+            else:
+                columns = (choices[part.choices] + dimensions[part.dimensions]) * math.prod(part.rows)
+            (in_mask if part.sizes else in_bounds).extend(columns)
+        return in_mask, in_bounds
 
     def checked(self) -> "Recording":
         """Refuse actions that do not exist. Unity lets a person ignore masks and bounds, so that is a warning."""
@@ -107,11 +134,13 @@ class Recording:
                 f"{self._place(row)}: {layout.dimensions[column].name} is {self.continuous[row, column]}. "
                 "Correct the player and record again."
             )
-        decided, (low, high) = self.decided[:, None], self.bounds()
+        decided, (low, high) = self.decided[:, None], self.bounds_in_force()
         excess = np.maximum(low - self.continuous, self.continuous - high)
         beyond = (excess > _BOUNDS_TOLERANCE * (1 + np.abs(self.continuous))) & layout.in_force(self.discrete)[1]
         self._warn(beyond & decided, layout.dimensions, "beyond its bounds", "clipped")
-        if self.mask is None:
+        if layout.rules:
+            self._check_rules(np.clip(self.continuous, low, high))
+        if self.mask is None or layout.rules:
             return self
         forbidden = forbidden_choices(layout, self.discrete, self.mask) & decided
         self._warn(forbidden, layout.branches, "masked", "taken to be legal")
@@ -120,11 +149,26 @@ class Recording:
         return replace(self, mask=mask)
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """(N, C) each: the recorded bounds, or else the widest."""
+        """(N, bounds_size) each: the recorded bounds, or else the widest."""
         if self.low is not None and self.high is not None:
             return self.low, self.high
-        layout, shape = self.spec.layout, self.continuous.shape
-        return np.broadcast_to(layout.low, shape), np.broadcast_to(layout.high, shape)
+        low, high = (np.broadcast_to(side, (len(self), len(side))) for side in self.spec.layout.widest)
+        return low, high
+
+    def bounds_in_force(self) -> list[np.ndarray]:
+        """(N, C) each: those that hold after the recorded choices."""
+        return Rules(self.spec.layout).bounds_after(self.discrete, *self.bounds())
+
+    def _check_rules(self, continuous: np.ndarray) -> None:
+        """The policy cannot take an action that breaks one, so it could not learn from it."""
+        (rows,) = self.decided.nonzero()
+        mask = None if self.mask is None else self.mask[rows]
+        try:
+            check_obeyed(Rules(self.spec.layout), self.discrete[rows], continuous[rows], mask)
+        except RowError as error:
+            raise StorageError(
+                f"{self._place(rows[error.row])}: {error} Correct the player and record again."
+            ) from None
 
     def _warn(self, wrong: np.ndarray, parts: Sequence, fault: str, remedy: str) -> None:
         if wrong.any():
@@ -156,6 +200,11 @@ def _matching_order(ours: Sequence, theirs: Sequence) -> list[int]:
     if len(position) == len(ours) and sorted(position) == sorted(part.name for part in theirs):
         return [position[part.name] for part in theirs]
     return list(range(len(ours)))
+
+
+def _parents(layout: ActionLayout) -> str:
+    after = {name: kinds["after"] for name, kinds in declaration(layout).items() if "after" in kinds}
+    return ", ".join(f"{name} after {after[name]}" for name in sorted(after)) or "every part at once"
 
 
 def _describe_observations(specs: Sequence[ObservationSpec]) -> str:

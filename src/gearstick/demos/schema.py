@@ -1,7 +1,7 @@
 """The layout of a .demo file: Meta, padding, Brain, records, and Meta again with no length before it.
 
 Fields from 100 up are ours, and ML-Agents skips them. They hold what Unity has no words for: Gymnasium's spaces
-as JSON, and the bounds on the values that are chosen next.
+as JSON, the bounds on the values that are chosen next, and a mask that is too wide for Unity's as it has tables.
 """
 
 from gearstick.core.protobuf import build_messages
@@ -18,7 +18,7 @@ messages = build_messages(
         "Brain": SCHEMA["Brain"] + ", 1 old_vector_size int32, 2 old_stacked int32, 4 cameras Camera[],"
         "100 notes string",
         "Camera": "1 width int32, 2 height int32, 3 grey bool",
-        "AgentAction": SCHEMA["AgentAction"] + ", 100 low float[], 101 high float[]",
+        "AgentAction": SCHEMA["AgentAction"] + ", 100 low float[], 101 high float[], 102 legal bool[]",
         "Record": "1 info AgentInfo, 2 action AgentAction",
         "RawRecord": "1 info bytes, 2 action AgentAction",
         "OldRecord": "1 vector float[], 2 images bytes[], 4 action float[], 7 reward float, 8 done bool,"

@@ -5,6 +5,7 @@ from typing import Any
 
 from gearstick.demos.layout import UnknownImageLayout
 from gearstick.demos.loading import load_recordings
+from gearstick.spaces.rules import RULES_KEY, declaration
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ def summarise(source: str, image_layout: str) -> dict[str, Any]:
         "observations": [each.in_words() for each in spec.observation_specs],
         "action_mask": any(each.mask is not None for each in recordings),
         "action_bounds": any(each.low is not None for each in recordings),
+        **({RULES_KEY: declaration(spec.layout)} if spec.layout.rules else {}),
         "behavior": first.behavior,
         "env": first.env,
         "files": len(recordings),

@@ -51,7 +51,9 @@ class DemoWriter:
             record.info.reward = steps.reward[row] if episode else 0
             for each, column in zip(spec.observation_specs, steps.obs, strict=True):
                 record.info.observations.add(**_observation(each, column[row]))
-            if steps.mask is not None:
+            if steps.mask is not None and spec.layout.mask_size > spec.layout.choice_count:
+                record.action.legal.extend(steps.mask[row].tolist())
+            elif steps.mask is not None:
                 record.info.action_mask.extend((~steps.mask[row]).tolist())
             if steps.low is not None and steps.high is not None:
                 record.action.low.extend(steps.low[row].tolist())

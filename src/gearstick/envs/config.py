@@ -17,6 +17,7 @@ from gymnasium.vector import VectorEnv
 
 from gearstick.core import ConfigError, EnvError, GearstickError, SpaceError
 from gearstick.envs.adapter import BEHAVIOR, Adapter, CodecEnv
+from gearstick.envs.declared import declared_rules
 from gearstick.envs.games import agents_at_once, is_pettingzoo
 from gearstick.envs.making import Factory, check_interface, check_rendering, factory_of, innermost, make_registered
 from gearstick.envs.multi_agent import MultiAgent
@@ -26,6 +27,7 @@ from gearstick.envs.serial import SerialEnvs
 from gearstick.envs.vector import Vector
 from gearstick.spaces.codec import Codec, check_readings
 from gearstick.spaces.observations import Readings
+from gearstick.spaces.rules import RULES_KEY, by_part
 from gearstick.spaces.structure import difference
 
 
@@ -196,6 +198,8 @@ def _check_same_spaces(first: Any, other: Any, number: int) -> None:
         found := difference(first.action_space, other.action_space, "action")
     ):
         raise SpaceError(f"In copy {number}, {found} as in copy 0. Give every copy the same spaces.")
+    if by_part(declared_rules(first)) != by_part(declared_rules(other)):
+        raise SpaceError(f"Copy {number} has other {RULES_KEY} than copy 0. Give every copy the same.")
 
 
 def _duplicate(env: Any) -> Any:

@@ -15,6 +15,7 @@ from gearstick.spaces.batches import numeric
 from gearstick.spaces.bounds import BOUNDS_KEY
 from gearstick.spaces.codec import Codec
 from gearstick.spaces.masks import MASK_KEY
+from gearstick.spaces.rules import RULES_KEY
 from gearstick.spaces.structure import check_supported, difference, shape_of, subspaces
 from gearstick.spaces.warn_once import WarnOnce
 
@@ -69,6 +70,8 @@ class LimitWatch:
                     f'info["{key}"] looks like a limit on actions, but is not obeyed under that name. '
                     f'If it is one, give it as info["{BOUNDS_KEY}"], with (low, high) for each Box.',
                 )
+        if RULES_KEY in info and not codec.spec.layout.rules:
+            self._warn(RULES_KEY, f'info["{RULES_KEY}"] is not obeyed. Declare them once, in metadata["{RULES_KEY}"].')
         if "action_space" not in self._warn.keys and (change := _change_of_space(codec, action_space)):
             self._warn("action_space", change)
 

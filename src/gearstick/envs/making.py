@@ -164,7 +164,7 @@ def _check_resets(env: Any, fix: str, *, always_seeded: bool) -> None:
     """Follow our call of `reset` inwards through the wrappers."""
     passed = ["seed"]
     always_passed = passed if always_seeded else []
-    for layer in _layers(env):
+    for layer in layers(env):
         label = f"{type(layer).__name__}.reset"
         if refused := [name for name in passed if not _accepts(layer.reset, name)]:
             raise EnvError(f"{label} takes no {refused[0]}. {fix}")
@@ -176,7 +176,7 @@ def _check_resets(env: Any, fix: str, *, always_seeded: bool) -> None:
 
 
 def check_rendering(env: Any) -> None:
-    for layer in _layers(env):
+    for layer in layers(env):
         label = type(layer).__name__
         if not callable(render := getattr(layer, "render", None)):
             raise EnvError(f"{label} has no render method. {NEEDS_PIXELS}")
@@ -186,7 +186,7 @@ def check_rendering(env: Any) -> None:
             return
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
     """`env`, and what it wraps from the outside in."""
     while env is not None:
         yield env

@@ -12,6 +12,7 @@ from gymnasium.spaces import Space
 
 from gearstick.core import ConfigError, EnvError, SpaceError, Stream
 from gearstick.envs.adapter import BEHAVIOR
+from gearstick.envs.declared import rules_by_agent
 from gearstick.spaces.codec import Codec
 
 Spaces = tuple[Space, Space]  # for observations and for actions
@@ -61,10 +62,13 @@ class Roles:
         self._teams = stems if len(stems) > 1 else labels  # red_0 and red_1 against blue_0, or p_0 against p_1
         spaces = [_spaces_of(env, name) for name in names]
         self.behavior_of = dict(zip(labels, _name_behaviors(rules, labels, spaces), strict=True))
+        shares = rules_by_agent(env, {label: own[1] for label, own in zip(labels, spaces, strict=True)})
         for label, own in zip(labels, spaces, strict=True):
             if self.behavior_of[label] not in self.codecs:
                 try:
-                    self.codecs[self.behavior_of[label]] = Codec.of(*own, readings(self.behavior_of[label]))
+                    self.codecs[self.behavior_of[label]] = Codec.of(
+                        *own, readings(self.behavior_of[label]), shares[label]
+                    )
                 except SpaceError as error:
                     raise SpaceError(f"Agent {label!r}: {error}") from None
         self._known = {name: self._assign(name, own) for name, own in zip(names, spaces, strict=True)}

@@ -9,6 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream
 from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, copy_seeds
+from gearstick.envs.declared import declared_rules
 from gearstick.envs.metrics import METRICS_KEY
 from gearstick.envs.reading import (
     MASK_METHOD,
@@ -59,7 +60,7 @@ class Vector(GymnasiumAdapter):
     """Under NEXT_STEP a copy sits out one tick after each ending, while it spends a step on its reset."""
 
     def __init__(self, env: VectorEnv, seed: int, readings: Readings, owned: Sequence[Any]) -> None:
-        codec = Codec.of(env.single_observation_space, env.single_action_space, readings)
+        codec = Codec.of(env.single_observation_space, env.single_action_space, readings, declared_rules(env))
         self._env, self._layout = env, codec.actions.layout
         declared = _autoreset_mode(env)
         self._mode = declared or AutoresetMode.NEXT_STEP
@@ -121,6 +122,8 @@ class Vector(GymnasiumAdapter):
                 self._all_actions.discrete[deciding.agent_id] = chosen.discrete
                 self._all_actions.continuous[deciding.agent_id] = chosen.continuous
                 chosen, bounds = self._all_actions, bounds and bounds.spread(deciding.agent_id, self.num_envs)
+            elif self._layout.rules:
+                self._all_actions = ActionTuple(chosen.continuous.copy(), chosen.discrete.copy())
         if self._step_arrays:
             return self._step_arrays(self._env, chosen.discrete, chosen.continuous)
         return self._call(self._env.step, self._decode(chosen, bounds, batched=True))
@@ -182,6 +185,8 @@ class Vector(GymnasiumAdapter):
 
     def _prepare_idle_actions(self, ended: Steps) -> None:
         """A copy that is resetting ignores its action, but must be sent one, and may check that it is legal."""
+        if self._layout.rules:  # Its last action is sent again, since that keeps them.
+            return
         if ended.mask is not None:
             self._all_actions.discrete[ended.agent_id] = self._layout.first_legal(ended.mask)
         if ended.low is not None:

@@ -10,13 +10,14 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from gearstick.acting.explanation import choice_probabilities
-from gearstick.core import ConfigError, write_atomically
+from gearstick.core import ActionLayout, ConfigError, write_atomically
 from gearstick.envs import Codec
 from gearstick.export.checks import ROWS, check_model, example_batch, exporting
 from gearstick.export.graph import batched_model
 from gearstick.export.observations import encoded, examples_for
 from gearstick.networks import Policy, decision
 from gearstick.spaces.actions import ActionPart
+from gearstick.spaces.bounds import EMPTY
 from gearstick.spaces.structure import shape_of
 
 
@@ -38,7 +39,7 @@ def _act(policy: Policy, codec: Codec, probabilities: bool, inputs: Mapping[str,
     if "action_mask" in inputs:
         batch["mask"] = inputs["action_mask"]
     if "action_low" in inputs:
-        batch["low"], batch["high"] = _bounds(policy, inputs["action_low"], inputs["action_high"])
+        batch["low"], batch["high"] = _bounds(codec, inputs["action_low"], inputs["action_high"])
     if probabilities:
         distribution, memory = policy(batch)
         decided = decision(distribution, distribution.greedy(), memory)
@@ -51,12 +52,21 @@ def _act(policy: Policy, codec: Codec, probabilities: bool, inputs: Mapping[str,
     return outputs | {name.replace("action", "probabilities", 1): values for name, values in by_part.items()}
 
 
-def _bounds(policy: Policy, low: Tensor, high: Tensor) -> list[Tensor]:
+def _bounds(codec: Codec, low: Tensor, high: Tensor) -> list[Tensor]:
     """Inside the action space, and whole numbers where it holds integers."""
-    space = policy.structure.bounds()
-    if space.integer is not None:
-        low, high = torch.where(space.integer, low.ceil(), low), torch.where(space.integer, high.floor(), high)
-    return [side.clamp(space.low, space.high) for side in (low, high)]
+    least, most = map(torch.tensor, codec.spec.layout.widest)
+    is_integer = np.zeros(len(least), bool)
+    for leaf in codec.actions.leaves:
+        is_integer[leaf.bounds] = np.dtype(leaf.space.dtype).kind != "f"
+    if is_integer.any():
+        integer = torch.tensor(is_integer)
+        low, high = torch.where(integer, low.ceil(), low), torch.where(integer, high.floor(), high)
+    inside = [side.clamp(least, most) for side in (low, high)]
+    if not codec.spec.layout.rules:
+        return inside
+    # An empty range rules out the choices that lead to it, so it must stay empty.
+    empty = torch.maximum(low, least) > torch.minimum(high, most)
+    return [torch.where(empty, mark, side) for mark, side in zip(EMPTY, inside, strict=True)]
 
 
 def _action(part: ActionPart, decided: Mapping[str, Tensor]) -> Tensor:
@@ -71,15 +81,19 @@ def _action(part: ActionPart, decided: Mapping[str, Tensor]) -> Tensor:
     return values.reshape(len(values), *shape_of(space)).to(getattr(torch, np.dtype(space.dtype).name))
 
 
+def _mask_with_tables(layout: ActionLayout) -> np.ndarray:
+    """The first row allows everything, and each of the others less."""
+    return np.random.default_rng(0).random((ROWS, layout.mask_size)) >= np.linspace(0, 0.4, ROWS)[:, None]
+
+
 def _examples(policy: Policy, codec: Codec) -> dict[str, np.ndarray]:
     """Rows for each of the model's inputs, which they also name and give a shape and a type."""
-    batch = example_batch(policy)
+    batch, layout = example_batch(policy), codec.spec.layout
     examples: dict[str, np.ndarray] = {}
     for i, leaf in enumerate(codec.observations.leaves):
         examples |= examples_for(leaf, batch[f"obs.{i}"])
     if codec.masked and "mask" in batch:
-        examples["action_mask"] = batch["mask"]
+        examples["action_mask"] = _mask_with_tables(layout) if layout.rules else batch["mask"]
     if codec.bounded:
-        space = policy.structure.bounds()
-        examples["action_low"], examples["action_high"] = (np.tile(x.numpy(), (ROWS, 1)) for x in space[:2])
+        examples["action_low"], examples["action_high"] = (np.tile(side, (ROWS, 1)) for side in layout.widest)
     return examples | ({"memory_in": batch["memory"]} if policy.memory_size else {})

@@ -9,6 +9,7 @@ import torch
 from gearstick.demos import Recording, load_recordings
 from gearstick.experience import NO_ROW, Table
 from gearstick.maths import TanhGaussian
+from gearstick.maths.sums import Shares
 from gearstick.networks import Policy
 
 # A squashed value reaches its bound only at infinity. This is within 0.5% of it.
@@ -33,10 +34,10 @@ def demonstration_table(recordings: Sequence[Recording], policy: Policy) -> Tabl
             "memory": np.zeros((count, policy.memory_size), np.float32),
             "terminated": recording.terminated,
             "discrete": recording.discrete,
-            "continuous": _raw(policy, recording.continuous, low, high),
+            "continuous": _raw(policy, recording.continuous, *recording.bounds_in_force()),
         }
         if masked:
-            everything = np.broadcast_to(True, (count, policy.spec.layout.choice_count))
+            everything = np.broadcast_to(True, (count, policy.spec.layout.mask_size))
             columns["mask"] = everything if recording.mask is None else recording.mask
         if policy.spec.bounded:
             columns |= {"low": low, "high": high}
@@ -77,4 +78,6 @@ def _raw(policy: Policy, values: np.ndarray, low: np.ndarray, high: np.ndarray) 
     if isinstance(family, TanhGaussian):
         clipped = raw.clamp(-_SATURATED, _SATURATED)
         raw = clipped if bounds.open_ended is None else torch.where(bounds.open_ended, raw, clipped)
+    for part in policy.structure.summed:
+        raw[:, part.dimensions] = Shares(part, family, bounds).from_env(values_[:, part.dimensions])
     return raw.cpu().numpy()

@@ -128,13 +128,13 @@ def _compare(policy: Policy, batch: Batch) -> dict[str, Tensor]:
     """Values are guessed given the demonstrated choices, so that a wrong choice is counted once."""
     (distribution, memory), action = policy(batch), taken(batch)
     chosen = distribution.choices_in_force(action.discrete_action)
-    greedy = distribution.greedy()
+    greedy, discrete = distribution.greedy(), action.discrete_action
     return {
         "loss": cloning_loss(distribution, action),
         "chosen": chosen,
         "right": ((distribution.choices_in_force(greedy.discrete_action) - chosen).abs().sum(-1) == 0).float(),
-        "in_force": policy.structure.dimensions_in_force(chosen, distribution.bounds),
-        "value": distribution.to_unit(action.continuous_action),
-        "guess": distribution.to_unit(distribution.family.greedy(distribution.parameters(action.discrete_action))),
+        "in_force": policy.structure.dimensions_in_force(chosen, distribution.bounds_given(discrete)),
+        "value": distribution.to_unit(action.continuous_action, discrete),
+        "guess": distribution.to_unit(distribution.family.greedy(distribution.parameters(discrete)), discrete),
         "memory": memory,
     }

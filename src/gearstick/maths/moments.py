@@ -10,15 +10,20 @@ from torch import Tensor
 from gearstick.maths.distribution import HybridDistribution
 from gearstick.maths.families import Beta, Discretised, Family
 
-_POINTS = 2048
+_POINTS, _SAMPLES = 2048, 8192
 # How many standard deviations the grid reaches from the mean. A skewed Beta has a longer tail.
 _GAUSSIAN_REACH, _BETA_REACH = 8, 16
 
 
-def mean_and_std(distribution: HybridDistribution, parameters: Tensor) -> tuple[Tensor, Tensor]:
-    """(C,) float64 each, for a distribution over one state, and its family's `parameters` (K, C)."""
-    raw, log_weights = _grid(distribution.family, parameters.double())
-    values, weights = distribution.to_env(raw), log_weights.softmax(0)
+def mean_and_std(distribution: HybridDistribution, discrete: Tensor) -> tuple[Tensor, Tensor]:
+    """(C,) float64 each, for a distribution over one state, given the choices `discrete` (1, D)."""
+    family, (parameters,) = distribution.family, distribution.parameters(discrete)
+    if distribution.structure.summed:  # Shares depend on each other, so no grid serves.
+        raw = family.sample(parameters.expand(_SAMPLES, -1, -1), torch.Generator().manual_seed(0)).double()
+        log_weights = torch.zeros_like(raw)
+    else:
+        raw, log_weights = _grid(family, parameters.double())
+    values, weights = distribution.to_env(raw, discrete), log_weights.softmax(0)
     mean = (weights * values).sum(0)
     return mean, (weights * (values - mean) ** 2).sum(0).sqrt()
 

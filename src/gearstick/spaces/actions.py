@@ -1,15 +1,18 @@
 """Actions of any space as the columns of an `ActionTuple`, and back."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, OneOf, Space
 
 from gearstick.core import NO_OWNER, ActionLayout, ActionTuple, Branch, Dimension, SpaceError
+from gearstick.core.rules import Rules
 from gearstick.spaces.batches import RowError, all_true, check_finite, leaf_array, part_of, split_arms, to_float32
+from gearstick.spaces.rules import read_rules
 from gearstick.spaces.structure import COMPOSITES, UniqueNames, categories, open_bounds, shape_of, subspaces
 
 # Each choice is an output of the network and a column of every stored mask.
@@ -17,7 +20,7 @@ MAX_CHOICES = 100_000
 
 
 class Bounds(NamedTuple):
-    """The legal range of each continuous column, (N, C) each."""
+    """The legal range of each continuous column, (N, C) each. As reported, they may have tables and be wider."""
 
     low: np.ndarray
     high: np.ndarray
@@ -58,7 +61,7 @@ class ActionPart:
     path: tuple[Any, ...]  # the keys from the root; the index of a OneOf ends in "index"
     space: Space
     branches: slice  # of ActionTuple.discrete
-    choices: slice  # of a flat mask
+    choices: slice  # of the choices of all branches in a row
     dimensions: slice  # of ActionTuple.continuous
     children: dict[Any, "ActionPart"]
     index: "ActionPart | None" = None
@@ -66,8 +69,13 @@ class ActionPart:
     shape: tuple[int, ...] = field(init=False)
     columns: tuple[slice, slice | int] = field(init=False)  # as an index, which gives a leaf of shape () no axis
     is_shifted: bool = field(init=False)  # some choice does not count from 0
+    # A leaf that comes after others has a row of mask or bounds for each combination of their choices.
+    rows: tuple[int, ...] = field(init=False, default=())
+    mask: slice = field(init=False)  # of a flat mask: `choices`, unless some leaf has rows
+    bounds: slice = field(init=False)  # of flat bounds: likewise `dimensions`
 
     def __post_init__(self) -> None:
+        self.mask, self.bounds = self.choices, self.dimensions
         self.shape = shape_of(self.space)
         own = self.dimensions if self.start is None else self.branches
         self.columns = slice(None), own if self.shape else own.start
@@ -92,7 +100,8 @@ class ActionPart:
 class ActionCodec:
     """`root` is the space as a tree of parts, and `layout` the columns that its `leaves` fill."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, rules: Any = None) -> None:
+        """`rules` are as an environment declares them."""
         self._names = UniqueNames()
         self._branches: list[Branch] = []
         self._dimensions: list[Dimension] = []
@@ -107,6 +116,20 @@ class ActionCodec:
         self._widest = RepeatedBounds(*ranges)
         if self.layout == ActionLayout():
             raise SpaceError(f"action is {space}, which is empty. Give the agent something to choose.")
+        self.layout = replace(self.layout, rules=read_rules(rules, self.root, self.layout))
+        self.rules = Rules(self.layout) if self.layout.rules else None
+        if self.rules:
+            self._make_room(self.root, {part.rule.name: part.rows for part in self.rules.parts}, 0, 0)
+
+    def _make_room(self, part: ActionPart, rows: dict[str, tuple[int, ...]], mask: int, bounds: int) -> None:
+        """Lay out the part's tables from these columns of the flat mask and the flat bounds."""
+        part.rows, part.mask, part.bounds = rows.get(part.name, ()), slice(mask, mask), slice(bounds, bounds)
+        if part.name in rows:
+            part.mask = slice(mask, mask + math.prod(part.rows) * (part.choices.stop - part.choices.start))
+            part.bounds = slice(bounds, bounds + math.prod(part.rows) * (part.dimensions.stop - part.dimensions.start))
+        for inner in filter(None, (part.index, *part.children.values())):
+            self._make_room(inner, rows, part.mask.stop, part.bounds.stop)
+            part.mask, part.bounds = slice(mask, inner.mask.stop), slice(bounds, inner.bounds.stop)
 
     def _add(self, space: Space, name: str, path: tuple, owner: int) -> ActionPart:
         name, index, start, children = self._names.unique(name), None, None, {}
@@ -148,6 +171,7 @@ class ActionCodec:
         """A list of values in the space, or if `batched` what a vector environment's `step` takes."""
         continuous = actions.continuous
         if bounds is not None:
+            bounds = Bounds(*self.rules.bounds_after(actions.discrete, *bounds)) if self.rules else bounds
             continuous = bounds.clip(continuous)
         if self._ranges:
             continuous = self._widest.rows(len(continuous)).clip(continuous)

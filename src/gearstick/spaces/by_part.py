@@ -9,6 +9,8 @@ import numpy as np
 from gearstick.spaces.actions import ActionCodec, ActionPart
 from gearstick.spaces.batches import RowError, column, describe, is_rows, numeric, to_columns
 
+ABOUT_ROWS = ", as it has a leading axis for each part that it comes after"
+
 
 class PartReader(ABC):
     """Walks a batch of masks or bounds beside the action space, and writes them into `out`, one row per agent."""
@@ -66,10 +68,11 @@ class PartReader(ABC):
         if not part.children:
             return None
         if isinstance(batch, Mapping):
-            others = batch.keys() - part.children.keys()
-            if others and not others <= {f"_{key}" for key in part.children}:
+            parts = part.children | ({"index": part.index} if part.index else {})
+            others = batch.keys() - parts.keys()
+            if others and not others <= {f"_{key}" for key in parts}:
                 return None
-            return [(child, column(batch, key)) for key, child in part.children.items() if key in batch]
+            return [(child, column(batch, key)) for key, child in parts.items() if key in batch]
         if isinstance(batch, np.ndarray) and batch.ndim > 2:
             batch = tuple(batch.swapaxes(0, 1))
         if not isinstance(batch, tuple):

@@ -15,7 +15,9 @@ from gearstick.spaces.batches import RowError, describe, has_gaps, leaf_array, p
 from gearstick.spaces.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.spaces.images import IMAGE, VECTOR, can_be_image, former_reading
 from gearstick.spaces.masks import MASK_KEY, MaskReader, observed_mask_space
+from gearstick.spaces.obeying import check_possible
 from gearstick.spaces.observations import ObservationCodec, Readings, SequenceLeaf
+from gearstick.spaces.rules import RULES_KEY, declaration
 from gearstick.spaces.structure import check_supported, difference, shape_of, space_from_json, space_to_json
 from gearstick.spaces.warn_once import WarnOnce
 
@@ -40,13 +42,15 @@ class Codec:
     observes_bounds: bool = False  # the bounds are inputs of the network, which is settled before training
 
     @classmethod
-    def of(cls, observation_space: Space, action_space: Space, readings: Readings | None = None) -> Self:
+    def of(
+        cls, observation_space: Space, action_space: Space, readings: Readings | None = None, rules: Any = None
+    ) -> Self:
         check_supported(observation_space, "obs")
         check_supported(action_space, "action")
         space_to_json(observation_space)  # A key that cannot be stored is refused now, not at the first checkpoint.
         # A copy, since some environments narrow their own in place.
         action_space = space_from_json(space_to_json(action_space))
-        observations, actions = ObservationCodec(observation_space, readings or {}), ActionCodec(action_space)
+        observations, actions = ObservationCodec(observation_space, readings or {}), ActionCodec(action_space, rules)
         masked = observed_mask_space(observation_space, actions.layout) is not None
         return cls(observation_space, action_space, observations, actions, masked)
 
@@ -61,6 +65,11 @@ class Codec:
         """How each observation is read that could be an image or a vector, and each Sequence's greatest length."""
         leaves = self.observations.leaves
         return {leaf.name: leaf.reading for leaf in leaves if can_be_image(leaf.space) or leaf.items}
+
+    @property
+    def rules(self) -> dict[str, dict[str, Any]]:
+        """The action's rules, as they would be declared."""
+        return declaration(self.actions.layout)
 
     @cached_property
     def mask_space(self) -> Space | None:
@@ -122,13 +131,15 @@ class Codec:
         if bounds is not None and self.actions.layout.dimensions:
             exact = self._bounds.read(bounds, count, steps.mask, final=final)
             steps.low, steps.high = self._bounds.for_policy(exact)
+        if self.actions.rules and not final and (steps.mask is not None or exact is not None):
+            check_possible(self.actions.rules, steps.mask, steps.low, steps.high)
         return steps, exact
 
     def _with_observed(self, masks: Any, obs: Any, count: int) -> Any:
         """`masks`, with its gaps filled from the observations."""
         assert self.mask_space is not None
         observed, shape = part_of(obs, MASK_KEY, "obs"), shape_of(self.mask_space)
-        if len(shape) == 2 and shape[1] == self.spec.layout.choice_count:  # Stacked frames: the newest counts.
+        if len(shape) == 2 and shape[1] == self.spec.layout.mask_size:  # Stacked frames: the newest counts.
             observed = leaf_array(observed, count, shape, f"obs.{MASK_KEY}")[:, -1]
         if masks is None:
             return observed
@@ -154,6 +165,8 @@ class Codec:
     def check_compatible(self, other: "Codec") -> None:
         """Refuse `other` unless an agent trained with this codec can act there."""
         found = self._observation_difference(other) or difference(self.action_space, other.action_space, "action")
+        if not found and self.rules != other.rules:
+            found = f"its {RULES_KEY} are {other.rules or 'none'}, not {self.rules or 'none'}"
         if found:
             raise SpaceError(
                 f"The environment does not fit the trained agent: {found}. "
@@ -196,6 +209,7 @@ class Codec:
             "mask_by_method": self.mask_by_method,
             "bounded": self.bounded,
             "observes_bounds": self.observes_bounds,
+            **({"rules": self.rules} if self.rules else {}),
         }
 
     @classmethod
@@ -205,7 +219,7 @@ class Codec:
             leaves = ObservationCodec(observation_space, {}).leaves
             readings = {leaf.name: former_reading(leaf.space) for leaf in leaves}
         return replace(
-            cls.of(observation_space, space_from_json(data["action_space"]), dict(readings)),
+            cls.of(observation_space, space_from_json(data["action_space"]), dict(readings), data.get("rules")),
             masked=data["masked"],
             bounded=data["bounded"] or data["observes_bounds"],
             mask_by_method=data.get("mask_by_method", False),

@@ -56,5 +56,6 @@ class ActionUsage:
         distribution, _ = self._policy(batch)
         score = distribution.score(taken(batch))
         chosen = distribution.choices_in_force(batch["discrete"])
+        log_probs = distribution.log_probs_given(batch["discrete"])
         parts = {"entropy": score.entropy.joined(), "in_force": score.in_force.joined()}
-        return parts | {"chosen": chosen, "log_probs": distribution.choice_log_probs}
+        return parts | {"chosen": chosen, "log_probs": log_probs}

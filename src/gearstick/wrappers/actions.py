@@ -13,12 +13,15 @@ from gymnasium.spaces import Box, Dict, MultiBinary, OneOf, Space, Tuple
 from gymnasium.utils import RecordConstructorArgs
 
 from gearstick.core import ConfigError, EnvError, SpaceError
+from gearstick.envs.declared import declared_rules
 from gearstick.envs.reading import MASK_METHOD, mask_method
 from gearstick.spaces.actions import MAX_CHOICES, ActionCodec, ActionPart, Bounds
 from gearstick.spaces.bounds import BOUNDS_KEY, BoundsReader
 from gearstick.spaces.masks import MASK_KEY, MaskReader, observed_mask_space
+from gearstick.spaces.rules import RULES_KEY
 from gearstick.spaces.structure import check_supported, ordered_dict, subspaces
 from gearstick.wrappers.parts import Arms, Bins, FewerChoices, Flat, Limits, Transform
+from gearstick.wrappers.tables import RuledParts
 
 _MOST_LISTED = 12
 
@@ -34,7 +37,7 @@ class _PartWrapper(gym.ActionWrapper):
             )
         super().__init__(env)
         check_supported(env.action_space, "action")
-        self._inner = ActionCodec(env.action_space)
+        self._inner = ActionCodec(env.action_space, declared_rules(env))
         self._masks = MaskReader(self._inner)
         self._bounds = BoundsReader(self._inner)
         self._mask_method = mask_method(env)
@@ -65,19 +68,24 @@ class _PartWrapper(gym.ActionWrapper):
         """`transforms` come in the order of the space, and none lies within another."""
         self._transforms = {transform.part: transform for transform in transforms}
         self.action_space = self._space(self._inner.root)
-        self._outer = ActionCodec(self.action_space)
+        self._ruled = RuledParts(self._inner, self._transforms, type(self).__name__) if self._inner.rules else None
+        self._outer = ActionCodec(self.action_space, self._ruled and self._ruled.rules)
+        if self._ruled:
+            self.metadata = {**self.metadata, RULES_KEY: self._ruled.rules}
         kept = np.ones(len(self._inner.layout.dimensions), bool)
         for part, transform in self._transforms.items():
             kept[part.dimensions] = False
             kept[part.dimensions.start + transform.dimensions] = True
         self._kept_dimensions = kept.nonzero()[0]
         if self._observes_mask:
-            mask_space = MultiBinary(self._outer.layout.choice_count)
+            mask_space = MultiBinary(self._outer.layout.mask_size)
             self.observation_space = ordered_dict((subspaces(self.observation_space) | {MASK_KEY: mask_space}).items())
         if self._mask_method:
             setattr(self, MASK_METHOD, self._action_masks)
         unbounded, _ = self._bounds.narrow(self._bounds.parse(None, 1))
         self._limits = self._no_limits = Limits(self._masks.parse(None, 1)[0], unbounded.low[0], unbounded.high[0])
+        layout = self._inner.layout
+        self._plain_limits = Limits(np.ones(layout.choice_count, bool), layout.low, layout.high)  # with no tables
 
     def _space(self, part: ActionPart) -> Space:
         if part in self._transforms:
@@ -99,15 +107,18 @@ class _PartWrapper(gym.ActionWrapper):
 
     def action(self, action: Any) -> Any:
         """The wrapped environment's form of `action`, within the bounds that it reported last."""
-        return self._restore(self._inner.root, action)
+        root, limits = self._inner.root, self._limits
+        if self._ruled:  # Its choices come first, since they say which rows hold.
+            limits = self._ruled.after(self._restore(root, action, self._plain_limits), limits)
+        return self._restore(root, action, limits)
 
-    def _restore(self, part: ActionPart, value: Any) -> Any:
+    def _restore(self, part: ActionPart, value: Any, limits: Limits) -> Any:
         if part in self._transforms:
-            return self._transforms[part].restore(value, self._limits.of(part))
+            return self._transforms[part].restore(value, limits.of(part))
         if part.index:
-            return value[0], self._restore(part.children[value[0]], value[1])
+            return value[0], self._restore(part.children[value[0]], value[1], limits)
         if part.children:
-            return part.assemble(self._restore(child, value[key]) for key, child in part.children.items())
+            return part.assemble(self._restore(child, value[key], limits) for key, child in part.children.items())
         return value
 
     def _translate(self, obs: Any, info: Mapping[str, Any] | None, *, terminated: bool) -> tuple[Any, dict[str, Any]]:
@@ -118,12 +129,12 @@ class _PartWrapper(gym.ActionWrapper):
         elif mask is None and self._mask_method and not terminated:
             mask = self._mask_method()
         self._limits = self._no_limits
-        if mask is None and bounds is None:
+        if mask is None and bounds is None and not self._ruled:
             return obs, info
         if mask is not None:
             self._limits = self._limits._replace(mask=self._masks.parse([mask], 1)[0])
         if bounds is not None:
-            kept = Bounds(*(side[0, self._kept_dimensions] for side in self._read_bounds(bounds)))
+            kept = self._read_bounds(bounds)
             if len(self._kept_dimensions):
                 info[BOUNDS_KEY] = _nested(kept, self._outer.root)
         legal = self._action_masks()
@@ -132,14 +143,19 @@ class _PartWrapper(gym.ActionWrapper):
         return ({**obs, MASK_KEY: legal} if self._observes_mask else obs), info
 
     def _read_bounds(self, bounds: Any) -> Bounds:
-        """An empty range is passed on for the trainer to judge, unless its arm is illegal anyway."""
+        """Those of the new space. An empty range is passed on for the trainer to judge, unless its arm is illegal."""
         reported = self._bounds.parse([bounds], 1)
         inside, empty = self._bounds.narrow(reported)
         self._limits = Limits(self._limits.mask, *(np.where(empty, np.nan, side)[0] for side in inside))
+        if self._ruled:
+            return self._ruled.bounds(Limits(self._limits.mask, reported.low[0], reported.high[0]))
         ignored = empty & ~self._inner.layout.can_count(self._limits.mask[None])[1]
-        return Bounds(np.where(ignored, -np.inf, reported.low), np.where(ignored, np.inf, reported.high))
+        low, high = np.where(ignored, -np.inf, reported.low), np.where(ignored, np.inf, reported.high)
+        return Bounds(low[0, self._kept_dimensions], high[0, self._kept_dimensions])
 
     def _action_masks(self) -> np.ndarray:
+        if self._ruled:
+            return self._ruled.mask(self._limits).astype(np.int8)
         pieces, done = [], 0
         for part, transform in self._transforms.items():
             pieces += [self._limits.mask[done : part.choices.start], transform.mask(self._limits.of(part))]
@@ -152,7 +168,7 @@ def _nested(bounds: Bounds, part: ActionPart) -> Any:
     if part.dimensions.start == part.dimensions.stop:
         return None
     if isinstance(part.space, Box):
-        return tuple(side[part.dimensions].reshape(part.space.shape) for side in bounds)
+        return tuple(side[part.bounds].reshape((*part.rows, *part.shape)) for side in bounds)
     return part.assemble(_nested(bounds, child) for child in part.children.values())
 
 

@@ -53,17 +53,17 @@ class FewerChoices(Transform):
     def __init__(self, part: ActionPart, branch: int, removed: Iterable[int]) -> None:
         super().__init__(part)
         root, first = self._codec.root, self._layout.branches[branch].start
-        self._branch, self._kept = branch, _kept(range(first, first + self._layout.sizes[branch]), removed, part.name)
-        gone = np.setdiff1d(np.arange(self._layout.sizes[branch]), self._kept)
+        self._branch, self.kept = branch, _kept(range(first, first + self._layout.sizes[branch]), removed, part.name)
+        gone = np.setdiff1d(np.arange(self._layout.sizes[branch]), self.kept)
         self._choices = np.delete(np.arange(self._layout.choice_count), self._layout.starts[branch] + gone)
         if root.index:
-            arms = [root.children[arm] for arm in self._kept]
+            arms = [root.children[arm] for arm in self.kept]
             self.space = OneOf([arm.space for arm in arms])
-            self._choices = np.r_[self._kept, *(arm.choices for arm in arms)].astype(np.int64)
+            self._choices = np.r_[self.kept, *(arm.choices for arm in arms)].astype(np.int64)
             self.dimensions = np.r_[*(arm.dimensions for arm in arms)].astype(np.int64)
         else:
             sizes, starts = categories(part.space)
-            sizes[branch] = len(self._kept)
+            sizes[branch] = len(self.kept)
             self.space = _discrete_space(sizes, starts, shape_of(part.space))
 
     def mask(self, limits: Limits) -> np.ndarray:
@@ -71,9 +71,9 @@ class FewerChoices(Transform):
 
     def restore(self, value: Any, limits: Limits) -> Any:
         if self.part.index:
-            return self._kept[value[0]], value[1]
+            return self.kept[value[0]], value[1]
         discrete = (np.ravel(value) - self.part.start).astype(np.int64)
-        discrete[self._branch] = self._kept[discrete[self._branch]]
+        discrete[self._branch] = self.kept[discrete[self._branch]]
         return self._codec.value(discrete, np.empty(0))
 
 
@@ -111,10 +111,12 @@ class Flat(Transform):
 
     def __init__(self, part: ActionPart) -> None:
         super().__init__(part)
-        self._table = _combinations(self._codec.root, part.name)
-        self._choices = np.where(self._table == _NOT_IN_FORCE, _NOT_IN_FORCE, self._table + self._layout.starts)
+        self.combinations = _combinations(self._codec.root, part.name)
+        self._choices = np.where(
+            self.combinations == _NOT_IN_FORCE, _NOT_IN_FORCE, self.combinations + self._layout.starts
+        )
         boxes = [leaf.space for leaf in part.leaves() if isinstance(leaf.space, Box)]
-        halves: list[Space] = [Discrete(len(self._table))] if self._layout.branches else []
+        halves: list[Space] = [Discrete(len(self.combinations))] if self._layout.branches else []
         halves += [_joined_box(boxes)] if len(self.dimensions) else []
         self.space = Tuple(halves) if len(halves) == 2 else halves[0]
 
@@ -127,7 +129,7 @@ class Flat(Transform):
     def restore(self, value: Any, limits: Limits) -> Any:
         if not isinstance(self.space, Tuple):
             value = (0, value) if isinstance(self.space, Box) else (value, ())
-        return self._codec.value(self._table[value[0]], limits.clip(np.ravel(value[1])))
+        return self._codec.value(self.combinations[value[0]], limits.clip(np.ravel(value[1])))
 
 
 class Arms(Transform):
