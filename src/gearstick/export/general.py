@@ -13,7 +13,7 @@ from gearstick.acting.explanation import choice_probabilities
 from gearstick.core import ActionLayout, ConfigError, write_atomically
 from gearstick.envs import Codec
 from gearstick.export.checks import ROWS, check_model, example_batch, exporting
-from gearstick.export.graph import batched_model
+from gearstick.export.encoder import general_model
 from gearstick.export.observations import encoded, examples_for
 from gearstick.networks import Policy, decision
 from gearstick.spaces.actions import ActionPart
@@ -27,7 +27,7 @@ def export_policy(policy: Policy, codec: Codec, path: Path, *, probabilities: bo
         raise ConfigError("The action has no discrete part, and so no probabilities. Leave out `probabilities=`.")
     with exporting(policy, path) as live:
         function, examples = partial(_act, live, codec, probabilities), _examples(live, codec)
-        model = batched_model(function, examples)
+        model = general_model(live, function, examples)
         check_model(model, function, examples, sampled=set())
     write_atomically(path, model)
 
