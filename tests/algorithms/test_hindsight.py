@@ -149,6 +149,18 @@ def test_a_crash_ends_the_episode_and_costs_the_same_under_any_goal(caplog):
     assert not caplog.text
 
 
+def test_a_step_that_shows_the_next_goal_and_is_paid_for_the_last_keeps_none_of_that_reward(caplog):
+    def step(self, action):
+        _, *outcome = Belt.step(self, action)
+        self.goal = 2 if self.place == 1 else 9
+        return self._observe(), *outcome
+
+    algorithm = played(belt(step=step), hindsight={"share": 1}).algorithm
+    (batch,) = algorithm.replay.batches(1, algorithm.signals, algorithm.policy.inputs.columns)
+    assert np.array_equal(batch.reward, np.where(batch.next["obs.0"] == batch.next["obs.1"], 1, -1))
+    assert not caplog.text
+
+
 def test_a_term_from_info_stays_with_its_own_step(caplog):
     env = belt(compute_reward=lambda self, a, g, info: Belt.compute_reward(self, a, g, info) - info["toll"])
     found = targets(played(env))
@@ -198,7 +210,7 @@ def test_a_goal_that_never_varies_is_normalised_by_the_goals_that_batches_have()
 
 @pytest.mark.parametrize(
     ("space", "offset"),
-    [(Discrete(12, start=-2), 2), (MultiDiscrete([[10, 10]]), 0), (Box(0, 255, (20, 24, 3), np.uint8), 0)],
+    [(Discrete(12, start=-2), 2), (MultiDiscrete([10, 10]), 0), (Box(0, 255, (20, 24, 3), np.uint8), 0)],
 )
 def test_compute_reward_gets_goals_in_the_shape_and_type_of_their_space(space, offset):
     def compute_reward(self, achieved, desired, info):
@@ -290,6 +302,13 @@ def test_an_environment_that_would_mislead_hindsight_is_refused_before_anything_
 def test_settings_with_which_it_cannot_be_right_are_refused(algorithm, settings, message):
     with pytest.raises(ConfigError, match=message):
         gs.train(Belt, algorithm=algorithm, settings=HINDSIGHT | settings, compile=False, progress=False)
+
+
+def test_gail_is_refused_beside_it(tmp_path):
+    gs.record(Belt, lambda obs: ((int(obs["observation"][0]) + 1) % 3, [0]), tmp_path / "belt.demo", episodes=1)
+    settings = HINDSIGHT | {"reward_signals": {"gail": {"demo_path": tmp_path / "belt.demo"}}}
+    with pytest.raises(ConfigError, match="judges a step by its real goal"):
+        gs.train(Belt, algorithm="sac", settings=settings, compile=False, progress=False)
 
 
 def test_a_new_run_on_goals_is_told_of_hindsight(caplog):

@@ -69,7 +69,7 @@ class GoalFunction:
     def _numbers(self, achieved: Any, desired: Any, info: dict[str, Any], count: int) -> np.ndarray:
         call = f"{self._name}({ACHIEVED}, {DESIRED}, info)"
         try:
-            values = np.asarray(self._method(achieved, desired, info), np.float32).ravel()
+            values = np.array(self._method(achieved, desired, info), np.float32).ravel()
         except Exception as error:
             raise EnvError(
                 f"{SETTING} called the environment's {call}, which failed: {type(error).__name__}: {error!s:.200}. "

@@ -25,25 +25,32 @@ class GoalSteps(NamedTuple):
 
     achieved: np.ndarray
     desired: np.ndarray
-    reward: np.ndarray
     terminated: np.ndarray
-    kept_goal: np.ndarray  # Where the goal moved, there is no telling whether the old or the new one earned the reward.
+    paid: np.ndarray  # by the environment
+    computed: np.ndarray  # by `compute_reward`
 
     @classmethod
     def leaving(cls, rows: np.ndarray, table: Table, goals: Goals) -> "GoalSteps":
         reached = table.get("next", rows)
         achieved, desired = table.get(goals.achieved, reached), table.get(goals.desired, reached)
-        kept_goal = (desired == table.get(goals.desired, rows)).all(tuple(range(1, desired.ndim)))
-        return cls(achieved, desired, table.get("reward", reached), table.get("terminated", reached), kept_goal)
+        paid, computed = table.get("reward", reached), goals.reward(achieved, desired)
+        # Some environments show the next goal in the very step that is paid for the last one.
+        doubtful = np.flatnonzero(~alike(computed, paid))
+        former = table.get(goals.desired, rows[doubtful])
+        by_former = goals.reward(achieved[doubtful], former)
+        fits = alike(by_former, paid[doubtful])
+        desired[doubtful[fits]], computed[doubtful[fits]] = former[fits], by_former[fits]
+        return cls(achieved, desired, table.get("terminated", reached), paid, computed)
 
-    def unexplained(self, computed: np.ndarray) -> np.ndarray:
-        """(N,): the part of each reward that is not in the `computed` one."""
-        return np.where(self.kept_goal & ~alike(computed, self.reward), self.reward - computed, 0)
+    @property
+    def unexplained(self) -> np.ndarray:
+        """The part of each reward that `compute_reward` does not give."""
+        return np.where(alike(self.computed, self.paid), 0, self.paid - self.computed)
 
-    def contradict(self, computed: np.ndarray) -> np.ndarray:
-        """(N,) bool. A penalty at an ending is no contradiction: a crash costs the same whatever the goal."""
-        unexplained = self.unexplained(computed)
-        return np.where(self.terminated, unexplained > 0, unexplained != 0)
+    @property
+    def contradictory(self) -> np.ndarray:
+        """A penalty at an ending is no contradiction: a crash costs the same whatever the goal."""
+        return np.where(self.terminated, self.unexplained > 0, self.unexplained != 0)
 
 
 class Futures:
@@ -110,10 +117,10 @@ class GoalEndings:
             # A real success may be long in coming. Until then, reaching a goal is learned best as an ending.
             self._lowest_ending = rewards.max()
 
-    def watch(self, steps: GoalSteps, rewards: np.ndarray) -> None:
+    def watch(self, steps: GoalSteps) -> None:
         """Without `compute_terminated`, real steps are all that there is to go by."""
         if self._terminated is None:
-            self._note(rewards[steps.kept_goal], steps.terminated[steps.kept_goal])
+            self._note(steps.computed, steps.terminated)
 
     def _note(self, rewards: np.ndarray, ends: np.ndarray) -> None:
         self._highest_survived = rewards[~ends].max(initial=self._highest_survived)
@@ -159,20 +166,20 @@ class Hindsight:
 
     def _outcomes(self, steps: GoalSteps, new_goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each step's reward under its new goal, and whether it terminates. What owed nothing to the goal stays."""
-        old, new = self.goals.reward(steps.achieved, steps.desired), self.goals.reward(steps.achieved, new_goals)
-        self._warn_of_differences(steps, old)
-        self.endings.watch(steps, old)
+        self._warn_of_differences(steps)
+        self.endings.watch(steps)
+        new = self.goals.reward(steps.achieved, new_goals)
         ended = np.flatnonzero(steps.terminated)
         ends_anyway = np.zeros(len(new), bool)
-        ends_anyway[ended] = ~self.endings(steps.achieved[ended], steps.desired[ended], old[ended])
-        return new + steps.unexplained(old), ends_anyway | self.endings(steps.achieved, new_goals, new)
+        ends_anyway[ended] = ~self.endings(steps.achieved[ended], steps.desired[ended], steps.computed[ended])
+        return new + steps.unexplained, ends_anyway | self.endings(steps.achieved, new_goals, new)
 
-    def _warn_of_differences(self, steps: GoalSteps, computed: np.ndarray) -> None:
-        if not self.expects_differences and len(wrong := np.flatnonzero(steps.contradict(computed))):
+    def _warn_of_differences(self, steps: GoalSteps) -> None:
+        if not self.expects_differences and len(wrong := np.flatnonzero(steps.contradictory)):
             self.expects_differences = True
             logger.warning(
                 "A step paid %.6g where compute_reward gives %.6g. Hindsight adds such a difference under every goal, "
                 "which is wrong if it is a bonus for reaching one. In that case, move it into compute_reward.",
-                steps.reward[wrong[0]],
-                computed[wrong[0]],
+                steps.paid[wrong[0]],
+                steps.computed[wrong[0]],
             )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gearstick.acting.collector import Collector
+from gearstick.algorithms.plain import PlainActor
 from gearstick.core import ConfigError, Env, EnvError
 from gearstick.envs.adapter import STREAM, Adapter, CodecEnv, GymnasiumAdapter
 from gearstick.envs.goals import ACHIEVED, DESIRED, SETTING, Goals, alike, goal_columns
@@ -34,12 +35,13 @@ def set_up_hindsight(learner: Learner, env: Env, seed: int, stack: ExitStack) ->
     if not isinstance(env, GymnasiumAdapter):
         raise ConfigError(f"{SETTING} needs a Gymnasium environment that has compute_reward. Remove the setting.")
     goals = Goals(env)
-    steps, infos = _play_trial(learner, env, goals)
+    table, rows, infos = _play_trial(learner, env)
     env.reset(seed)
+    goals.reward.info = infos[0]
+    steps = GoalSteps.leaving(rows, table, goals)
 
     # Beside the real goals, each step is tried with the one that it achieved and with another step's.
     other_goals = [steps.achieved, np.roll(steps.achieved, len(infos) // 2 + 1, axis=0)]
-    goals.reward.info = infos[0]
     reads_info = _check_rewards(goals, steps, infos, other_goals)
     pairs = np.concatenate([steps.achieved] * 3), np.concatenate([steps.desired, *other_goals])
     goals.reward.try_batches(*pairs)
@@ -55,12 +57,12 @@ def set_up_hindsight(learner: Learner, env: Env, seed: int, stack: ExitStack) ->
     replay.hindsight = hindsight = Hindsight(replay.table, goals, settings.share, extrinsic, learner.context.rng)
     hindsight.expects_differences = reads_info
     hindsight.endings.study(*pairs, goals.reward(*pairs))
-    hindsight.endings.watch(steps, goals.reward(steps.achieved, steps.desired))
+    hindsight.endings.watch(steps)
 
 
 def _obstacle(learner: Learner) -> str | None:
     settings, algorithm = learner.settings, learner.algorithm
-    if algorithm.experience not in algorithm.modules():
+    if isinstance(algorithm.actor, PlainActor) or not isinstance(algorithm.experience, Replay):
         return f"with {settings.trainer_type}, which draws its own batches. Use 'sac'"
     if settings.hyperparameters.has_groups:
         return f"with {settings.trainer_type}, whose critic sees other agents that had other goals. Use 'sac'"
@@ -86,8 +88,8 @@ def _suggest_hindsight(learner: Learner, env: Env) -> None:
         )
 
 
-def _play_trial(learner: Learner, env: Adapter, goals: Goals) -> tuple[GoalSteps, list[dict[str, Any]]]:
-    """Some steps of the learner's policy, which are not learned from, and the info that each gave."""
+def _play_trial(learner: Learner, env: Adapter) -> tuple[Table, np.ndarray, list[dict[str, Any]]]:
+    """Some steps of the learner's policy, which are not learned from: the rows that they leave, and their infos."""
     table, infos = Table(_TRIAL_STEPS), []
     collector = Collector(learner.algorithm.actor, table)
     while table.transitions < _TRIAL_STEPS:
@@ -96,21 +98,20 @@ def _play_trial(learner: Learner, env: Adapter, goals: Goals) -> tuple[GoalSteps
         env.send({} if actions is None else {STREAM: actions})
     env.receive()  # Its metrics are not the run's.
     rows = np.flatnonzero(table.complete)
-    return GoalSteps.leaving(rows, table, goals), [infos[row] for row in table["next"][rows]]
+    return table, rows, [infos[row] for row in table["next"][rows]]
 
 
 def _check_rewards(goals: Goals, steps: GoalSteps, infos: list[dict[str, Any]], other_goals: list[np.ndarray]) -> bool:
     """Refuse a `compute_reward` that would give wrong rewards in hindsight. Says whether `info` matters to it."""
     real = goals.reward.one_by_one(steps.achieved, steps.desired, infos)
-    if (wrong := steps.contradict(real)).mean() > _MOST_CONTRADICTIONS:
+    if (wrong := steps._replace(computed=real).contradictory).mean() > _MOST_CONTRADICTIONS:
         raise EnvError(
             f"{SETTING} needs compute_reward to give the environment's own rewards, but in {wrong.sum()} of "
-            f"{len(wrong)} steps it did not: one paid {steps.reward[wrong][0]:.6g}, where it gives "
+            f"{len(wrong)} steps it did not: one paid {steps.paid[wrong][0]:.6g}, where it gives "
             f"{real[wrong][0]:.6g}. Let step return what it gives. A wrapper that changes rewards or goals needs a "
             "compute_reward of its own, and a vector environment's cannot read info."
         )
-    with_one_info = goals.reward(steps.achieved, steps.desired)
-    from_info, follows_goal = real - with_one_info, False
+    from_info, follows_goal = real - steps.computed, False
     for other in other_goals:
         right = goals.reward.one_by_one(steps.achieved, other, infos)
         if not alike(goals.reward(steps.achieved, other) + from_info, right).all():
@@ -124,14 +125,14 @@ def _check_rewards(goals: Goals, steps: GoalSteps, infos: list[dict[str, Any]], 
             f"compute_reward gave the same reward for every {DESIRED}, even the one achieved, so {SETTING} would "
             "teach nothing. Work it out from the two goals that it is given, not from info or the environment's state."
         )
-    return not alike(with_one_info, real).all()
+    return not alike(steps.computed, real).all()
 
 
 def _check_endings(goals: Goals, steps: GoalSteps, infos: list[dict[str, Any]]) -> None:
     """An episode may end for other reasons too, but must not go on where `compute_terminated` ends it."""
     assert goals.terminated is not None
     wrong = (goals.terminated.one_by_one(steps.achieved, steps.desired, infos) != 0) & ~steps.terminated
-    if (wrong & steps.kept_goal).mean() > _MOST_CONTRADICTIONS:
+    if wrong.mean() > _MOST_CONTRADICTIONS:
         raise EnvError(
             f"compute_terminated ends episodes that the environment lets go on, which would mislead {SETTING}. "
             "Let step return what it gives, or define it on the wrapper that changes endings."
