@@ -8,6 +8,7 @@ import numpy as np
 
 from gearstick.core import ActionTuple, Report, Steps, Stream
 from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, copy_seeds
+from gearstick.envs.declared import declared_rules
 from gearstick.envs.limit_warnings import warn_of_hidden_limits
 from gearstick.envs.metrics import METRICS_KEY
 from gearstick.envs.reading import AgentStep, mask_method, read_reset, read_step, step_error
@@ -21,7 +22,7 @@ class SerialEnvs(GymnasiumAdapter):
     """A copy whose episode ends is reset at once."""
 
     def __init__(self, envs: Sequence[gym.Env], seed: int, readings: Readings, owned: Sequence[Any]) -> None:
-        codec = Codec.of(envs[0].observation_space, envs[0].action_space, readings)
+        codec = Codec.of(envs[0].observation_space, envs[0].action_space, readings, declared_rules(envs[0]))
         self._envs = envs
         self._endings: dict[int, AgentStep] = {}  # of this tick, by copy
         self._mask_methods = [mask_method(env) if codec.mask_space is None else None for env in envs]

@@ -227,8 +227,8 @@ def ring_rows(table: Table, names: Iterable[str], rows: np.ndarray) -> dict[str,
 def row_bytes(spec: BehaviorSpec, memory_size: int = 0) -> int:
     """The size of one row of the table."""
     observations = sum(math.prod(obs.shape) * np.dtype(obs.dtype).itemsize for obs in spec.observation_specs)
-    values = spec.action_spec.continuous_size * (3 if spec.bounded else 1)
-    choices = 8 * spec.action_spec.discrete_size + spec.layout.choice_count
+    values = spec.action_spec.continuous_size + (2 * spec.layout.bounds_size if spec.bounded else 0)
+    choices = 8 * spec.action_spec.discrete_size + spec.layout.mask_size
     links_and_outcome = 8 + 8 + 4 + 1  # next, age, reward, terminated
     return observations + 4 * (values + memory_size) + choices + links_and_outcome
 

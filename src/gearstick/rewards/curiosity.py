@@ -43,7 +43,7 @@ class Curiosity(Novelty):
         (before, after), (chosen, values) = self._encode(batch), self.action(batch.now)
         forward = masked_mean(self._forward_error(before, after, chosen, values), valid)
         logits, guess = self.inverse_model(torch.cat([before, after], -1)).split([chosen.shape[1], values.shape[1]], -1)
-        bounds = self.structure.bounds(batch.now.get("low"), batch.now.get("high"))
+        bounds = self.structure.bounds(batch.now.get("low"), batch.now.get("high"), batch.now["discrete"])
         in_force = self.structure.dimensions_in_force(chosen, bounds)
         error = ((guess - values).square() * in_force).sum(-1) - (chosen * self.structure.log_softmax(logits)).sum(-1)
         inverse = masked_mean(error, valid)

@@ -66,5 +66,6 @@ def _joined(parts: Sequence[Mapping[str, np.ndarray]], codec: Codec) -> Steps:
 
 def _unreported(name: str, like: np.ndarray, part: Mapping[str, np.ndarray], codec: Codec) -> np.ndarray:
     """What stands in for a column that only other workers have given."""
-    fillers = {"mask": True, "success": np.nan, "low": codec.spec.layout.low, "high": codec.spec.layout.high}
+    low, high = codec.spec.layout.widest
+    fillers = {"mask": True, "success": np.nan, "low": low, "high": high}
     return np.full((len(part["agent_id"]), *like.shape[1:]), fillers.get(name, 0), like.dtype)
