@@ -10,13 +10,12 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import torch
 
 from gearstick.core import ConfigError, EnvError, GearstickError
 from gearstick.core.processes import ProcessGroup
 from gearstick.envs.workers.channel import create, inherit, readable
-from gearstick.envs.workers.hosting import PickledEnv, _dumps
+from gearstick.envs.workers.hosting import PickledEnv, pickled
 from gearstick.settings.hyperparameters import ALGORITHMS, TRAINERS
 from gearstick.tuning.task import KeepGoing, Outcome, Plan, Task
 
@@ -134,7 +133,7 @@ def _packed(task: Task) -> tuple[PickledEnv, PickledEnv | None, bytes]:
     envs = PickledEnv.of(task.source), None if held_out is None else PickledEnv.of(held_out)
     rest = replace(task, source=None, options=replace(task.options, eval_env=None))
     try:
-        return *envs, _dumps((rest, name, resolve_name(ALGORITHMS[name]), TRAINERS[name]))
+        return *envs, pickled((rest, name, resolve_name(ALGORITHMS[name]), TRAINERS[name]))
     except Exception as error:
         raise ConfigError(f"Cannot send the study to another process: {error}. Leave out `jobs=`.") from error
 
@@ -143,10 +142,7 @@ def _unpacked(env: PickledEnv, held_out: PickledEnv | None, rest: bytes) -> Task
     global algorithm
     task, name, algorithm, hyperparameters = pickle.loads(rest)
     ALGORITHMS[name], TRAINERS[name] = f"{__name__}:algorithm", hyperparameters
-    for packed in env.registered:
-        with suppress(Exception):  # It is most likely of no use to this study.
-            spec = pickle.loads(packed)
-            gym.registry.setdefault(spec.id, spec)
+    env.register()
     options = replace(task.options, eval_env=held_out and pickle.loads(held_out.source))
     return replace(task, source=pickle.loads(env.source), options=options)
 

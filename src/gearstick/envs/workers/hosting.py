@@ -43,7 +43,7 @@ class PickledEnv:
         found = resolve(source)
         by_name = names_a_place(source) and getattr(found, "__module__", "") != "__main__"
         try:
-            packed = _dumps(reference(source) if by_name else found)
+            packed = pickled(reference(source) if by_name else found)
         except Exception as error:
             raise EnvError(
                 f"Cannot send the environment to another process: {error}. Pass its class or a function that makes "
@@ -53,7 +53,7 @@ class PickledEnv:
         for spec in gym.registry.values():
             if not str(spec.entry_point).startswith(("gymnasium.", "gearstick.")):
                 with suppress(Exception):  # It is most likely of no use to this source.
-                    registered.append(_dumps(spec))
+                    registered.append(pickled(spec))
         return cls(packed, tuple(registered))
 
     def open(self, config: EnvConfig) -> Adapter:
@@ -62,15 +62,17 @@ class PickledEnv:
         try:
             return config.open()
         except gym.error.UnregisteredEnv:
-            # Only now, because unpickling them imports their modules.
-            for packed in self.registered:
-                with suppress(Exception):
-                    spec = pickle.loads(packed)
-                    gym.registry.setdefault(spec.id, spec)
+            self.register()  # Only now, because unpickling the ids imports their modules.
         return config.open()
 
+    def register(self) -> None:
+        for packed in self.registered:
+            with suppress(Exception):
+                spec = pickle.loads(packed)
+                gym.registry.setdefault(spec.id, spec)
 
-def _dumps(value: Any) -> bytes:
+
+def pickled(value: Any) -> bytes:
     if isinstance(value, EnvSpec):
         value = replace(value, entry_point=_loaded(value.entry_point))
     pickler = _Pickler(file := io.BytesIO())
