@@ -24,6 +24,7 @@ class RWRHyperparameters(Hyperparameters):
 
 class RWR(BaseAlgorithm):
     Hyperparameters = RWRHyperparameters
+    takes_rules = True  # The distribution draws and scores every action, so it can obey an environment's action_rules.
 
     @staticmethod
     def default_copies(steps):

@@ -65,6 +65,7 @@ class TD3Actor(off_policy.WarmingUpActor):
 class TD3(OffPolicy):
     Hyperparameters = TD3Hyperparameters
     estimator = off_policy.FirstCritic
+    takes_rules = True  # With no choices, the only rule is a sum.
     tuned_defaults = staticmethod(tuned_defaults)
     hyperparameters: TD3Hyperparameters
     actor: TD3Actor
