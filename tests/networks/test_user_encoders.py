@@ -127,6 +127,17 @@ def test_batch_norm_learns_from_new_observations_and_a_target_follows():
     assert not policy.train().body.encoder.user.module.training
 
 
+def test_later_statistics_leave_batch_norms_output_as_it_was():
+    policy, rng = policy_with(Normed), np.random.default_rng(0)
+    first, later = (rng.normal(mean, std, (256, 3)).astype(np.float32) for mean, std in ((1, 2), (5, 7)))
+    norm = policy.body.encoder.user.module
+    for rows in (first, later):
+        policy.inputs.observe({"obs.0": rows})
+    np.testing.assert_allclose(norm.running_mean, 0.9 * first.mean(0) + 0.1 * later.mean(0), rtol=1e-5)
+    standardised = (later - first.mean(0)) / first.std(0, ddof=1)
+    np.testing.assert_allclose(norm(torch.tensor(later)).detach(), standardised, atol=1e-4)
+
+
 def test_a_network_among_the_arguments_is_copied_and_its_frozen_weights_get_no_moments():
     class Around(nn.Sequential):
         def __init__(self, space, backbone):

@@ -7,6 +7,7 @@ observations and between updates.
 
 import copy
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Self
 from weakref import WeakSet
@@ -113,16 +114,10 @@ class UserEncoder(nn.Module):
 
     @torch.no_grad()
     def learn_statistics(self, features: Sequence[Tensor]) -> None:
-        momenta = [layer.momentum for layer in self._norms]
-        for layer in self._norms:
-            layer.training = True
-            if layer.momentum:  # The first batches are averaged, so that the initial 0 and 1 do not linger.
-                layer.momentum = max(layer.momentum, 1 / (int(layer.num_batches_tracked) + 1))
-        try:
+        with ExitStack() as hooks:
+            for layer in self._norms:
+                hooks.enter_context(layer.register_forward_pre_hook(_move_statistics))
             self(features)
-        finally:
-            for layer, momentum in zip(self._norms, momenta, strict=True):
-                layer.training, layer.momentum = False, momentum
 
     @torch.no_grad()
     def _try_out(self) -> int:
@@ -193,6 +188,22 @@ def _learns_statistics(layer: Any) -> bool:
         and layer.training
         and not is_frozen
     )
+
+
+def _move_statistics(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+    """Move a batch norm's statistics towards those of its input, and its weights so that its output stays as it was.
+
+    Otherwise each move would undo some of what has been learned, and PPO fails to learn even simple tasks.
+    Only a new layer's first batch changes its output.
+    """
+    old_mean, old_std = layer.running_mean.clone(), (layer.running_var + layer.eps).sqrt()
+    is_new = not old_mean.any() and bool((layer.running_var == 1).all())
+    layer.num_batches_tracked += 1
+    share = 1.0 if is_new else layer.momentum or 1 / int(layer.num_batches_tracked)
+    nn.functional.batch_norm(inputs[0], layer.running_mean, layer.running_var, training=True, momentum=share)
+    if not is_new and layer.weight is not None and layer.bias is not None:
+        layer.bias.add_(layer.weight * (layer.running_mean - old_mean) / old_std)
+        layer.weight.mul_((layer.running_var + layer.eps).sqrt() / old_std)
 
 
 def _set_to_evaluation(module: nn.Module) -> None:
