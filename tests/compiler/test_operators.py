@@ -39,7 +39,7 @@ def choice(x):
 
 ACTIVATIONS = [torch.tanh, torch.sigmoid, F.silu, F.relu, F.leaky_relu, F.elu, F.softplus, F.logsigmoid]
 UNARY = [torch.exp, torch.expm1, torch.abs, torch.sign, torch.neg, torch.square, torch.round, torch.floor]
-UNARY += [torch.ceil, torch.sin, torch.cos, torch.erf, F.selu, F.gelu, F.mish]
+UNARY += [torch.ceil, torch.sin, torch.cos, torch.erf, F.selu, F.gelu, F.mish, F.glu]
 HARD = [F.hardtanh, F.relu6, F.hardsigmoid, F.hardswish]
 POSITIVE = [torch.log, torch.log1p, torch.sqrt, torch.rsqrt, torch.reciprocal]
 BINARY = [torch.add, torch.sub, torch.mul, torch.div, torch.minimum, torch.maximum, torch.logaddexp]
@@ -121,6 +121,8 @@ CASES = {
     "gelu by tanh": lambda x, y: F.gelu(x, approximate="tanh"),
     "prelu": lambda x, y: F.prelu(x, y[0]),
     "embedding": lambda x, y: F.embedding((y.detach().abs() * 9).long()[:, :3] % 4, x, padding_idx=1),
+    "one_hot": lambda x, y: F.one_hot(choice(x)[:, 0], num_classes=6) * y,
+    "global pool of an image": lambda x, y: F.adaptive_avg_pool2d(x.view(2, 2, 2, 3).permute(0, 3, 1, 2), 1),
     "batch norm": lambda x, y: F.batch_norm(x.view(2, 6, 2), y[0].detach(), y[1].detach().abs(), y[2], y[3]),
     "bare batch norm": lambda x, y: F.batch_norm(x, y[0].detach(), y[1].detach().abs()),
     "group norm": lambda x, y: F.group_norm(x.view(2, 6, 2), 2, y[0], y[1]) + F.group_norm(y.view(2, 6, 2), 1),

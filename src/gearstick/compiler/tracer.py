@@ -21,7 +21,7 @@ Function: TypeAlias = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
 _DRAWS = {"rand": "uniform_", "rand_like": "uniform_", "randn": "normal_", "randn_like": "normal_"}
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _SHAPE_ONLY = {"zero", "zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "is_same_size"}
-_RESHAPES_IN_PLACE = {"squeeze_", "unsqueeze_", "t_", "transpose_", "detach_"}
+_RESHAPES_IN_PLACE = {"squeeze_", "unsqueeze_", "t_", "transpose_", "detach_", "as_strided_"}
 
 
 class Draw(NamedTuple):
@@ -189,7 +189,14 @@ class _Guard(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         if (name := getattr(func, "__name__", "")) in self._ESCAPES:
             self._recorder.record.failure = self._recorder.record.failure or f"it calls {name}()"
-        return func(*args, **(kwargs or {}))
+        return (_one_hot if func is torch.nn.functional.one_hot else func)(*args, **(kwargs or {}))
+
+
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """PyTorch's own checks the indices as Python numbers, which cannot be compiled. `scatter` checks them too."""
+    if num_classes < 0:
+        return torch.nn.functional.one_hot(tensor)
+    return tensor.new_zeros((*tensor.shape, num_classes)).scatter(-1, tensor[..., None], 1)
 
 
 def _values(argument: Any) -> Iterator[Value]:

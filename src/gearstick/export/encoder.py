@@ -5,7 +5,7 @@ import importlib.util
 import io
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -83,12 +83,7 @@ def _joined(encoder: UserEncoder, function: Function, examples: Mapping[str, np.
 
 
 def _by_pytorch(module: _FlatInputs, given: list[Tensor]) -> Any:
-    # The exporter is talkative, also about packages that have nothing to do with this model.
-    with contextlib.ExitStack() as quiet, warnings.catch_warnings(action="ignore"):
-        quiet.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        their_logger = logging.getLogger("torch.onnx")
-        quiet.callback(their_logger.setLevel, their_logger.level)
-        their_logger.setLevel(logging.ERROR)
+    with _quietly():
         try:
             program = torch.onnx.export(
                 module,
@@ -105,6 +100,17 @@ def _by_pytorch(module: _FlatInputs, given: list[Tensor]) -> Any:
             raise UntranslatableError(f"PyTorch's exporter refuses its encoder too ({cause:.300})") from error
     assert program is not None
     return program.model_proto
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter is talkative, also about packages that have nothing to do with this model."""
+    with contextlib.ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        for theirs in map(logging.getLogger, ("torch.onnx", "onnxscript")):
+            stack.callback(theirs.setLevel, theirs.level)
+            theirs.setLevel(logging.ERROR)
+        yield
 
 
 def _fill_gap(ours: Any, theirs: Any) -> None:

@@ -39,6 +39,8 @@ def batched_model(
     values, twins = ordered(outputs.values()), ordered(others.values())
     if [(x.op, x.attributes) for x in values] != [(x.op, x.attributes) for x in twins]:
         raise UntranslatableError("what it computes depends on the number of rows")
+    if any(x.op == "Constant" and x.size != twin.size for x, twin in zip(values, twins, strict=True)):
+        raise UntranslatableError("it has a constant that grows with the number of rows")
 
     declared = {name: Value("Input", (), (BATCH, *x.shape[1:]), x.dtype) for name, x in inputs.items()}
     new = {inputs[name]: value for name, value in declared.items()}

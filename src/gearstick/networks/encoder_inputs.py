@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from gearstick.spaces.observations import LEADING_COLUMNS, ObservationLeaf, SequenceLeaf, TextLeaf
-from gearstick.spaces.structure import shape_of
+from gearstick.spaces.structure import categories, shape_of
 
 _Parts = Iterator[tuple[ObservationLeaf, Tensor]]
 
@@ -82,13 +82,13 @@ def _numbers(leaf: ObservationLeaf, values: Tensor, batch: tuple[int, ...]) -> T
     if leaf.axes is not None:
         values = values.reshape(*batch, *(leaf.shape[axis] for axis in leaf.axes))
         values = values.permute(0, *(np.argsort(leaf.axes) + 1).tolist())
-    values = values.reshape(*batch, *leaf.shape)
-    values = values.clone() if leaf.scale == 1 else values / leaf.scale
+    values = values.reshape(*batch, *leaf.shape).clone(memory_format=torch.contiguous_format)
+    values = values if leaf.scale == 1 else values / leaf.scale
     dtype = np.dtype(leaf.space.dtype)
     if dtype.kind in "fb" or isinstance(leaf.space, spaces.MultiBinary):
         return values
     values = values if leaf.scale == 1 else values.round()
     # Batches are padded with zeros, which must not become an index outside the space.
-    if (least := int(np.min(leaf.space.low if isinstance(leaf.space, spaces.Box) else leaf.space.start))) > 0:  # type: ignore[attr-defined]
-        values = values.clamp(min=least)
+    lowest = int(np.min(leaf.space.low if isinstance(leaf.space, spaces.Box) else categories(leaf.space)[1]))
+    values = values.clamp(min=lowest) if lowest > 0 else values
     return values.to(torch.uint8 if dtype == np.uint8 else torch.int64)

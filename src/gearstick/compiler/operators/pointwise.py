@@ -13,9 +13,11 @@ from gearstick.compiler.values import (
     binary,
     cast,
     compare,
+    concat,
     constant,
     elementwise,
     floating,
+    narrow,
     promote,
     unary,
     where,
@@ -132,6 +134,21 @@ def _mish_backward(grad: Value, x: Value) -> Value:
     return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
 
 
+def _halves(x: Value, dim: int) -> tuple[Value, Value]:
+    return narrow(x, dim, 0, x.shape[dim] // 2), narrow(x, dim, x.shape[dim] // 2, x.shape[dim])
+
+
+def _glu(x: Value, dim: int = -1) -> Value:
+    value, gate = _halves(x, dim)
+    return value * sigmoid(gate)
+
+
+def _glu_backward(grad: Value, x: Value, dim: int) -> Value:
+    value, gate = _halves(x, dim)
+    gate = sigmoid(gate)
+    return concat([grad * gate, grad * value * gate * (1 - gate)], dim)
+
+
 def _hardsigmoid(x: Value) -> Value:
     return clamp(x + 3, 0, 6) / 6
 
@@ -210,6 +227,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "silu_backward": _silu_backward,
     "gelu": lambda x, approximate="none": x * _normal_cdf(x, approximate),
     "gelu_backward": _gelu_backward,
+    "glu": _glu,
+    "glu_backward": _glu_backward,
     "mish": lambda x: x * tanh(_softplus(x)),
     "mish_backward": _mish_backward,
     "hardtanh": lambda x, low=-1, high=1: clamp(x, low, high),
