@@ -4,7 +4,6 @@ import logging
 import sys
 from pathlib import Path
 
-import gearstick
 from gearstick.core import ConfigError
 from gearstick.envs.names import code_named, import_stored, names_a_place
 
@@ -19,7 +18,7 @@ def came_with(env: str | None, folder: Path) -> bool:
     if not isinstance(env, str) or (code := code_named(env)) is None:
         return False
     folder = folder.resolve()
-    installed = (Path(sys.prefix).resolve(), Path(gearstick.__file__).resolve().parent)
+    installed = (Path(sys.prefix).resolve(), Path(__file__).resolve().parents[1])
     if any(code.is_relative_to(place) and not folder.is_relative_to(place) for place in installed):
         return False
     # A package that holds the folder could import from it. A link in the folder may lead anywhere.

@@ -46,7 +46,7 @@ class RunFolder:
             return
         with ExitStack() as stack, explaining("use", self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_acquire(self.path / ".lock"))
+            stack.enter_context(acquire_lock(self.path / ".lock"))
             seen, self.manifest = self.manifest, manifest_of(self.path)
             if self.manifest.command and not seen.command:
                 raise StorageError(f"Another trainer has meanwhile made a run in {self.path}. Choose another folder.")
@@ -145,7 +145,7 @@ class RunFolder:
         self.manifest.delete(files)
 
 
-def _acquire(lock: Path) -> AbstractContextManager:
+def acquire_lock(lock: Path) -> AbstractContextManager:
     if lock.is_symlink() or (lock.exists() and lock.stat().st_size):  # locking would empty it
         raise StorageError(f"{lock} is another program's lock. Remove it, or choose another folder.")
     try:

@@ -20,7 +20,7 @@ from gearstick.core.files import PATIENCE, explaining, rename, unused_name
 from gearstick.settings.env_values import Dumper
 from gearstick.settings.fields import describe
 from gearstick.storage.recognition import run_holding
-from gearstick.storage.run_folder import _acquire
+from gearstick.storage.run_folder import acquire_lock
 from gearstick.tuning.space import Space
 
 logger = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ class StudyFolder:
         with ExitStack() as stack, explaining("use", path):
             self._check_contents()
             path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_acquire(path / ".lock"))
+            stack.enter_context(acquire_lock(path / ".lock"))
             self.record = self._read() if (path / RECORD).exists() else Record(gearstick_study=1, about={})
             self._lock = stack.pop_all()
 
