@@ -118,3 +118,6 @@ class NetworkSettings(EncoderSettings):
         None, "For `train` and `clone`: [your own nn.Module](networks.md), as its class, module:Name or file.py:Name."
     )
     encoder_args: dict[str, Any] | None = setting(None, "The encoder's arguments, after the observation space.")
+    score_choices: bool = setting(
+        False, "Score each of 8 or more choices by its own part of the observation, with weights that they all share."
+    )

@@ -26,8 +26,10 @@ from gearstick.settings import BehaviorSettings
 
 FORMAT_VERSION = 2
 _MOST_JSON_BYTES = 256 * 2**20
-# What an agent keeps: the policy, and the critic and scale with which `explain` values a state.
+# What an agent keeps: the policy, the critic and scale with which `explain` values a state, and what else
+# fine-tuning starts from.
 _AGENT_TENSORS = ("policy.", "critic.", "value.", "encoder.", "critics.", "replay.returns.")
+_AGENT_TENSORS += ("temperatures.", "watcher.view.")
 
 
 class DamagedCheckpoint(StorageError):
