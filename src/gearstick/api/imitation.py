@@ -13,6 +13,7 @@ from gearstick.algorithms import Context, find_algorithm
 from gearstick.api.agent import Agent
 from gearstick.api.arguments import count
 from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
+from gearstick.api.encoders import with_encoder
 from gearstick.api.env_arguments import storable
 from gearstick.api.env_choice import EnvChoice
 from gearstick.api.trust import NEEDS_TRUST, came_with
@@ -88,6 +89,7 @@ def clone(
         settings = read_overrides(settings)
     algorithm = algorithm or settings.get("trainer_type", DEFAULT_ALGORITHM)
     check_overrides(settings, algorithm)
+    settings = with_encoder(settings, None, Path(), trust=trust)
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
         raise ConfigError(f"held_out is {held_out!r}. Give a share of the episodes: 0 or more, and below 1.")
     seed = count("seed", (settings.get("seed") or 0) if seed is None else seed, least=0)

@@ -16,6 +16,7 @@ from gearstick.acting.evaluation import evaluation_copies
 from gearstick.algorithms import find_algorithm
 from gearstick.api.arguments import count, seconds
 from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
+from gearstick.api.encoders import with_encoder
 from gearstick.api.env_arguments import NOT_STORED, storable
 from gearstick.api.env_choice import EnvChoice
 from gearstick.core import BehaviorSpec, ConfigError, EnvError, GearstickError, StorageError
@@ -87,6 +88,10 @@ class TrainSpec(RunSpec):
         initial = find_checkpoint(Path(init_path)) if init_path else None
         self._start: Start = Resume(earlier) if earlier else Weights.of(initial, init_path) if initial else Fresh()
         trained = earlier or initial
+        before = trained and next(iter(trained.behaviors.values())).settings
+        self._overrides = with_encoder(
+            overrides, before, as_path("out", init_path or options.out or "."), trust=options.trust
+        )
         rules = ((stored and stored.agents) or {}) | (overrides.get("agents") or {})
         choice = EnvChoice(overrides, stored, as_path("out", options.out or "."), trust=options.trust)
         self.env_kwargs = choice.arguments("env_kwargs", options.env_kwargs)
