@@ -106,3 +106,8 @@ def test_a_thread_that_starts_while_another_compiles_gets_the_process_s_thread_c
             assert pool.submit(step, {"x": np.ones(1, np.float32)}).result()["threads"] == 2
     finally:
         torch.set_num_threads(threads)
+
+
+def test_a_layer_can_be_built_on_the_meta_device():
+    with Isolation():
+        assert torch.nn.Linear(2, 3, device="meta").weight.is_meta

@@ -90,9 +90,11 @@ class _OwnDefaults(TorchFunctionMode):
             return result
         return func(*args, **kwargs | {"dtype": torch.float32}) if name in _FACTORIES else result.float()
 
-    def _generator(self, args: tuple, kwargs: dict) -> torch.Generator:
+    def _generator(self, args: tuple, kwargs: dict) -> torch.Generator | None:
         devices = [x.device for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
         device = torch.device(kwargs.get("device") or (devices[0] if devices else "cpu"))
+        if device.type == "meta":  # Nothing is drawn there. Libraries build a model on it before they load its weights.
+            return None
         if device not in self._generators:
             self._generators[device] = torch.Generator(device).manual_seed(self._seed)
         return self._generators[device]
