@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -150,6 +151,12 @@ def test_a_table_that_a_spreadsheet_sorted_and_saved_gives_the_same_page(tmp_pat
     assert (tmp_path / "after.html").read_bytes() == (tmp_path / "before.html").read_bytes()
 
 
+def test_cells_that_a_spreadsheet_has_formatted_are_not_left_out_in_silence(tmp_path):
+    (tmp_path / "metrics.csv").write_text('behavior,steps,return\nagent,500,(0.5)\nagent,900,2\nagent,"1,300",3\n')
+    (warning,) = gs.report(tmp_path, tmp_path / "report.html")
+    assert warning.endswith("2 cells of metrics.csv could not be read, such as '(0.5)' under return.")
+
+
 def test_the_gifs_of_a_run_are_in_the_page_as_far_as_there_is_room(tmp_path, monkeypatch):
     run = write_run(tmp_path / "run", {"return": [1]})
     for name in ("a", "c"):
@@ -160,6 +167,13 @@ def test_the_gifs_of_a_run_are_in_the_page_as_far_as_there_is_room(tmp_path, mon
     page = report(run, tmp_path)
     assert [base64.b64decode(image.get("src").partition(",")[2]) for image in page.root.iter("img")] == [gif]
     assert page.texts("p", "Video")[0].endswith(": run/c.gif.")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="making a link needs a privilege")
+def test_a_gif_that_is_a_link_to_another_file_stays_off_the_page(tmp_path):
+    Image.new("P", (4, 4)).save(tmp_path / "private.gif")
+    (write_run(tmp_path / "run", {"return": [1]}) / "play.gif").symlink_to(tmp_path / "private.gif")
+    assert not list(report(tmp_path / "run", tmp_path).root.iter("img"))
 
 
 def test_nothing_that_a_run_names_is_imported(tmp_path, monkeypatch):

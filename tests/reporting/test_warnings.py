@@ -5,6 +5,9 @@ import pytest
 
 import gearstick as gs
 from gearstick.cli import main
+from gearstick.core import ActionLayout, Branch
+from gearstick.reporting.choices import Fate, fate
+from gearstick.reporting.history import History
 from tests.reporting.made import Page, report, train_quiz, write_run
 
 EVALUATION = {"eval_every": 128, "eval_episodes": 16}
@@ -131,3 +134,13 @@ def test_a_choice_counts_as_never_made_only_if_the_log_shows_that_it_had_its_cha
     page = report(write_run(tmp_path, columns, every=every), tmp_path)
     assert page.texts("em") == [remark]
     assert page.texts("h3", "Warnings") == ["A choice never made"] * remark.startswith("allowed")
+
+
+@pytest.mark.parametrize(("arm_share", "expected"), [(0.5, Fate.NEVER_MADE), (0.01, Fate.UNSEEN)])
+def test_a_choice_inside_an_arm_has_chances_only_while_the_arm_is_chosen(arm_share, expected, tmp_path):
+    # Ten rows of 256 steps, and two choices: 640 chances, or 13.
+    shares = {"choice/arm/5": 1 - arm_share, "choice/arm/6": arm_share, "choice/inner/0": 1, "choice/inner/1": 0}
+    figures = {name: np.array([[1000 * row, share] for row in range(1, 11)]) for name, share in shares.items()}
+    layout = ActionLayout((Branch("arm", 2, start=5), Branch("inner", 2, owner=1)))
+    history = History(tmp_path, "run", "agent", figures, layout=layout, may_have_masks=False)
+    assert fate(history, "inner", "1") is expected

@@ -11,7 +11,7 @@ import numpy as np
 
 from gearstick.core import StorageError, printable, write_atomically
 from gearstick.core.signatures import MARK, check_replaceable
-from gearstick.reporting.runs import find_runs, read_figures, run_names
+from gearstick.reporting.runs import find_runs, read_tables, run_names
 from gearstick.storage.layouts import METRICS
 from gearstick.training.evaluator import EVAL_RETURN
 
@@ -27,7 +27,8 @@ _METADATA: dict[str, dict[str, Any]] = {
 
 def read_curves(run: Path, metric: str = "return") -> dict[str, np.ndarray]:
     """For each behaviour that has logged the metric, rows of (steps, value)."""
-    return {behavior: figures[metric] for behavior, figures in read_figures(run).items() if metric in figures}
+    behaviors = read_tables(run).figures
+    return {behavior: figures[metric] for behavior, figures in behaviors.items() if metric in figures}
 
 
 def has_curve(run: Path) -> bool:
@@ -71,7 +72,7 @@ def plot_runs(runs: Sequence[Path], out: Path, metric: str | None = None) -> Non
 
 
 def _nothing_to_draw(run: Path, metric: str | None) -> StorageError:
-    logged = {name for figures in read_figures(run).values() for name in figures}
+    logged = {name for figures in read_tables(run).figures.values() for name in figures}
     if metric and logged:
         nearest = difflib.get_close_matches(metric, logged, n=3, cutoff=0)
         return StorageError(f"{run} has not logged {metric!r}. The nearest in its {METRICS} are {', '.join(nearest)}.")

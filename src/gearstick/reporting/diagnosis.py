@@ -8,7 +8,7 @@ import numpy as np
 from gearstick.reporting.choices import ChoiceNames, Fate, choice_name, fate
 from gearstick.reporting.history import History
 from gearstick.reporting.levels import Level, first_level, highest_level, last_level, level, level_at, thinned
-from gearstick.reporting.wording import amount, percentage, short_count
+from gearstick.reporting.wording import amount, counted, percentage, short_count
 from gearstick.training.evaluator import EVAL_RETURN
 
 LARGE_KL = 0.1
@@ -30,6 +30,7 @@ class Check(NamedTuple):
     find: Callable[[Case], list[str] | None]
     needs: str
     advice: str
+    is_of_training: bool = True  # The page says so when such a check passes.
 
 
 def _overfitting(case: Case) -> list[str] | None:
@@ -136,6 +137,13 @@ def _never_made(case: Case) -> list[str] | None:
     return found if history.choices else None
 
 
+def _unread_cells(case: Case) -> list[str]:
+    if not (unread := case.history.unread):
+        return []
+    column, cell = unread[0]
+    return [f"{counted(len(unread), 'cell')} of metrics.csv could not be read, such as {cell!r:.40} under {column}."]
+
+
 def _curve(history: History, metric: str, least: int = _ENOUGH_POINTS) -> np.ndarray | None:
     curve = history.figures.get(metric)
     return curve if curve is not None and len(curve) >= least else None
@@ -168,5 +176,13 @@ CHECKS = (
         "a discrete part in the action",
         "The agent cannot learn the worth of what it never tries. If the run began from a clone or another run, that "
         "policy had left the choice out. Unless you know it to be bad here too, demonstrate it, or start afresh.",
+    ),
+    Check(
+        "Unreadable figures",
+        _unread_cells,
+        "",
+        "They are left out, which may bend the curves. Save the table with plain numbers: no thousands separators, "
+        "brackets or units.",
+        is_of_training=False,
     ),
 )

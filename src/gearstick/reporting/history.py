@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gearstick.core import ActionLayout, GearstickError, StorageError
-from gearstick.reporting.runs import Figures, behavior_folders, in_natural_order, is_seed, read_figures
+from gearstick.reporting.runs import Figures, behavior_folders, in_natural_order, is_seed, read_tables
 from gearstick.settings.document import Document
 from gearstick.settings.env_values import ARGUMENT_KEYS, typed
 from gearstick.settings.yaml_file import read_document
@@ -30,6 +30,7 @@ class History:
     figures: Figures
     settings: dict[str, Any] = field(default_factory=dict)  # by dotted key, without seeds and without None
     seed: Any = None
+    unread: list[tuple[str, str]] = field(default_factory=list)  # cells of the run's tables that are no numbers
     saved_steps: int = 0
     saved_returns: list[float] = field(default_factory=list)  # of the last episodes before the checkpoint
     layout: ActionLayout | None = None
@@ -64,7 +65,8 @@ class History:
 
 
 def read_histories(run: Path, name: str) -> list[History]:
-    histories = {behavior: History(run, name, behavior, figures) for behavior, figures in read_figures(run).items()}
+    tables = read_tables(run)
+    histories = {behavior: History(run, name, behavior, figures) for behavior, figures in tables.figures.items()}
     stored: dict[str, dict[str, Any]] = {}
     for folder in behavior_folders(run):
         checkpoint = _newest_checkpoint(folder)
@@ -81,6 +83,7 @@ def read_histories(run: Path, name: str) -> list[History]:
         own = stored.get(behavior) or configuration.at("behaviors", behavior) or _settings_file(run, behavior)
         game = {key: configuration.at(key) for key in ("env_settings", "engine_settings", "environment_parameters")}
         settings = dict(_flat(own, "")) | dict(_flat(game, ""))
+        history.unread = tables.unread
         history.seed = settings.get("env_settings.seed", settings.get("seed"))
         history.settings = {key: value for key, value in settings.items() if not _varies_by_seed(key)}
     return list(histories.values())
@@ -124,7 +127,7 @@ def _configuration(run: Path) -> Document:
 
 
 def _settings_file(run: Path, behavior: str) -> dict[str, Any]:
-    layouts = TrainLayout(run, [behavior, ""]), TrainLayout(run)
+    layouts = TrainLayout(run, [behavior, "another"]), TrainLayout(run)  # With several, each file bears a name.
     return _first_document(layout.files(behavior).settings for layout in layouts).values
 
 

@@ -21,6 +21,11 @@ def read_metrics(path: Path) -> list[Row]:
     return _parse(_read(path))
 
 
+def read_rows(path: Path) -> list[Row]:
+    """Also those whose steps are no plain number, as when a spreadsheet has formatted them."""
+    return _whole_rows(_read(path))
+
+
 def number(cell: str | None) -> float | None:
     try:
         return float(cell or "")
@@ -108,6 +113,10 @@ def _read(path: Path) -> bytes:
 
 
 def _parse(content: bytes) -> list[Row]:
+    return [row for row in _whole_rows(content) if row.get("steps", "").isdecimal()]
+
+
+def _whole_rows(content: bytes) -> list[Row]:
     text = content.decode("utf-8-sig", errors="replace")
     # Where the decimal mark is a comma, a spreadsheet separates cells by semicolons.
     semicolons = text.replace('"', "", 2).startswith("behavior;")
@@ -121,7 +130,7 @@ def _parse(content: bytes) -> list[Row]:
             {name: cell.replace(",", ".") for name, cell in row.items()} | {"behavior": row["behavior"]}
             for row in whole
         ]
-    return [row for row in whole if row.get("steps", "").isdecimal()]
+    return whole
 
 
 def _was_edited(content: bytes, rows: list[Row]) -> bool:

@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from gearstick.core import StorageError
-from gearstick.reporting.metrics import as_written, number, read_metrics
+from gearstick.reporting.metrics import as_written, number, read_rows
 from gearstick.storage.layouts import CHECKPOINTS, CONTINUATION, METRICS, SEED_FOLDERS
 from gearstick.storage.recognition import manifest_of
 
@@ -16,6 +17,11 @@ MOST_TABLE_BYTES = 100 * 10**6
 _LARGEST = 1e100  # Beyond it, sums and squares overflow.
 
 Figures = dict[str, np.ndarray]  # for each metric, rows of (steps, value), in the order of their steps
+
+
+class Tables(NamedTuple):
+    figures: dict[str, Figures]  # for each behaviour
+    unread: list[tuple[str, str]]  # the column and the text of each cell that is no plain number
 
 
 def find_runs(paths: Iterable[Path]) -> list[Path]:
@@ -47,21 +53,31 @@ def behavior_folders(run: Path) -> list[Path]:
     return [folder for folder in sorted([*run.glob("*/"), *run.glob(f"{CONTINUATION}/*/")]) if _has_logs(folder)]
 
 
-def read_figures(run: Path) -> dict[str, Figures]:
-    """For each behaviour. `run` may also be a table by itself."""
-    points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
+def read_tables(run: Path) -> Tables:
+    """`run` may also be a table by itself."""
+    points: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    unread = []
     for table in [run] if run.is_file() else [folder / METRICS for folder in behavior_folders(run)]:
         if table.is_file() and table.stat().st_size > MOST_TABLE_BYTES:
             raise StorageError(f"{table} is over {MOST_TABLE_BYTES // 10**6} MB. Draw a copy that has fewer rows.")
-        for row in read_metrics(table):
-            steps, curves = int(row.pop("steps")), points[as_written(row.pop("behavior"))]
+        for row in read_rows(table):
+            behavior, steps = as_written(row.pop("behavior")), row.pop("steps", "")
+            if not steps.isdecimal() or float(steps) >= _LARGEST:
+                unread += [("steps", steps)] if steps else []
+                continue
+            curves = points[behavior]
             for metric, cell in row.items():
-                if cell and (value := number(cell)) is not None and abs(value) < _LARGEST:
-                    curves[metric].append((steps, value))
-    return {
-        behavior: {as_written(metric): np.array(sorted(curve), float) for metric, curve in curves.items()}
+                if not cell:
+                    continue
+                if (value := number(cell)) is None:
+                    unread.append((metric, cell))
+                elif abs(value) < _LARGEST:
+                    curves[metric].append((float(steps), value))
+    figures = {
+        behavior: {as_written(metric): np.array(sorted(curve)) for metric, curve in curves.items()}
         for behavior, curves in points.items()
     }
+    return Tables(figures, unread)
 
 
 def in_natural_order(text: str) -> list[str | int]:

@@ -118,7 +118,7 @@ def _figure(title: Content, axes: Axes, shapes: Sequence[Element], below: Conten
 
 def _ticks(low: float, high: float) -> list[float]:
     ticks = MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3).tick_values(low, high)
-    return [tick for tick in ticks.tolist() if low <= tick <= high]
+    return [float(tick) for tick in ticks if low <= tick <= high]
 
 
 def _points(axes: Axes, steps: np.ndarray, values: np.ndarray) -> list[str]:

@@ -52,7 +52,8 @@ def _body(histories: list[History], names: ChoiceNames, video: list[Content]) ->
         behaviors[history.behavior].append(history)
     if len(behaviors) == 1:
         return _sections(histories, names, video)
-    links, parts, warnings = [], [], []
+    links, warnings = [], []
+    parts: list[Content] = []
     for number, (behavior, own) in enumerate(behaviors.items(), 1):
         sections, lines = _sections(own, names, [])
         count = tag("small", counted(len(lines), "warning")) if lines else None

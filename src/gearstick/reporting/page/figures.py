@@ -53,7 +53,7 @@ def returns(groups: Sequence[Group]) -> list[Content]:
         return []
     note = "Curves are smoothed, and run over agent steps."
     if any(len(group.seeds) > 1 for group in groups):
-        note += " A line is the mean over seeds, and its band reaches from the lowest seed to the highest."
+        note += " A line is the mean of the seeds, and its band spans the lowest to the highest."
     return [tag("p.note", note), tag("div.charts.large", main), _grid(others)]
 
 

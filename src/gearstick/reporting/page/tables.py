@@ -48,6 +48,8 @@ def warnings(groups: Sequence[Group], names: ChoiceNames) -> tuple[list[Content]
             items = (tag("li", tag("b", name), " ", sentence) for name, sentence in found)
             boxes.append(tag("div.warning", tag("h3", check.title), tag("ul", items), tag("p", check.advice)))
             lines += [f"{name}: {title}. {sentence}" for name, sentence in found]
+        elif not check.is_of_training:
+            continue
         elif checked:
             passed.append(title + ("" if checked == len(histories) else f" (in the {counted(checked, 'run')} checked)"))
         else:
