@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -156,7 +156,7 @@ class ActionLayout:
 
     branches: tuple[Branch, ...] = ()
     dimensions: tuple[Dimension, ...] = ()
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[Rule, ...] = field(default=(), repr=False)
 
     @classmethod
     def plain(cls, spec: ActionSpec) -> Self:

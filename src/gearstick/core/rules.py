@@ -79,7 +79,7 @@ class Rules:
         To do so that one depends on the others, so two parents of a child may come to depend on each other.
         """
         span = part.given = self._in_order([*part.given, *part.rule.after])
-        if self._hangs_on_its_arm(part):
+        if self.hangs_on_its_arm(part):
             span = self._in_order([*span, self._index_of(part)])
         self._spans[part] = span
         if span:
@@ -102,13 +102,19 @@ class Rules:
             if not (span := self._spans[part]):
                 continue
             fine = _with_axes(possible[part], part.given, span)
-            if self._hangs_on_its_arm(part):
+            if self.hangs_on_its_arm(part):
                 index = self._index_of(part)
                 arms = xp.arange(self.layout.branches[index].size, device=mask.device)
                 fine = fine | _with_axes(arms != part.owner - int(self.layout.starts[index]), (index,), span)
-            last = self._of_branch[span[-1]]
-            masks[last] = masks[last] & _with_axes(fine, span, (*last.given, span[-1]))
+            last, fine = self.pass_up(part, fine)
+            masks[last] = masks[last] & fine
         return Outlook(masks, possible)
+
+    def pass_up(self, part: Part, values: Array) -> tuple[Part, Array]:
+        """The last branch of the part's span, and `values` (..., *span) with the axes of that one's table."""
+        span = self._spans[part]
+        last = self._of_branch[span[-1]]
+        return last, _with_axes(values, span, (*last.given, span[-1]))
 
     def is_root(self, part: Part) -> bool:
         """Whether no choice can get round it, so that it must be possible."""
@@ -150,7 +156,7 @@ class Rules:
                 axes[place], axes[found] = axes[found], axes[place]
         return _with_axes(table, (*axes, None), (*part.given, None))
 
-    def _hangs_on_its_arm(self, part: Part) -> bool:
+    def hangs_on_its_arm(self, part: Part) -> bool:
         """Whether it is in an arm that holds none of its parents. Then not choosing the arm is a way out."""
         return part.owner != NO_OWNER and all(self._of_branch[parent].owner != part.owner for parent in part.given)
 

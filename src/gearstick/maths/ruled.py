@@ -1,7 +1,7 @@
 """The distribution of an action that has rules. Its parts are drawn in turn, each given the choices before it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NoReturn
 
@@ -22,8 +22,12 @@ Offsets = Callable[[Part, Tensor], Tensor]
 
 @dataclass
 class RuledDistribution(HybridDistribution):
-    """`mask` and `bounds` are as the environment reported them, with tables. Without `offsets` no logit changes."""
+    """`mask` and `bounds` are as the environment reported them, with tables.
 
+    A child's logits are its share of `logits`, plus its row of `tables` (..., *given, n) or else its `offsets`.
+    """
+
+    tables: Mapping[Part, Tensor] = field(default_factory=dict)
     offsets: Offsets | None = None
 
     @property
@@ -82,16 +86,17 @@ class RuledDistribution(HybridDistribution):
         return [(self._picks(part, choices), one_hot[..., part.choices]) for part in parts]
 
     def _picks(self, part: Part, choices: Choices) -> Independent:
-        logits, mask = self.logits[..., part.choices], self._row(part, choices)
-        if part.ancestors and self.offsets:
+        logits, mask = self.logits[..., part.choices], self._row(part, self._masks[part], choices)
+        if part in self._additions:
+            logits = logits + self._row(part, self._additions[part], choices)
+        if part.ancestors and self.offsets and part not in self.tables:
             sizes = self.structure.layout.spec.discrete_branches
             seen = [choices[at][..., None] == torch.arange(sizes[at], device=logits.device) for at in part.ancestors]
             logits = logits + self.offsets(part, torch.cat(seen, -1).float())
         return picks_of(part, self.structure.of_part[part], logits, mask)
 
-    def _row(self, part: Part, choices: Choices) -> Tensor:
-        """(..., n): the row of the part's mask that holds after these `choices`."""
-        table = self._masks[part]
+    def _row(self, part: Part, table: Tensor, choices: Choices) -> Tensor:
+        """(..., n): the row of `table` (..., *given, n) that holds after these `choices`."""
         flat = table.flatten(len(self._batch))
         if flat.shape[-1] == part.width:
             return flat
@@ -113,9 +118,26 @@ class RuledDistribution(HybridDistribution):
         masks, possible = self._rules.look_ahead(torch, mask, *reported)
         return {part: table | ~possible[part][..., None] for part, table in masks.items()}
 
+    @cached_property
+    def _additions(self) -> dict[Part, Tensor]:
+        """`tables`, and for each choice of a parent the soft maximum of the logits that it leaves a Discrete child.
+
+        So a unit is drawn to a good target within its reach, without learning to work that out from the observation.
+        """
+        rules, additions = self._rules, dict(self.tables)
+        for part in reversed(rules.parts):
+            if part.given and len(part.sizes) == 1 and not rules.hangs_on_its_arm(part):
+                mask = self._masks[part]
+                logits = self.logits[..., part.choices].reshape(*self._batch, *[1] * len(part.given), -1)
+                logits = torch.where(mask, logits + additions.get(part, 0), MASKED_LOGIT)
+                # A mean, so that at first a choice is no likelier for leaving more options.
+                parent, prospect = rules.pass_up(part, logits.logsumexp(-1) - mask.float().sum(-1).log())
+                additions[parent] = additions.get(parent, 0) + prospect
+        return additions
+
     @property
     def _uniform(self) -> "RuledDistribution":
-        return replace(self, logits=torch.zeros_like(self.logits), offsets=None)
+        return replace(self, logits=torch.zeros_like(self.logits), tables={}, offsets=None)
 
     @property
     def _rules(self) -> Rules:

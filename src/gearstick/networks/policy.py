@@ -120,7 +120,7 @@ class Policy(nn.Module):
         )
         if self.after_parents is None:
             return HybridDistribution(*parts)
-        return RuledDistribution(*parts, partial(self.after_parents, hidden))
+        return RuledDistribution(*parts, self.after_parents.tables(hidden), partial(self.after_parents, hidden))
 
     @torch.no_grad()
     def act(self, batch: Mapping[str, Tensor], generator: Generator | None) -> dict[str, Tensor]:
