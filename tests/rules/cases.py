@@ -56,8 +56,8 @@ class Case:
         for name, space in spaces.items():
             rows = [spaces[parent].n for parent in self.parents(name)]
             if isinstance(space, Box):
-                low = rng.choice([0, 0.1, 0.3], (*rows, *space.shape), p=[0.7, 0.2, 0.1])
-                report[name] = low, low + rng.choice([-0.1, 0, 0.2, 0.6], low.shape, p=[0.03, 0.07, 0.3, 0.6])
+                low = rng.choice([0, 0.125, 0.25], (*rows, *space.shape), p=[0.7, 0.2, 0.1])
+                report[name] = low, low + rng.choice([-0.125, 0, 0.25, 0.625], low.shape, p=[0.03, 0.07, 0.3, 0.6])
             elif isinstance(space, MultiBinary):
                 report[name] = rng.choice(3, (*rows, *space.shape), p=[(1 - share) / 2, (1 - share) / 2, share])
             else:
@@ -159,7 +159,7 @@ def _random_parts(rng, name, parents, rules, depth):
             rule = {"count": sorted(rng.integers(space.n + 1, size=2).tolist())}
         else:
             space = Box(0, 1, (3,))
-            rule = {"sum": [1.0, [0.5, 1.2]][rng.integers(2)]} if kind == "sum" else {}
+            rule = {"sum": [1.0, [0.5, 1.25]][rng.integers(2)]} if kind == "sum" else {}
         if after := rng.permutation(parents)[: rng.integers(3)].tolist():
             rule["after"] = after
         if rule:
