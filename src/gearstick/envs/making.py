@@ -149,6 +149,11 @@ def check_interface(env: Any) -> None:
             f"Expected an environment, but got a {label}. Give a registered id, a Gymnasium or PettingZoo "
             "environment, or a class or function that makes one."
         )
+    if hasattr(env, "step_async") and hasattr(env, "env_method"):
+        raise EnvError(
+            f"{type(env).__name__} is a VecEnv of Stable-Baselines3. Give the id, the class or a function that makes "
+            "one copy, and ask for more with `envs=`. VecNormalize is not needed."
+        )
     if is_pettingzoo(env):
         _check_resets(env, "Define it as reset(self, seed=None, options=None).", always_seeded=True)
         return
