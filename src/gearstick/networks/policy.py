@@ -20,6 +20,7 @@ from gearstick.maths import (
     TanhGaussian,
 )
 from gearstick.networks.body import Body
+from gearstick.networks.choices import ChoiceScorer, descriptions
 from gearstick.networks.inputs import Inputs
 from gearstick.networks.layers import dense
 from gearstick.networks.parents import Children
@@ -97,6 +98,8 @@ class Policy(nn.Module):
         self.continuous = ContinuousHead(self.body.size, self.structure, settings, state_dependent_std)
         rules = self.structure.rules
         self.after_parents = Children(self.body.size, rules, discrete=True) if rules else None
+        self.described = descriptions(self.inputs.specs, spec.layout) if settings.score_choices else None
+        self.scorer = ChoiceScorer(self.described) if self.described else None
         self.memory_size = self.body.memory_size
         # What the collector stores in every row, and all that a batch needs.
         self.columns = [*self.inputs.columns, "memory", *(["mask"] if spec.layout.branches else [])]
@@ -107,12 +110,21 @@ class Policy(nn.Module):
         return self.distribution(hidden, batch), memory
 
     def encode(self, features: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self.body(features, memory[..., : self.memory_size])
+        """The body's encoding, followed by a score for each choice if there is a `scorer`; and the next memory."""
+        hidden, memory = self.body(features, memory[..., : self.memory_size])
+        if self.scorer is not None:
+            hidden = torch.cat([hidden, self.scorer(self.scorer.described(features)).squeeze(-2)], -1)
+        return hidden, memory
 
     def distribution(self, hidden: Tensor, batch: Mapping[str, Tensor]) -> HybridDistribution:
+        if self.scorer is None:
+            logits = self.logits(hidden)
+        else:
+            hidden, scores = hidden.split([self.body.size, self.logits.out_features], -1)
+            logits = self.scorer.joined(scores, self.logits(hidden))
         parts = (
             self.structure,
-            self.logits(hidden),
+            logits,
             batch.get("mask"),
             self.continuous.family,
             partial(self.continuous, hidden),
