@@ -85,6 +85,14 @@ def test_a_report_is_refused_just_when_it_leaves_nothing_legal_and_otherwise_gre
     assert outcomes == {True, False}
 
 
+def test_with_nothing_reported_the_probabilities_of_large_tables_add_up_too(monkeypatch):
+    monkeypatch.setattr("gearstick.networks.parents._LARGEST_TABLE", 0)
+    for case in CASES:
+        codec = codec_of(case.space, case.rules)
+        distribution, choices = distribution_of(policy_of(codec), codec), choices_of(codec, every_action(case.space))
+        assert float(distribution.choice_log_prob(choices).exp().sum()) == pytest.approx(1, abs=1e-5)
+
+
 def test_the_entropies_of_the_parts_average_to_that_of_the_whole_action():
     for seed, case in enumerate(CASES[:20]):
         codec, report = codec_of(case.space, case.rules), case.possible_report(np.random.default_rng(seed))

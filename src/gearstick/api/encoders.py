@@ -42,7 +42,9 @@ def with_encoder(overrides: Overrides, stored: BehaviorSettings | None, folder: 
     fix = "in the setting network_settings.encoder_args"
     _refuse_missing(kept | given, fix)
     if not trust:
-        if earlier and not isinstance(earlier.encoder, EncoderClass):  # An agent in memory has passed this test already.
+        if earlier and not isinstance(
+            earlier.encoder, EncoderClass
+        ):  # An agent in memory has passed this test already.
             _refuse_arguments(kept, folder, fix)
         for name, value in given.items():
             if run := _run_of(overrides, *_ARGS, name):

@@ -132,7 +132,7 @@ class RuledDistribution(HybridDistribution):
                 logits = torch.where(mask, logits + additions.get(part, 0), MASKED_LOGIT)
                 # A mean, so that at first a choice is no likelier for leaving more options.
                 parent, prospect = rules.pass_up(part, logits.logsumexp(-1) - mask.float().sum(-1).log())
-                additions[parent] = additions.get(parent, 0) + prospect
+                additions[parent] = additions.get(parent, 0) + prospect.expand(*prospect.shape[:-1], parent.width)
         return additions
 
     @property
