@@ -37,8 +37,8 @@ class Adam(nn.Module):
         self._betas = like.new_tensor(betas)
         self._spans: dict[tuple[bool, ...], list[list[Span]]] = {}
 
-    def minimise(self, loss: Tensor, learning_rate: Tensor | float) -> None:
-        """Take one step down `loss`. Only this optimiser's networks change."""
+    def minimise(self, loss: Tensor, learning_rate: Tensor | float | list[Tensor]) -> None:
+        """Take one step down `loss`. Only this optimiser's networks change. A list gives each its own rate."""
         networks = self._trainable_spans()
         parameters = [parameter for spans in networks for span in spans for parameter in span.parameters]
         if not parameters:
@@ -47,9 +47,10 @@ class Adam(nn.Module):
         with torch.no_grad():
             # The paper's section 2 folds the bias corrections into scalars, which saves two passes over the weights.
             mean_correction, square_correction = (1 - self.decay.mul_(self._betas)).unbind()
-            step_size = learning_rate * square_correction.sqrt() / mean_correction
+            rates = learning_rate if isinstance(learning_rate, list) else [learning_rate] * len(networks)
             epsilon = 1e-8 * square_correction.sqrt()
-            for i, spans in enumerate(networks):
+            for i, (spans, rate) in enumerate(zip(networks, rates, strict=True)):
+                step_size = rate * square_correction.sqrt() / mean_correction
                 grads = [torch.cat([grad_of[p].reshape(-1) for p in span.parameters]) for span in spans]
                 for span, grad in zip(spans, self._clipped(grads), strict=True):
                     mean = self.get_buffer(f"mean{i}")[span.place].lerp_(grad, 1 - self.betas[0])
