@@ -176,7 +176,7 @@ class MADDPG(OffPolicy):
         estimates = self.critics(situation, *critic_inputs(self.policy, batch.now, taken(batch.now), all_values=True))
         loss, critic_metrics = off_policy.critic_loss(estimates, self._next_value(batch, next_mates), batch)
         (grad,) = torch.autograd.grad(loss, seen, retain_graph=True)
-        self.actor_optimiser.minimise(actor_loss, rate)
+        self.actor_optimiser.minimise(actor_loss, scalars["policy_learning_rate"])
         self.critic_optimiser.minimise(loss, rate)
         for watcher, view in views.items():
             watcher.optimiser.minimise((view * grad).sum(), rate)

@@ -17,6 +17,7 @@ from gearstick.acting.actor import ExploringActor, Memory
 from gearstick.algorithms.base import BaseAlgorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
 from gearstick.algorithms.estimates import Estimator
+from gearstick.algorithms.warm_up import warmed_up
 from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import NO_OWNER, BehaviorSpec, ConfigError
 from gearstick.experience import Replay, Transitions, typed_step
@@ -218,7 +219,9 @@ class OffPolicy(BaseAlgorithm):
         return metrics | self.signals.by_name("value", values) | {"learning_rate": scalars["learning_rate"]}
 
     def _schedules(self, progress: float) -> dict[str, Any]:
-        return {"learning_rate": self.learning_rate(progress)}
+        rate = self.learning_rate(progress)
+        share = warmed_up(progress * self.settings.max_steps, self.hyperparameters.policy_warmup_steps)
+        return {"learning_rate": rate, "policy_learning_rate": share * rate}
 
     def _learn(self, numbers: range, batches: Transitions, scalars: dict[str, Any]) -> Outputs:
         return in_turn([self._cycle[number % len(self._cycle)] for number in numbers], batches, scalars)

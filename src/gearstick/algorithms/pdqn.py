@@ -38,7 +38,8 @@ class PDQNHyperparameters(ActionNoiseHyperparameters):
     )
 
     multi_pass: bool = setting(True, "Value each choice with only its own parameters; false shows the critic all.")
-    final_epsilon: Real = setting(0.02, "The chance of a random action falls from 1 to this.", ge=0, le=1)
+    initial_epsilon: Real = setting(1.0, "The chance of a random action at the start.", ge=0, le=1)
+    final_epsilon: Real = setting(0.02, "That chance falls to this.", ge=0, le=1)
     exploration_fraction: Real = setting(0.3, "The share of max_steps over which it falls.", gt=0, le=1)
 
 
@@ -69,6 +70,7 @@ class GreedyPolicy(Policy):
         h = settings.hyperparameters
         assert isinstance(h, PDQNHyperparameters)
         super().__init__(spec, off_policy.action_noise_network(settings))
+        self.scorer = None  # The critic has its own.
         self.multi_pass, self.one_pass = h.multi_pass, off_policy.one_pass_serves(self, all_values=not h.multi_pass)
         self.encoder = StateEncoder(self)
         signals = len(settings.reward_signals.active())
@@ -129,7 +131,7 @@ class EpsilonGreedyActor(ExploringActor):
 
     def __init__(self, policy: Policy, h: PDQNHyperparameters, context: Context) -> None:
         super().__init__(policy, context)
-        self.epsilon, self._std = torch.ones((), device=context.device), h.exploration_noise
+        self.epsilon, self._std = torch.tensor(h.initial_epsilon, device=context.device), h.exploration_noise
 
     def explore(self, distribution: HybridDistribution, memory: Memory) -> Action:
         best = distribution.greedy()
@@ -193,7 +195,8 @@ class PDQN(OffPolicy):
 
     def update(self, steps: int) -> Metrics | None:
         h = self.hyperparameters
-        epsilon = scheduled("linear", 1.0, h.final_epsilon, steps / (h.exploration_fraction * self.settings.max_steps))
+        progress = steps / (h.exploration_fraction * self.settings.max_steps)
+        epsilon = scheduled("linear", h.initial_epsilon, h.final_epsilon, progress)
         self.actor.epsilon.fill_(epsilon)
         metrics = super().update(steps)
         return None if metrics is None else metrics | {"epsilon": epsilon}
@@ -211,7 +214,7 @@ class PDQN(OffPolicy):
             (grad,) = torch.autograd.grad(q.sum(), values)
             loss = loss + off_policy.bounded_ascent_loss(actor, means, grad, batch.valid)
             metrics["policy_loss"] = -masked_mean(q, batch.valid)
-        self.optimiser.minimise(loss, scalars["learning_rate"])
+        self.optimiser.minimise(loss, scalars["policy_learning_rate"])  # The critic is part of the policy.
         self.move_targets(self.hyperparameters.tau)
         return metrics
 

@@ -135,7 +135,7 @@ class SAC(OffPolicy):
         if with_actor:
             hidden = self._encode_now(policy.encode, memory.policy, batch)
             value = self._soft_value(self.critics, state.detach(), hidden, batch.now, scalars["entropy_targets"])
-            metrics |= self._improve_actor(value, batch.valid, scalars["learning_rate"])
+            metrics |= self._improve_actor(value, batch.valid, scalars["policy_learning_rate"])
         self.critic_optimiser.minimise(loss, scalars["learning_rate"])
         self.move_targets(self.hyperparameters.tau)
         return metrics

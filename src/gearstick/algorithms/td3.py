@@ -109,7 +109,7 @@ class TD3(OffPolicy):
             q = self.critics.networks[0](state.detach(), *critic_inputs(policy, batch.now, action)).mean(-1)
             (grad,) = torch.autograd.grad(q.sum(), action.continuous_action)
             actor_loss = off_policy.bounded_ascent_loss(distribution, mean, grad, batch.valid)
-            self.actor_optimiser.minimise(actor_loss, scalars["learning_rate"])
+            self.actor_optimiser.minimise(actor_loss, scalars["policy_learning_rate"])
             metrics["policy_loss"] = -masked_mean(q, batch.valid)
         self.critic_optimiser.minimise(loss, scalars["learning_rate"])
         if with_actor:

@@ -11,6 +11,7 @@ from gearstick.compiler.context import Batch
 from gearstick.maths import Action
 from gearstick.maths.sums import with_standard_shares
 from gearstick.networks.body import Body, Encoder
+from gearstick.networks.choices import ChoiceScorer
 from gearstick.networks.layers import ACTIVATIONS, dense, standardise
 from gearstick.networks.policy import Policy
 
@@ -36,16 +37,19 @@ def taken(batch: Batch) -> Action:
 
 
 class StateEncoder(nn.Module):
-    """The part of a critic that does not see the action."""
+    """The part of a critic that does not see the action. A state begins with what describes the choices, if any."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         specs, settings = policy.inputs.specs, policy.settings
         self.encoder = Body(specs, settings) if settings.memory else Encoder(specs, settings)
         self.size, self.memory_size = self.encoder.size, policy.body.memory_size
+        self._described = policy.described
+        self.size += self._described.size if self._described else 0
 
     def forward(self, features: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self.encoder(features, memory) if self.memory_size else (self.encoder(features)[0], memory)
+        state, memory = self.encoder(features, memory) if self.memory_size else (self.encoder(features)[0], memory)
+        return torch.cat([self._described(features), state], -1) if self._described else state, memory
 
 
 class QNetwork(nn.Module):
@@ -68,6 +72,9 @@ class QNetwork(nn.Module):
         self.layers = nn.ModuleList(dense(inputs, outputs) for inputs, outputs in pairwise(widths))
         self.activation = ACTIVATIONS[settings.activation]()
         self.output = dense(widths[-1], (1 + layout.choice_count) * signals, gain=0.03)
+        # Replay shows each step many times, so a choice's own weights would soon learn its noise by heart.
+        described = policy.described
+        self.scorer = ChoiceScorer(described, signals, gain=0.03, dense_gain=0.05) if described else None
 
     def forward(self, state: Tensor, chosen: Tensor, values: Tensor) -> Tensor:
         """state: (M, size). chosen: (..., M, N) one-hot. values: (..., M, C). Returns (..., M, S)."""
@@ -85,7 +92,11 @@ class QNetwork(nn.Module):
         x = self._activate((self.from_state(state) + action @ self.from_action).flatten(0, -2))
         for layer in self.layers:
             x = self._activate(layer(x))
-        return self.output(x).reshape(*action.shape[:-1], self.signals, -1)
+        outputs = self.output(x).reshape(*action.shape[:-1], self.signals, -1)
+        if self.scorer is None:
+            return outputs
+        scores = self.scorer(state[..., : self.scorer.described.size])
+        return torch.cat([outputs[..., :1], self.scorer.joined(scores, outputs[..., 1:])], -1)
 
     def _activate(self, x: Tensor) -> Tensor:
         return self.activation(standardise(x) if self.layer_norm else x)
