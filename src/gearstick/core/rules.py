@@ -169,7 +169,7 @@ class Rules:
 
     def _generation(self, part: Part) -> int:
         generation, parents = 0, set(part.rule.after)
-        while parents:
+        while parents and generation <= len(self.in_space_order):  # A damaged checkpoint could hold a cycle.
             generation += 1
             parents = {branch for parent in parents for branch in self._of_branch[parent].rule.after}
         return generation
