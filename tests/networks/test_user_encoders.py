@@ -27,6 +27,12 @@ VECTOR = spaces.Box(-9, 9, (3,))
 ACTION = Cards.action_space
 
 
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    """Drawing one takes longer than these runs."""
+    monkeypatch.setattr("gearstick.reporting.writer.has_curve", lambda folder: False)
+
+
 def policy_with(encoder, space=VECTOR, **settings):
     with Isolation():
         return Policy(Codec.of(space, ACTION).spec, NetworkSettings(encoder=encoder, hidden_units=4, **settings))

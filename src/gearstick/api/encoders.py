@@ -14,9 +14,10 @@ from gearstick.core.signatures import CHECKPOINT_JSON, is_ours
 from gearstick.envs.names import import_place, reference
 from gearstick.settings import BehaviorSettings, Overrides
 from gearstick.settings.networks import EncoderClass, parse_encoder
+from gearstick.storage.agents import checkpoint_folder
 from gearstick.storage.checkpoints import Checkpoint
 from gearstick.storage.layouts import CHECKPOINTS
-from gearstick.storage.recognition import manifest_of
+from gearstick.storage.recognition import manifest_of, run_holding
 from gearstick.storage.series import numbered_checkpoints
 
 _ENCODER, _ARGS = ("network_settings", "encoder"), ("network_settings", "encoder_args")
@@ -42,10 +43,10 @@ def with_encoder(overrides: Overrides, stored: BehaviorSettings | None, folder: 
     fix = "in the setting network_settings.encoder_args"
     _refuse_missing(kept | given, fix)
     if not trust:
-        if earlier and not isinstance(
-            earlier.encoder, EncoderClass
-        ):  # An agent in memory has passed this test already.
-            _refuse_arguments(kept, folder, fix)
+        # An agent in memory has the class, and has passed this test already.
+        if earlier and not isinstance(earlier.encoder, EncoderClass):
+            folder = checkpoint_folder(folder)
+            _refuse_arguments(kept, run_holding(folder) or folder, fix)
         for name, value in given.items():
             if run := _run_of(overrides, *_ARGS, name):
                 _refuse_arguments({name: value}, run, fix)
@@ -136,7 +137,7 @@ def _imported(name: str) -> Any:
     try:
         module = import_place(place)
     except GearstickError as error:
-        raise ConfigError(f"Cannot import the encoder {name!r:.300}. {error}") from None
+        raise ConfigError(f"Cannot import the encoder {name!r:.300}. {error} If it has moved, name it anew.") from None
     except Exception as error:
         raise ConfigError(f"Importing the encoder {name!r:.300} raised {error!r:.500}. Correct {place}.") from error
     try:
