@@ -209,7 +209,10 @@ def test_a_run_trains_what_is_not_frozen_and_its_agent_loads_and_exports_alike(t
 @pytest.mark.parametrize(
     ("algorithm", "more"),
     [
-        ("ppo", {"self_play": {"save_steps": 64, "swap_steps": 32, "team_change": 400}, "threaded": True, "max_steps": 600}),
+        (
+            "ppo",
+            {"self_play": {"save_steps": 64, "swap_steps": 32, "team_change": 400}, "threaded": True, "max_steps": 600},
+        ),
         ("poca", {"network_settings": {"memory": {"sequence_length": 2, "memory_size": 4}}}),
         ("sac", {"network_settings": {"memory": {"sequence_length": 2, "memory_size": 4}}}),
         ("td3", {"reward_signals": {"curiosity": {}}}),
