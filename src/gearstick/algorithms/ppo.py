@@ -15,12 +15,13 @@ from gearstick.acting.actor import ExploringActor
 from gearstick.algorithms.base import BaseAlgorithm
 from gearstick.algorithms.defaults import network_defaults, run_defaults
 from gearstick.algorithms.estimates import Estimator
+from gearstick.algorithms.warm_up import warmed_up
 from gearstick.compiler.bursts import Rows
 from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec
 from gearstick.experience import NO_ROW, Rollout, Table, typed_step
 from gearstick.experience.batches import Array, Columns, Outputs, means
-from gearstick.experience.rollout import gather_batches, standardised
+from gearstick.experience.rollout import AdvantageScale, gather_batches
 from gearstick.experience.table import ACTION
 from gearstick.maths import (
     Action,
@@ -41,10 +42,10 @@ from gearstick.settings import BehaviorSettings
 from gearstick.settings.fields import ANY_CASE, Idle, Integer, Real, derived, setting
 from gearstick.settings.hyperparameters import Hyperparameters, Schedule
 
-# Beyond this many outputs an epoch is dear, and more than three add little.
-_WIDE_ACTION = 512
 # The most that a step can count for being likelier now than when it was taken.
 _LARGEST_WEIGHT = 2.0
+# A batch whose KL is beyond this many times target_kl leaves the policy as it is.
+_KL_TOLERANCE = 1.5
 
 
 class PPOHyperparameters(Hyperparameters):
@@ -65,6 +66,13 @@ class PPOHyperparameters(Hyperparameters):
     beta_fraction: Real = setting(1.0, "The share of max_steps over which a linear beta falls.", gt=0, le=1)
     beta_continuous_scale: Real = setting(1.0, "Weight of the continuous entropy relative to the discrete.", ge=0)
     kl_penalty: Real = setting(0.0, "Weight of a penalty on the KL divergence from the policy before the update.", ge=0)
+    target_kl: Real | None = setting(
+        None, "The policy's learning rate shrinks while updates go beyond this KL, and an update stops at 1.5 ×.", gt=0
+    )
+    advantage_floor: Real = setting(
+        0.0, "Advantages are divided by their spread, but at least by this share of its recent size.", ge=0, le=1
+    )
+    policy_warmup_steps: Integer = setting(0, "The policy's learning rate rises from 0 over this many steps.", ge=0)
 
     @model_validator(mode="after")
     def _follow_learning_rate_schedule(self) -> Self:
@@ -88,7 +96,7 @@ def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
         "hyperparameters": {
             "buffer_size": buffer_size,
             "batch_size": buffer_size // 4,
-            "num_epoch": 3 if spec.layout.choice_count + len(spec.layout.dimensions) > _WIDE_ACTION else 6,
+            "num_epoch": 6,
             "learning_rate": 3e-3,
             "beta": 0.1,
             # The second half sharpens the policy, so that its likeliest action is as good as its samples.
@@ -97,6 +105,8 @@ def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
             "beta_schedule": "linear",
             "epsilon_schedule": "constant",
             "kl_penalty": 1.0,
+            "target_kl": 0.03,
+            "advantage_floor": 0.6,
             "lambd": 0.9,
             "ratio": "joint",
             "max_grad_norm": 0.5,
@@ -133,7 +143,7 @@ class PPOEstimator(Estimator):
     def forward(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
         features, memory = policy.inputs(batch), batch["memory"]
         if self.critic is None:
-            return self.value.in_reward_units(policy.encode(features, memory)[0])
+            return self.value.in_reward_units(policy.body(features, memory[:, : policy.memory_size])[0])
         return self.value.in_reward_units(self.critic(features, memory[:, policy.memory_size :])[0])
 
 
@@ -189,6 +199,9 @@ class PPO(BaseAlgorithm):
         self.to(context.device)
         critic = nn.ModuleList([self.value] if self.critic is None else [self.critic, self.value])
         self.optimiser = Adam([self.policy, critic], max_grad_norm=h.max_grad_norm)
+        # A resumed run finds these two again within a few updates, so they are not saved.
+        self._rate_share = 1.0  # what target_kl leaves to the policy
+        self._advantage_scale = AdvantageScale(h.advantage_floor)
         self._evaluate = typed_step(context, self._estimates, "evaluate")
         self._score = typed_step(context, self._log_prob, "score")
         self._learn = typed_step(context, self._gradient_step, "learn")
@@ -197,7 +210,7 @@ class PPO(BaseAlgorithm):
         return not self.experience.due(steps)
 
     def update(self, steps: int) -> Metrics | None:
-        rollout, table = self.experience, self.table
+        h, rollout, table = self.hyperparameters, self.experience, self.table
         if not rollout.due(steps):
             return None
         if "extrinsic" in self.signals.names:
@@ -211,7 +224,8 @@ class PPO(BaseAlgorithm):
         self.value.observe(returns[complete])
         target = self.value.targets(returns)
         old_log_prob = self._current_log_probs()
-        advantage = importance_weights(old_log_prob, table["log_prob"]) * standardised(advantages.mean(1), complete)
+        advantage = self._advantage_scale.standardised(advantages.mean(1), complete)
+        advantage *= importance_weights(old_log_prob, table["log_prob"])
 
         rows, scalars = rollout.batches(), self._schedules(steps / self.settings.max_steps)
         batches = Minibatch(
@@ -223,6 +237,10 @@ class PPO(BaseAlgorithm):
             valid=Rows.stacked((rows != NO_ROW).astype(np.float32)),
         )
         metrics = means(self._learn.repeat(len(rows), batches, scalars)) | scalars
+        if h.target_kl:
+            self._rate_share = next_rate_share(self._rate_share, metrics["approx_kl"], h.target_kl)
+        elif not h.policy_warmup_steps:
+            del metrics["policy_learning_rate"]  # It is just the learning rate.
 
         values = estimates["value"]
         metrics["explained_variance"] = explained_variance(values[complete].sum(1), returns[complete].sum(1))
@@ -256,21 +274,28 @@ class PPO(BaseAlgorithm):
             # Clipping only stops pushing a ratio, and momentum or other steps can carry it on. This pulls it back.
             loss = loss + h.kl_penalty * kl
         critic_loss, metrics = self._critic_loss(batch, features, hidden)
-        self.optimiser.minimise(loss + 0.5 * critic_loss, scalars["learning_rate"])
+        policy_rate = scalars["policy_learning_rate"]
+        if h.target_kl:
+            policy_rate = policy_rate * (kl.detach() <= _KL_TOLERANCE * h.target_kl).float()
+        self.optimiser.minimise(loss + 0.5 * critic_loss, [policy_rate, scalars["learning_rate"]])
 
         clipped = clip_fraction(log_ratio.detach(), counted, clip=scalars["epsilon"])
         return {"policy_loss": policy_loss, "entropy": entropy, "approx_kl": kl, "clip_fraction": clipped, **metrics}
 
     def _critic_loss(self, batch: Minibatch, features: list[Tensor], hidden: Tensor) -> tuple[Tensor, Batch]:
         """`hidden` is the policy's, which a shared critic reads."""
-        value = self.value(hidden if self.critic is None else self._encode(features, batch.steps))
+        shared = hidden[..., : self.policy.body.size]
+        value = self.value(shared if self.critic is None else self._encode(features, batch.steps))
         loss = squared_error(value, batch.target, batch.valid)
         return loss, {"value_loss": loss}
 
     def _schedules(self, progress: float) -> Metrics:
         h = self.hyperparameters
+        rate = self.learning_rate(progress)
+        share = self._rate_share * warmed_up(progress * self.settings.max_steps, h.policy_warmup_steps)
         return {
-            "learning_rate": self.learning_rate(progress),
+            "learning_rate": rate,
+            "policy_learning_rate": share * rate,
             "epsilon": scheduled(h.epsilon_schedule, h.epsilon, 0.1, progress),
             "beta": scheduled(h.beta_schedule, h.beta, 1e-5, progress / h.beta_fraction),
         }
@@ -312,12 +337,18 @@ class PPO(BaseAlgorithm):
     def _encode(self, features: list[Tensor], steps: Columns) -> Tensor:
         memory = self.actor.memory(steps)
         if self.critic is None:
-            return self.policy.encode(features, memory.policy)[0]
+            return self.policy.body(features, memory.policy)[0]
         return self.critic(features, memory.critic)[0]
 
     @torch.no_grad()
     def _estimates(self, steps: Columns, group: Any) -> dict[str, Tensor]:
         return {"value": self.value.in_reward_units(self._encode(self.policy.inputs(steps), steps))}
+
+
+def next_rate_share(share: float, kl: float, target_kl: float) -> float:
+    """The policy's share of the learning rate, after an update that took it `kl` away."""
+    factor = math.sqrt(target_kl / max(kl, 1e-12))  # A KL grows as the square of the step.
+    return min(share * min(max(factor, 0.25), 1.5), 1.0)
 
 
 def importance_weights(log_prob: np.ndarray, acted_log_prob: np.ndarray) -> np.ndarray:

@@ -97,6 +97,26 @@ def standardised(advantage: np.ndarray, closed: np.ndarray) -> np.ndarray:
     return ((advantage - advantage[closed].mean()) / (advantage[closed].std() + 1e-10)).astype(np.float32)
 
 
+class AdvantageScale:
+    """Standardises each rollout's advantages, but divides by at least `floor` times their recent spread.
+
+    A rollout with no reward, or one in which nothing goes wrong, holds only the critic's noise. Magnified to the usual
+    size, that would move the policy as far as a real lesson does.
+    """
+
+    _SLOWEST_RATE = 0.03
+
+    def __init__(self, floor: float) -> None:
+        self._floor, self._variance, self._count = floor, 0.0, 0
+
+    def standardised(self, advantage: np.ndarray, closed: np.ndarray) -> np.ndarray:
+        variance = float(advantage[closed].var(dtype=np.float64))
+        self._count += 1
+        self._variance += max(1 / self._count, self._SLOWEST_RATE) * (variance - self._variance)
+        least = self._floor**2 * self._variance
+        return standardised(advantage, closed) * (math.sqrt(variance / least) if variance < least else 1.0)
+
+
 def rollout_windows(table: Table, length: int) -> np.ndarray:
     """Windows that hold each transition of a rollout exactly once."""
     complete = table.complete
