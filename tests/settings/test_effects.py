@@ -33,7 +33,7 @@ class Game(ParallelEnv):
     def __init__(self, log, algorithm, camera, stake=1):
         self.log, self.stake = log, stake
         cameras = {"camera": Box(0, 255, (22, 22, 3), np.uint8)} if camera else {}
-        self.seen = Dict(position=Box(0, 9, (2,)), **cameras)
+        self.seen = Dict(position=Box(0, 9, (9,)), **cameras)
         value = Box(-1, 1, (1,))
         plain = {"td3": value, "ddpg": value, "dqn": Discrete(9)}
         self.done = plain.get(algorithm, Tuple([OneOf([value, value]), value]))
@@ -85,6 +85,7 @@ def nested(path, value):
 
 # A second value for the keys where the rule in `another_value` would not do.
 OTHER_VALUES = {
+    "advantage_floor": 1,
     "behavior": "loner",
     "buffer_init_steps": 50,
     "buffer_size": 12,
@@ -104,9 +105,13 @@ OTHER_VALUES = {
     "num_layers": 2,
     "observations": {"obs.camera": "vector"},
     "play_against_latest_model_ratio": 1,
+    "policy_warmup_steps": 100,
     "remembered_steps": 0,
     "samples_per_update": 4,
+    "score_choices": False,
     "seed": 1,
+    "share": 0.5,
+    "target_kl": 1e-9,
     "target_noise_clip": 1e-3,
     "target_return": -1,
     "team": 1,
@@ -120,6 +125,7 @@ TRIED_WITH = {
     "ppo": {"curiosity", "self_play", "seed", "envs", "observations", "threaded", "target_return", "behavior", "team"},
     "poca": {"gail"},
     "ddpg": {"encoder", "encoder_args", "env", "env_kwargs", *EVALUATION_KEYS},
+    "dqn": {"score_choices"},
     "sac": {"rnd", *NEED_A_FOLDER},
     "td3": {"behavioral_cloning"},
 }

@@ -3,10 +3,13 @@
 from typing import Any
 
 from gearstick.core import BehaviorSpec
+from gearstick.networks.choices import described_sizes
 from gearstick.networks.images import SMALLEST_SIDE
 
 # Beyond this many outputs, a mean for each choice costs more than it teaches.
 _MOST_CONDITIONED_OUTPUTS = 2048
+# The same for scoring choices, by the features that are gathered for them all in each state.
+_MOST_DESCRIBING_FEATURES = 2**15
 
 
 def run_defaults(steps: int) -> dict[str, Any]:
@@ -20,10 +23,12 @@ def run_defaults(steps: int) -> dict[str, Any]:
 
 def network_defaults(spec: BehaviorSpec) -> dict[str, Any]:
     sides = [min(image.shape[1:]) for image in spec.observation_specs if len(image.shape) == 3]
+    described = sum(size * count for size, count in described_sizes(spec.observation_specs, spec.layout).items())
     return {
         "normalize": True,
         "vis_encode_type": "simple" if min(sides, default=99) >= SMALLEST_SIDE["simple"] else "fully_connected",
         "pad_images": True,
         "stretch_images": True,
         "condition_on_choice": spec.layout.choice_count * len(spec.layout.dimensions) <= _MOST_CONDITIONED_OUTPUTS,
+        "score_choices": 0 < described <= _MOST_DESCRIBING_FEATURES,
     }

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from gearstick.core import ActionLayout, ObservationSpec
 from gearstick.networks.layers import dense
+from gearstick.networks.user_encoder import EncodedSpec
 
 # Dense layers soon learn a handful of choices one by one.
 FEWEST_CHOICES = 8
@@ -101,8 +102,9 @@ class Descriptions:
 
 
 def descriptions(specs: Sequence[ObservationSpec], layout: ActionLayout) -> Descriptions | None:
-    """None if no observation could describe the choices of any branch."""
-    return Descriptions(specs, layout) if described_sizes(specs, layout) else None
+    """None if no observation could describe the choices of any branch, or if a user's encoder reads them."""
+    is_encoded = any(isinstance(spec, EncodedSpec) for spec in specs)
+    return Descriptions(specs, layout) if not is_encoded and described_sizes(specs, layout) else None
 
 
 class _Items(nn.Module):
