@@ -1,5 +1,7 @@
 """The settings of a Gymnasium or PettingZoo behaviour: the user's over the tuned defaults."""
 
+from typing import Any
+
 from gearstick.algorithms import find_algorithm
 from gearstick.core import BehaviorSpec
 from gearstick.rewards.defaults import signal_defaults
@@ -15,6 +17,11 @@ def tuned_settings(
 ) -> BehaviorSettings:
     """The `stored` settings of a resumed run take the place of the algorithm's defaults."""
     defaults = stored.model_dump(mode="json") if stored else find_algorithm(algorithm).tuned_defaults(spec, steps)
+    return settings_over(defaults, overrides, algorithm, steps)
+
+
+def settings_over(defaults: dict[str, Any], overrides: Overrides, algorithm: str, steps: int) -> BehaviorSettings:
+    """The optional blocks that the user turns on get defaults too."""
     if overrides.get("self_play") is not None and not defaults.get("self_play"):
         defaults["self_play"] = self_play_defaults(steps)
     return resolve_behavior(overrides, algorithm, merge(defaults, signal_defaults(overrides, defaults, steps)))

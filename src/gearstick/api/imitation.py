@@ -16,6 +16,7 @@ from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.api.encoders import with_encoder
 from gearstick.api.env_arguments import storable
 from gearstick.api.env_choice import EnvChoice
+from gearstick.api.fine_tuning import Source
 from gearstick.api.trust import NEEDS_TRUST, came_with
 from gearstick.compiler import Isolation
 from gearstick.core import BehaviorSpec, ConfigError
@@ -35,7 +36,6 @@ from gearstick.settings import (
     resolve_behavior,
 )
 from gearstick.settings.behavior import DEFAULT_ALGORITHM, EVALUATION_KEYS
-from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.layouts import TrainLayout
 from gearstick.storage.run_folder import RunFolder
 from gearstick.training.devices import find_device
@@ -89,7 +89,8 @@ def clone(
         settings = read_overrides(settings)
     algorithm = algorithm or settings.get("trainer_type", DEFAULT_ALGORITHM)
     check_overrides(settings, algorithm)
-    settings = with_encoder(settings, None, Path(), trust=trust)
+    init = Source.find(None, settings)
+    settings = with_encoder(settings, init.settings if init else None, init.folder if init else Path(), trust=trust)
     if not (isinstance(held_out, int | float) and 0 <= held_out < 1):
         raise ConfigError(f"held_out is {held_out!r}. Give a share of the episodes: 0 or more, and below 1.")
     seed = count("seed", (settings.get("seed") or 0) if seed is None else seed, least=0)
@@ -104,7 +105,7 @@ def clone(
         recordings, name, codec = _recordings(demo, env, env_kwargs, settings, image_layout)
         named = recordings[0].env if env is None else reference(env)
         needs_trust = env is None and not trust and came_with(named, _folder_of(demo))
-        spec = _CloneSpec(settings, algorithm, seed, codec, {"env": named, NEEDS_TRUST: needs_trust}, env_kwargs)
+        spec = _CloneSpec(settings, algorithm, seed, codec, {"env": named, NEEDS_TRUST: needs_trust}, env_kwargs, init)
         plan = spec.plan(name, recordings[0].spec)
         context = Context(plan.seed, torch_device, compile=compile)
         learner = stack.enter_context(closing(make_learner(name, plan.spec, plan.settings, context, plan.start)))
@@ -131,23 +132,26 @@ class _CloneSpec(RunSpec):
         codec: Codec | None,
         about_env: dict[str, Any],
         env_kwargs: Mapping[str, Any],
+        init: Source | None,
     ) -> None:
-        self._overrides, self._algorithm, self.seed = overrides, algorithm, seed
+        self._overrides, self._algorithm, self.seed, self._init = overrides, algorithm, seed, init
         self._codec, self._about_env, self._env_kwargs = codec, about_env, env_kwargs
 
     def plan(self, name: str, spec: BehaviorSpec) -> BehaviorPlan:
-        if self._codec:
+        init = self._init
+        start: Start = Fresh()
+        if self._codec and init:
+            settings, start = init.plan(name, spec, self._overrides, self._algorithm, DEFAULT_STEPS)
+        elif self._codec:
             settings = tuned_settings(self._overrides, self._algorithm, spec, DEFAULT_STEPS)
         else:
             settings = resolve_behavior(self._overrides, self._algorithm, {}, goals=True)
+            start = Weights.of(init.checkpoint, init.path) if init else start
         # The other signals, cloning, self-play and evaluation need an environment. They wait for the run that goes on.
         signals = RewardSignals(extrinsic=settings.reward_signals.extrinsic or RewardSignalSettings())
         update = {"seed": self.seed, "reward_signals": signals, "behavioral_cloning": None, "self_play": None}
         update |= {"env": self._about_env["env"], "env_kwargs": storable(self._env_kwargs)}
         settings = settings.model_copy(update=update | dict.fromkeys(EVALUATION_KEYS))
-        start: Start = Fresh()
-        if settings.init_path:
-            start = Weights.of(find_checkpoint(Path(settings.init_path)), settings.init_path)
         return BehaviorPlan(spec, settings, np.random.SeedSequence(self.seed), start)
 
     def description(self) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.api.encoders import with_encoder
 from gearstick.api.env_arguments import NOT_STORED, storable
 from gearstick.api.env_choice import EnvChoice
+from gearstick.api.fine_tuning import Source, full_pace
 from gearstick.core import BehaviorSpec, ConfigError, EnvError, GearstickError, StorageError
 from gearstick.core.files import as_path
 from gearstick.envs import Codec, CodecEnv, EnvConfig, RoleRules, reference
@@ -26,13 +26,13 @@ from gearstick.envs.workers.pool import Workers
 from gearstick.settings import BehaviorSettings, Overrides, check_overrides
 from gearstick.settings.behavior import DEFAULT_ALGORITHM, EVALUATION_KEYS
 from gearstick.settings.hyperparameters import known_algorithm
-from gearstick.storage.agents import find_checkpoint
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 from gearstick.training.devices import find_device
 from gearstick.training.evaluator import EVAL_SEED, Evaluator, Schedule
 from gearstick.training.remote.cluster_envs import ClusterCopies
 from gearstick.training.spec import BehaviorPlan, RunSpec
-from gearstick.training.start import Fresh, Resume, Start, Weights
+from gearstick.training.start import FineTune, Fresh, Resume, Start
+from gearstick.training.task_change import TaskChange
 
 logger = logging.getLogger(__name__)
 
@@ -62,16 +62,19 @@ class Options:
     eval_every: int | None
     eval_episodes: int | None
     trust: bool
+    init: Any = None
 
 
 class TrainSpec(RunSpec):
-    """Settles each choice: the user's word first, then the resumed run's, then the tuned default."""
+    """Settles each choice: the user's word first, then the resumed run's or `init`'s, then the tuned default."""
 
     def __init__(self, source: Any, options: Options, overrides: Overrides, earlier: Checkpoint | None) -> None:
         self._options, self._overrides, self._earlier = options, overrides, earlier
         saved = list(earlier.behaviors.values()) if earlier else []
         stored = saved[0].settings if saved else None
-        usual = stored.trainer_type if stored else DEFAULT_ALGORITHM
+        self._init = init = None if earlier else Source.find(options.init, overrides)
+        self.fine_tunes, self.task_change = init is not None, TaskChange()
+        usual = stored.trainer_type if stored else init.algorithm(overrides) if init else DEFAULT_ALGORITHM
         self._algorithm = known_algorithm(options.algorithm or overrides.get("trainer_type", usual))
         kind = find_algorithm(self._algorithm)
         if stored and stored.trainer_type != self._algorithm:
@@ -84,16 +87,11 @@ class TrainSpec(RunSpec):
         # A resumed run must not meet the same episodes and noise again.
         self._seeds = np.random.SeedSequence([self._seed, sum(each.steps for each in saved)])
         self.seed = int(self._seeds.generate_state(1)[0])
-        init_path = None if earlier else overrides.get("init_path")
-        initial = find_checkpoint(Path(init_path)) if init_path else None
-        self._start: Start = Resume(earlier) if earlier else Weights.of(initial, init_path) if initial else Fresh()
-        trained = earlier or initial
-        before = trained and next(iter(trained.behaviors.values())).settings
-        self._overrides = with_encoder(
-            overrides, before, as_path("out", init_path or options.out or "."), trust=options.trust
-        )
+        trained, folder = init.checkpoint if init else earlier, as_path("out", options.out or ".")
+        before, home = (init.settings, init.folder) if init else (stored, folder)
+        self._overrides = with_encoder(overrides, before, home, trust=options.trust)
         rules = ((stored and stored.agents) or {}) | (overrides.get("agents") or {})
-        choice = EnvChoice(overrides, stored, as_path("out", options.out or "."), trust=options.trust)
+        choice = EnvChoice(overrides, stored, folder, trust=options.trust)
         self.env_kwargs = choice.arguments("env_kwargs", options.env_kwargs)
         self._schedule = self._choose_schedule(stored)
         self._eval_env: Any
@@ -186,10 +184,18 @@ class TrainSpec(RunSpec):
         overrides = self._overrides
         for key, value in {"max_steps": steps, "seed": self._seed, "envs": self._copies}.items():
             overrides = overrides.with_value(key, value, key)
-        settings = tuned_settings(overrides, self._algorithm, spec, steps, stored)
+        start: Start = Resume(self._earlier) if self._earlier else Fresh()
+        if self._init:
+            settings, start = self._init.plan(name, spec, overrides, self._algorithm, steps)
+        else:
+            settings = tuned_settings(overrides, self._algorithm, spec, steps, stored)
         settings = settings.model_copy(update=self._env_settings())
         _warn_of_missing_image(overrides, spec)
-        return BehaviorPlan(spec, settings, self._seeds.spawn(1)[0], self._start)
+        # Another algorithm explores in another way, so its returns in training say nothing about these.
+        if isinstance(start, FineTune) and start.saved.settings.trainer_type == self._algorithm:
+            agents = self.env.num_envs * max(len(self.env.behavior_of), 1)
+            self.task_change.watch(name, start.saved.state["recent_returns"], full_pace(spec, settings), agents)
+        return BehaviorPlan(spec, settings, self._seeds.spawn(1)[0], start)
 
     def _env_settings(self) -> dict[str, Any]:
         every, episodes, max_steps = self._schedule or (None, None, None)

@@ -52,6 +52,7 @@ def train(
     eval_every: int | None = None,
     eval_episodes: int | None = None,
     trust: bool = False,
+    init: Agent | str | PathLike[str] | None = None,
 ) -> Agent:
     """Train an agent in `env` until it has taken `steps` agent steps in all.
 
@@ -82,6 +83,7 @@ def train(
             another of these is given: then it is a twentieth of `steps`.
         eval_episodes: In each evaluation; by default 20.
         trust: Use the code and the arguments that the resumed run or the settings file names, whatever they are.
+        init: Fine-tune this agent, or the one in this folder. The algorithm and the networks are by default its own.
 
     Ctrl-C saves and returns the agent as it stands, with `agent.interrupted` set: a loop over runs should stop at
     that. SIGTERM and SIGHUP save and exit.
@@ -107,6 +109,7 @@ def train(
         eval_every=eval_every,
         eval_episodes=eval_episodes,
         trust=trust,
+        init=init,
     )
     return run_training(env, options, overrides, callback)
 
@@ -131,6 +134,8 @@ def run_training(source: Any, options: Options, overrides: Overrides, callback: 
         if folder:
             layout.behaviors = list(env.behaviors)
             observers.append(_TensorBoard(folder))
+        if spec.fine_tunes:
+            observers.append(spec.task_change)
         if len(env.behaviors) > 1:
             observers.append(_Budget(spec.steps))
         if callback:

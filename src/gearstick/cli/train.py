@@ -43,8 +43,9 @@ def add_training_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("env", metavar="ENV", help=ENV_HELP)
     add_env_arg(parser)
-    add("--algorithm", metavar="NAME", help="default: ppo")
+    add("--algorithm", metavar="NAME", help="default: ppo, or that of --init")
     add("--steps", metavar="N", help="agent steps in all, such as 200k (the default) or 1M")
+    add("--init", metavar="DIR", help="fine-tune the agent of this run, or a saved one")
     add("--envs", metavar="N", help="copies of the environment; the default depends on --steps")
     add("--workers", metavar="N", default=0, help="processes to run the copies in; default: this one")
     add("--worker-timeout", metavar="SECONDS", default=60, help="replace a worker that is stuck this long; default: 60")
@@ -94,6 +95,7 @@ def read_training_flags(args: Namespace) -> tuple["Options", "Overrides"]:
         eval_every=args.eval_every,
         eval_episodes=args.eval_episodes,
         trust=args.trust,
+        init=args.init,
     )
     return options, overrides
 

@@ -93,7 +93,7 @@ class BehaviorSettings(Block):
     checkpoint_interval: Integer = setting(500000, "Steps between checkpoints.", ge=1)
     keep_checkpoints: Integer = setting(5, "Numbered checkpoints to keep; 0 or less keeps all.")
     even_checkpoints: bool = setting(False, "Set checkpoint_interval to max_steps / keep_checkpoints.")
-    init_path: PathText | None = setting(None, "A checkpoint to take the first weights from.")
+    init_path: PathText | None = setting(None, "A checkpoint to take the first weights from; for `train`, as `init`.")
     threaded: bool = setting(False, "Learn in the background while the environments keep stepping.")
     self_play: SelfPlaySettings | None = setting(None, "Play against earlier copies; `{}` takes its defaults.")
     agents: dict[str, AgentSettings] | None = setting(

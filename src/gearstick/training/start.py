@@ -1,4 +1,4 @@
-"""The one place where a learner is made, and the three things that it can start from."""
+"""The one place where a learner is made, and the four things that it can start from."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -13,7 +13,8 @@ from gearstick.algorithms.sizes import check_saved_size
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.core.files import unused_name
 from gearstick.settings import BehaviorSettings
-from gearstick.storage.checkpoints import Checkpoint, save_checkpoint
+from gearstick.storage.checkpoints import Checkpoint, SavedBehavior, save_checkpoint
+from gearstick.training.carrying import carry_over
 from gearstick.training.learner import Learner
 
 logger = logging.getLogger(__name__)
@@ -44,7 +45,16 @@ class Weights:
         return cls(lambda learner: (0, checkpoint.saved_for(learner.name).tensors), str(source))
 
 
-Start = Fresh | Resume | Weights
+@dataclass(frozen=True)
+class FineTune:
+    """A `policy` that acts as the one in `saved` does, and what else of that helps to keep it so."""
+
+    saved: SavedBehavior
+    policy: Mapping[str, Tensor]
+    source: str
+
+
+Start = Fresh | Resume | Weights | FineTune
 
 
 def make_learner(name: str, spec: BehaviorSpec, settings: BehaviorSettings, context: Context, start: Start) -> Learner:
@@ -57,6 +67,8 @@ def make_learner(name: str, spec: BehaviorSpec, settings: BehaviorSettings, cont
     elif isinstance(start, Weights):
         learner.steps, tensors = start.read(learner)
         learner.initialise(tensors, start.source)
+    elif isinstance(start, FineTune):
+        carry_over(learner, start.saved, start.policy, start.source)
     return learner
 
 
