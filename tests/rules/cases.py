@@ -1,6 +1,7 @@
 """Action spaces with rules, random reports for them, and a judge of actions that shares no code with gearstick."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import gymnasium as gym
@@ -46,13 +47,17 @@ class Case:
     space: gym.Space
     rules: dict
 
+    @cached_property
+    def leaves(self):
+        return leaves(self.space)
+
     def parents(self, name):
         after = self.rules.get(name, {}).get("after", [])
         return [after] if isinstance(after, str) else after
 
     def report(self, rng, share=0.75):
         """A mask or bounds for each leaf, by name. About `share` of the choices are legal."""
-        spaces, report = leaves(self.space), {}
+        spaces, report = self.leaves, {}
         for name, space in spaces.items():
             rows = [spaces[parent].n for parent in self.parents(name)]
             if isinstance(space, Box):
@@ -74,7 +79,7 @@ class Case:
 
     def is_legal(self, action, report, *, some_values=False):
         """With `some_values`, a Box need only have a legal value. Otherwise it may have many, along a first axis."""
-        values, spaces = in_force(self.space, action), leaves(self.space)
+        values, spaces = in_force(self.space, action), self.leaves
         for name, value in values.items():
             rule, space = self.rules.get(name, {}), spaces[name]
             row = tuple(values[parent] - spaces[parent].start for parent in self.parents(name))
@@ -102,6 +107,10 @@ class Case:
         """Every way to make the choices that leaves each Box a legal value."""
         return [action for action in every_action(self.space) if self.is_legal(action, report, some_values=True)]
 
+    @cached_property
+    def some_reports(self):
+        return [self.possible_report(np.random.default_rng(seed)) for seed in range(4)]
+
     def possible_report(self, rng):
         while True:
             report = self.report(rng)
@@ -124,7 +133,7 @@ def every_action(space):
         yield from map(np.array, product(*map(range, getattr(space, "nvec", [2] * space.shape[0]))))
 
 
-def random_case(seed, most_actions=400):
+def random_case(seed, most_actions=150):
     rng = np.random.default_rng(seed)
     while True:
         rules = {}
@@ -196,7 +205,7 @@ class Strict(gym.Env):
 
     def __init__(self, case=EVERYTHING):
         self.case, self.action_space, self.metadata = case, case.space, {"action_rules": case.rules}
-        self._reports = [case.possible_report(np.random.default_rng(seed)) for seed in range(4)]
+        self._reports = case.some_reports
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -3,6 +3,7 @@
 Axes: d branches of the part, and n choices of those branches in a row. `mask` (..., n) must leave a legal value.
 """
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -37,6 +38,10 @@ class Independent:
         """The log-probability and the entropy, (..., d) each. Their sums are those of the part."""
         log_probs = self.log_probs(one_hot)
         return self.structure.sum(one_hot * log_probs), -self.structure.sum(log_probs.exp() * log_probs)
+
+    def uniform_entropy(self, one_hot: Tensor) -> Tensor:
+        """(..., d): the entropy, for a distribution whose logits are all equal."""
+        return self.score(one_hot)[1]
 
 
 class Distinct(Independent):
@@ -110,6 +115,13 @@ class Counted(Independent):
         log_prob = torch.where((ones >= least) & (ones <= most), log_prob, MASKED_LOGIT)
         expected = (self._marginals * torch.where(self.mask, self._bit_log_probs, 0.0)).sum(-1, keepdim=True)
         return F.pad(log_prob, (0, bits - 1)), ((log_chance - expected) / bits).expand(*expected.shape[:-1], bits)
+
+    def uniform_entropy(self, one_hot: Tensor) -> Tensor:
+        """The logarithm of the number of sets, which needs no marginals."""
+        bits = len(self.part.sizes)
+        free_bits = self.mask.unflatten(-1, (bits, 2)).all(-1).float().sum(-1, keepdim=True)
+        log_sets = self._tree[1].logsumexp(-1) + math.log(2) * free_bits
+        return (log_sets / bits).expand(*log_sets.shape[:-1], bits)
 
     @property
     def _limits(self) -> tuple[int, int]:

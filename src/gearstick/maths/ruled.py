@@ -53,7 +53,7 @@ class RuledDistribution(HybridDistribution):
         return _joined([picks.log_probs(own) for picks, own in self._each(discrete)], discrete)
 
     def most_entropy(self, discrete: Tensor) -> Tensor:
-        return _joined([picks.score(own)[1] for picks, own in self._uniform._each(discrete)], discrete)
+        return _joined([picks.uniform_entropy(own) for picks, own in self._uniform._each(discrete)], discrete)
 
     def allows(self, discrete: Tensor) -> Tensor:
         return self.choice_log_prob(discrete) > MASKED_LOGIT / 2
@@ -86,6 +86,14 @@ class RuledDistribution(HybridDistribution):
         return [(self._picks(part, choices), one_hot[..., part.choices]) for part in parts]
 
     def _picks(self, part: Part, choices: Choices) -> Independent:
+        return self._after(part, choices) if part.ancestors else self._without_ancestors[part]
+
+    @cached_property
+    def _without_ancestors(self) -> dict[Part, Independent]:
+        """These are the same whatever is chosen, so every draw and score shares their work and their gradient."""
+        return {part: self._after(part, {}) for part in self._rules.parts if part.sizes and not part.ancestors}
+
+    def _after(self, part: Part, choices: Choices) -> Independent:
         logits, mask = self.logits[..., part.choices], self._row(part, self._masks[part], choices)
         if part in self._additions:
             logits = logits + self._row(part, self._additions[part], choices)

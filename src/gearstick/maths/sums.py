@@ -11,7 +11,7 @@ from gearstick.core.rules import Part
 from gearstick.maths.families import Family, Gaussian, atanh
 from gearstick.maths.ranges import Range
 
-# The score of a raw sample at the edge of its usual range.
+# Scores are raw samples times this. With less, a policy is slow to learn to give nothing or all.
 _GAIN = 4.0
 _LARGEST_SCORE = 48.0
 # The first step is more than half of any shift that can be needed, and the last is under 0.01.
@@ -59,13 +59,13 @@ class Shares:
         fractions = (1 - _MARGIN) * fractions.clamp(0, 1) + _MARGIN * self.even
         unbounded = (_logit(fractions.clamp(max=1 - _TINY)) - _logit(self.even)) / _GAIN
         if isinstance(self._family, Gaussian):
-            return unbounded * self._family.action_range
+            return unbounded
         return self._family.from_unit(unbounded.tanh(), torch.ones_like(values, dtype=torch.bool))
 
     def _unbounded(self, raw: Tensor) -> Tensor:
         """A Gaussian sample is neither clipped nor squashed, so that only the differences between scores matter."""
         if isinstance(self._family, Gaussian):
-            return raw / self._family.action_range
+            return raw
         return atanh(self._family.to_unit(raw, torch.ones_like(raw, dtype=torch.bool)))
 
     def _filled(self, fractions: Tensor) -> Tensor:
