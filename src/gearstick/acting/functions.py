@@ -24,7 +24,8 @@ def accepts(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> b
 def legal_action(codec: Codec, value: Any, steps: Steps) -> ActionTuple:
     """The action `value` of the one agent in `steps`, checked against its mask and rules, and clipped to its bounds."""
     action, layout = codec.actions.encode([value]), codec.spec.layout
-    low, high = (side[None] for side in layout.widest) if steps.low is None else (steps.low, steps.high)
+    low = layout.widest[0][None] if steps.low is None else steps.low
+    high = layout.widest[1][None] if steps.high is None else steps.high
     if rules := codec.actions.rules:
         continuous = np.clip(action.continuous, *rules.bounds_after(action.discrete, low, high))
         check_obeyed(rules, action.discrete, continuous, steps.mask)

@@ -124,9 +124,10 @@ class BehaviorSpec:
                 Dimension(**part | {"low": float(part["low"]), "high": float(part["high"])})
                 for part in data["dimensions"]
             ),
-            tuple(
-                Rule(**{key: tuple(value) if isinstance(value, list) else value for key, value in rule.items()})
-                for rule in data.get("rules", ())
-            ),
+            tuple(Rule(**_with_tuples(rule)) for rule in data.get("rules", ())),
         )
         return cls(observations, layout.spec, layout, data["bounded"])
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

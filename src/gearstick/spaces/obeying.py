@@ -50,7 +50,7 @@ def _why_no_choice(rules: Rules, part: Part, outlook: Outlook, mask: np.ndarray,
     if not all(choices.any() for choices in np.split(own, np.cumsum(part.sizes)[:-1])):
         return f"The action mask leaves nothing legal for {name}."
     if part.rule.count:
-        fewest, most = np.count_nonzero(~own[0::2]), np.count_nonzero(own[1::2])
+        fewest, most = (~own[0::2]).sum(), own[1::2].sum()
         return (
             f"{name} needs a count of {in_words(part.rule.count)}, but its mask allows {in_words((fewest, most))}. "
             "In such a mask 0 and 1 force a bit, and 2 leaves it free."
