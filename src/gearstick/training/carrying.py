@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gearstick.networks import Policy
 from gearstick.networks.inputs import Normaliser
-from gearstick.settings import BehaviorSettings
+from gearstick.settings import BehaviorSettings, Hyperparameters
 from gearstick.storage.checkpoints import SavedBehavior
 from gearstick.training.learner import Learner
 
@@ -35,7 +35,7 @@ def carried_policy(saved: SavedBehavior, policy: Policy, settings: BehaviorSetti
     return {name: tensors[name] for name in own} if fits else None
 
 
-def has_same_head(old: BehaviorSettings, new: type) -> bool:
+def has_same_head(old: BehaviorSettings, new: type[Hyperparameters]) -> bool:
     """Whether the algorithm of the hyperparameters `new` reads its policy's continuous outputs as `old` does."""
     h = old.hyperparameters
     return (h.default_head, h.learns_std) == (new.default_head, new.learns_std)
