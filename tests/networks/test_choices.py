@@ -8,7 +8,8 @@ from gymnasium import spaces
 
 import gearstick as gs
 from gearstick.algorithms.defaults import network_defaults
-from gearstick.core import ActionSpec, BehaviorSpec, ObservationSpec
+from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec
+from gearstick.core.actions import Rule
 from gearstick.networks.choices import NOTHING, ChoiceScorer, common_places, descriptions, feature_places
 from tests.algorithms.seeds import assert_median_above
 
@@ -64,6 +65,14 @@ def test_an_item_keeps_its_score_when_it_moves_and_other_branches_get_none():
     assert few.shape == (2, 2, 3) and not few.any()
     assert first[0, :, 2].all() and torch.allclose(first[0, :, 2], first[1, :, 5])
     assert not torch.allclose(first, second)
+
+
+def test_the_score_of_each_bit_of_a_count_goes_to_its_choice_of_one():
+    branches = ActionLayout.plain(ActionSpec(0, (2,) * 24)).branches
+    layout = ActionLayout(branches, (), (Rule("action", 24, 0, count=(1, 5)),))
+    scorer = ChoiceScorer(descriptions([ObservationSpec((24,))], layout))
+    off, on = scorer(torch.arange(1.0, 25)[None]).reshape(24, 2).T
+    assert on.all() and not off.any()
 
 
 class Best(gymnasium.Env):

@@ -12,11 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.core import ActionLayout, ObservationSpec
+from gearstick.core.rules import Rules
 from gearstick.networks.layers import dense
 from gearstick.networks.user_encoder import EncodedSpec
 
 # Dense layers soon learn a handful of choices one by one.
 FEWEST_CHOICES = 8
+# A count teaches every bit at each step, so dense layers cope with more of those.
+_FEWEST_BITS = 24
 NOTHING = -1
 _WIDTH = 32
 # The shared network learns from every step, so it can move faster than a choice's own weights, which see few.
@@ -68,9 +71,21 @@ def common_places(spec: ObservationSpec, choices: int) -> np.ndarray:
     return places[(places < left_over) | (places >= size - left_over)]
 
 
+def item_groups(layout: ActionLayout) -> list[tuple[int, bool]]:
+    """How many items each branch chooses among. The bits of a count are one group of items, and are marked True."""
+    sizes = layout.spec.discrete_branches
+    if not layout.rules:
+        return [(size, False) for size in sizes]
+    groups = []
+    for part in Rules(layout).in_space_order:
+        are_items = part.rule.count and len(part.sizes) >= _FEWEST_BITS
+        groups += [(len(part.sizes), True)] if are_items else [(size, False) for size in part.sizes]
+    return groups
+
+
 def described_sizes(specs: Sequence[ObservationSpec], layout: ActionLayout) -> dict[int, int]:
     """For each size of branch whose choices the observations may describe, how many features each one gets."""
-    sizes = sorted({branch.size for branch in layout.branches if branch.size >= FEWEST_CHOICES})
+    sizes = sorted({size for size, _ in item_groups(layout) if size >= FEWEST_CHOICES})
     counts = {size: sum(feature_places(spec, size).shape[1] for spec in specs) for size in sizes}
     return {size: count for size, count in counts.items() if count}
 
@@ -141,7 +156,8 @@ class ChoiceScorer(nn.Module):
         """`gain` scales its first weights, and `dense_gain` the dense layers' part in the choices that it scores."""
         super().__init__()
         self.described, self._outputs = described, outputs
-        self._sizes = [branch.size for branch in described.layout.branches]
+        self._groups = item_groups(described.layout)
+        self._sizes = [size for size, _ in self._groups]
         self.items = nn.ModuleDict(
             {
                 str(size): _Items(*described.places(size), self._sizes.count(size) * outputs, gain)
@@ -149,7 +165,8 @@ class ChoiceScorer(nn.Module):
             }
         )
         gains = [dense_gain if size in described.branch_sizes else 1.0 for size in self._sizes]
-        self.register_buffer("dense_gain", torch.from_numpy(np.repeat(gains, self._sizes)).float(), persistent=False)
+        choices = [2 * size if are_bits else size for size, are_bits in self._groups]
+        self.register_buffer("dense_gain", torch.from_numpy(np.repeat(gains, choices)).float(), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """x: (..., size), from `described`. Returns (..., outputs, N), with 0 for choices that nothing describes."""
@@ -159,6 +176,9 @@ class ChoiceScorer(nn.Module):
             scores[size].pop(0).transpose(-1, -2) if size in scores else x.new_zeros(*x.shape[:-1], self._outputs, size)
             for size in self._sizes
         ]
+        for group, (_, are_bits) in enumerate(self._groups):
+            if are_bits:  # An item's score goes to the choice of 1.
+                branches[group] = torch.stack([torch.zeros_like(branches[group]), branches[group]], -1).flatten(-2)
         return torch.cat(branches, -1)
 
     def joined(self, scores: Tensor, dense_scores: Tensor) -> Tensor:
