@@ -94,6 +94,7 @@ SPACES = {
     "A grid of 3 × 10 × 10": BehaviorSpec((ObservationSpec((3, 10, 10)),), SMALL.action_spec),
     "An image of 3 × 84 × 84": BehaviorSpec((ObservationSpec((3, 84, 84)),), SMALL.action_spec),
     "600 choices and 4 values": BehaviorSpec(SMALL.observation_specs, ActionSpec(4, (600,))),
+    "A vector of 80, and 40 choices": BehaviorSpec((ObservationSpec((80,)),), ActionSpec(0, (40,))),
 }
 
 

@@ -28,7 +28,7 @@ FORMAT_VERSION = 2
 _MOST_JSON_BYTES = 256 * 2**20
 # What an agent keeps: the policy, the critic and scale with which `explain` values a state, and what else
 # fine-tuning starts from.
-_AGENT_TENSORS = ("policy.", "critic.", "value.", "encoder.", "critics.", "replay.returns.")
+_AGENT_TENSORS: tuple[str, ...] = ("policy.", "critic.", "value.", "encoder.", "critics.", "replay.returns.")
 _AGENT_TENSORS += ("temperatures.", "watcher.view.")
 
 
