@@ -69,7 +69,7 @@ class Loop:
         self.evaluations = 0
         self.env_seconds = self.evaluation_seconds = 0.0
         self.started = perf_counter()
-        self._make_learner, self._interrupted = make_learner, interrupted
+        self._make_learner, self.interrupted = make_learner, interrupted
         self._linking = False
         self._evaluated_at = 0
         self._updated: set[str] = set()
@@ -113,14 +113,14 @@ class Loop:
             self._learner(name)
         self.started, self._evaluated_at = perf_counter(), self.steps
         ticks = drive(self.env, self._answer)
-        while not (self.stopping or self._interrupted() or self._finished()):
+        while not (self.stopping or self.interrupted() or self._finished()):
             self.env_seconds += next(ticks)
             self._after_tick()
-        if self.evaluator and self.steps > self._evaluated_at and not self._interrupted():
+        if self.evaluator and self.steps > self._evaluated_at and not self.interrupted():
             self._announce_evaluation(self._evaluate(self.evaluator))
         for learner in self.learners.values():
             self._summarise(learner)
-            if learner.name not in self._updated and not (self.endless or self._interrupted()):
+            if learner.name not in self._updated and not (self.endless or self.interrupted()):
                 self._warn_of_no_update(learner)
 
     def _warn_of_no_update(self, learner: Learner) -> None:

@@ -168,4 +168,4 @@ class _Watcher(Observer):
             self.pruned = loop.stopping = True
 
     def on_close(self, loop: Loop) -> None:
-        self.interrupted = loop._interrupted()
+        self.interrupted = loop.interrupted()
