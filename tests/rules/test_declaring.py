@@ -145,6 +145,15 @@ def test_rules_are_found_under_a_wrapper_with_metadata_of_its_own():
     assert rules_of(env) == {"action": {"sum": 2}}
 
 
+def test_rules_that_come_too_late_get_a_warning(caplog):
+    class Late(Plain):
+        def reset(self, **options):
+            self.metadata = declared().metadata
+            return super().reset(**options)
+
+    assert rules_of(Late()) == {} and "action_rules are not obeyed" in caplog.text
+
+
 def test_a_wrapper_that_would_spoil_a_rule_is_refused():
     with pytest.raises(SpaceError, match="WithRules declares action_rules for Box"):
         rules_of(gym.wrappers.RescaleAction(declared(), np.float32(-1), np.float32(1)))

@@ -134,10 +134,9 @@ def test_workers_carry_the_tables(quick):
 
 
 class Pair(ParallelEnv):
-    """Only the first has parts, so only it has rules."""
+    """Only the red agents have the parts that the rules name."""
 
     possible_agents = ("red_0", "red_1", "blue_0")
-    metadata = {"action_rules": EVERYTHING.rules}  # noqa: RUF012
 
     def __init__(self):
         self.games = {
@@ -162,7 +161,7 @@ class Pair(ParallelEnv):
 
 
 def test_poca_and_a_random_opponent_obey_a_games_rules(quick):
-    trained = train(Pair, algorithm="poca", steps=90, envs=1)
+    trained = train(lambda: WithRules(Pair(), EVERYTHING.rules), algorithm="poca", steps=90, envs=1)
     assert trained.evaluate(opponent="random", episodes=2).episodes == 2
 
 

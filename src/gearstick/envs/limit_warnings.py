@@ -10,6 +10,7 @@ import gymnasium as gym
 from gymnasium.wrappers import RescaleAction
 
 from gearstick.core import ActionLayout, SpaceError
+from gearstick.envs.declared import declared_rules
 from gearstick.spaces.actions import ActionCodec
 from gearstick.spaces.batches import numeric
 from gearstick.spaces.bounds import BOUNDS_KEY
@@ -70,10 +71,20 @@ class LimitWatch:
                     f'info["{key}"] looks like a limit on actions, but is not obeyed under that name. '
                     f'If it is one, give it as info["{BOUNDS_KEY}"], with (low, high) for each Box.',
                 )
-        if RULES_KEY in info and not codec.spec.layout.rules:
-            self._warn(RULES_KEY, f'info["{RULES_KEY}"] is not obeyed. Declare them once, in metadata["{RULES_KEY}"].')
+        if not codec.spec.layout.rules and (RULES_KEY in info or _has_late_rules(env)):
+            self._warn(
+                RULES_KEY,
+                f"The environment's {RULES_KEY} are not obeyed, as they are read only once, from its metadata, before "
+                f'the first reset. Set metadata["{RULES_KEY}"] in __init__.',
+            )
         if "action_space" not in self._warn.keys and (change := _change_of_space(codec, action_space)):
             self._warn("action_space", change)
+
+
+def _has_late_rules(env: Any) -> bool:
+    """A game is not asked, as its rules may be for other agents."""
+    rules = declared_rules(env) if isinstance(env, gym.Env) else None
+    return bool(rules and ActionCodec(env.action_space, rules).rules)
 
 
 def _possible_masks(codec: Codec, env: Any, info: Mapping[Any, Any]) -> Iterator[str]:
