@@ -1,4 +1,4 @@
-"""Greedy scores with the default settings, but for `PRESETS`: on published tasks, and on environments in users' styles.
+"""Greedy scores with the default settings: on published tasks, and on environments in users' styles.
 
     python -m benchmarks.scores ppo|sac|td3|ddpg|pdqn [TASK...] [--seeds N]
 
@@ -21,34 +21,28 @@ TASKS = {
     "Pendulum": "Pendulum-v1",
     "MountainCar": "MountainCarContinuous-v0",
     "LunarLander": "LunarLanderContinuous-v3",  # pip install box2d pygame-ce
+    "BipedalWalker": "BipedalWalker-v3",
+    "Hopper": "Hopper-v5",  # pip install "gymnasium[mujoco]"
+    "Walker2d": "Walker2d-v5",
+    "HalfCheetah": "HalfCheetah-v5",
+    "Reacher": "Reacher-v5",
+    "DoublePendulum": "InvertedDoublePendulum-v5",
 }
 STEPS = {
     "ppo": {"Platform": 200_000, "HardMove4": 1_000_000, "HardMove10": 1_000_000, "Moving": 3_000_000}
     | dict.fromkeys(["CartPole", "Acrobot", "Pendulum"], 200_000)
     | dict.fromkeys(USER_ENVS, 100_000),
     "sac": {"Platform": 50_000, "Goal": 300_000, "Pendulum": 20_000, "MountainCar": 50_000, "LunarLander": 200_000}
+    | dict.fromkeys(["BipedalWalker", "Hopper", "Walker2d", "HalfCheetah"], 300_000)
+    | dict.fromkeys(["Reacher", "DoublePendulum", "Acrobot"], 50_000)  # kept out of the tuning
     | dict.fromkeys(USER_ENVS, 40_000),
     "td3": {"Pendulum": 20_000},
     "ddpg": {"Pendulum": 20_000},
     "pdqn": {"Platform": 200_000},
 }
-PRESETS = {
-    "LunarLander": {"settings": {"hyperparameters": {"n_step": 8}}},
-    "MountainCar": {"settings": {"hyperparameters": {"noise_correlation": 0.9}}},
-    "Goal": {
-        "envs": 64,
-        "settings": {
-            "hyperparameters": {
-                "buffer_init_steps": 20_000,
-                "steps_per_update": 6,
-                "n_step": 1,
-                "tau": 0.05,
-                "policy_delay": 1,
-            },
-            "network_settings": {"initial_std": 2, "hidden_units": 128},
-        },
-    },
-}
+EPISODES = {"LunarLander": 100} | dict.fromkeys(
+    ["BipedalWalker", "Hopper", "Walker2d", "HalfCheetah", "DoublePendulum"], 20
+)
 
 
 def with_mask(env, info):
@@ -56,10 +50,10 @@ def with_mask(env, info):
 
 
 def measure(algorithm, name, seed):
-    options = {"algorithm": algorithm, "steps": STEPS[algorithm][name]} | PRESETS.get(name, {})
-    trained = harness.train(TASKS.get(name) or USER_ENVS[name], seed=seed, **options)
+    env = TASKS.get(name) or USER_ENVS[name]
+    trained = harness.train(env, algorithm=algorithm, steps=STEPS[algorithm][name], seed=seed)
     if name in TASKS:
-        episodes = 100 if name == "LunarLander" else 1000
+        episodes = EPISODES.get(name, 1000)
         result = trained.agent.evaluate(episodes=episodes, seed=1000 + seed, progress=False)
         scores = {"return": result.mean_return, "success": result.success_rate}
     else:

@@ -82,7 +82,7 @@ default under `learn`. Nor do keys for what the environment lacks, such as image
 TUNED = """\
 ## The tuned defaults of train
 
-They follow the algorithm, the budget (`steps`) and the spaces, and nothing else. A key that is not listed keeps the \
+They follow the algorithm, the budget (`steps`) and the spaces. A key that is not listed keeps the \
 default above. A reward signal, `behavioral_cloning` or `self_play` gets its values only if you turn it on. \
 `batch_size`, `buffer_size` and `sequence_length` move to fit whichever of them you set. A resumed run keeps the \
 settings that it has stored, and `clone` from a Unity recording takes the defaults above.

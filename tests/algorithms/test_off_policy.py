@@ -84,8 +84,9 @@ def test_a_critic_sees_only_the_chosen_arm_s_parameters():
 
 
 @pytest.mark.parametrize("layout", [plain(0, 3), plain(2, 3), ARMS], ids=["one pass", "a mean for each", "arms"])
-def test_sac_s_value_is_the_sum_over_legal_choices_of_the_lower_critic_plus_surplus_entropy(layout):
-    sac = make_learner(spec_of(layout), "sac", settings={"network_settings": {"initial_std": 1e-7}}).algorithm
+def test_sac_s_value_is_the_sum_over_legal_choices_of_the_cautious_estimate_plus_surplus_entropy(layout):
+    settings = {"network_settings": {"initial_std": 1e-7}, "hyperparameters": {"pessimism": 0.5}}
+    sac = make_learner(spec_of(layout), "sac", settings=settings).algorithm
     sac.temperatures.logarithms.data.copy_(torch.tensor([0.5, 1e-9]).log())
     batch = states(layout, mask=torch.tensor([True, True, False]).expand(4, 3))
     state, hidden = batch["obs.0"], sac.policy.encode([batch["obs.0"]], batch["memory"])[0]
@@ -94,7 +95,8 @@ def test_sac_s_value_is_the_sum_over_legal_choices_of_the_lower_critic_plus_surp
         discrete = torch.full((4, 1), choice)
         action = Action(discrete, distribution.parameters(discrete)[:, 0])
         first, second = sac.critics(state, *critic_inputs(sac.policy, batch, action))
-        expected = expected + probability * (torch.minimum(first, second)[:, 0] - 0.5 * probability.log())
+        cautious = 0.75 * torch.minimum(first, second) + 0.25 * torch.maximum(first, second)
+        expected = expected + probability * (cautious[:, 0] - 0.5 * probability.log())
     value = sac._soft_value(sac.critics, state, hidden, batch, torch.tensor([0.2, -1])).value
     assert_close(value[:, 0], expected)
 
@@ -119,13 +121,14 @@ def test_sac_s_temperatures_bring_each_kind_of_entropy_to_its_target():
 
 
 def test_p_dqn_without_parameters_is_double_dqn():
-    pdqn = make_learner(spec_of(plain(0, 3)), "pdqn").algorithm
+    settings = {"hyperparameters": {"categorical_critic": False}}
+    pdqn = make_learner(spec_of(plain(0, 3)), "pdqn", settings=settings).algorithm
     for critic, values in ((pdqn.policy.critic, [0.0, 9, 2, 1]), (pdqn.target_policy.critic, [0.0, 7, 3, 5])):
         critic.output.weight.data.zero_()
         critic.output.bias.data.copy_(torch.tensor(values))
     batch = transitions(plain(0, 3))
     batch.next["mask"] = torch.tensor([[1, 1, 1], [0, 1, 1], [0, 0, 1], [0, 1, 0]]).bool()
-    assert pdqn._next_value(batch)[:, 0].tolist() == [7, 3, 5, 3]
+    assert pdqn._future(batch).value[:, 0].tolist() == [7, 3, 5, 3]
 
 
 @pytest.mark.parametrize("multi_pass", [True, False])
@@ -137,13 +140,16 @@ def test_only_in_a_single_pass_does_one_arm_s_q_depend_on_another_s_parameters(m
     assert gradient[..., 0].any() and gradient[..., 1:].any() != multi_pass
 
 
-@pytest.mark.parametrize(("algorithm", "expected"), [("td3", 2), ("ddpg", 5)])
-def test_td3_bootstraps_from_the_lower_of_two_critics_and_ddpg_from_its_only_one(algorithm, expected):
-    td3 = make_learner(spec_of(plain(1)), algorithm).algorithm
+@pytest.mark.parametrize(
+    ("algorithm", "pessimism", "expected"), [("td3", 1, 2), ("td3", 0.5, 2.75), ("td3", 0, 3.5), ("ddpg", 1, 5)]
+)
+def test_td3_bootstraps_from_between_the_lower_critic_and_their_mean(algorithm, pessimism, expected):
+    settings = {"hyperparameters": {"categorical_critic": False, "pink_warmup": False, "pessimism": pessimism}}
+    td3 = make_learner(spec_of(plain(1)), algorithm, settings=settings).algorithm
     for critic, value in zip(td3.target_critics.networks, (5, 2), strict=False):
         critic.output.weight.data.zero_()
         critic.output.bias.data.fill_(value)
-    assert td3._next_value(transitions(plain(1))).tolist() == [[expected]] * 4
+    assert td3._future(transitions(plain(1))).value.tolist() == [[expected]] * 4
 
 
 def test_a_gradient_fades_towards_its_bound_and_turns_round_beyond_it():
@@ -158,5 +164,24 @@ def test_correlated_noise_is_standard_from_an_episode_s_first_step():
         spec_of(plain(1)), "sac", settings={"hyperparameters": {"noise_correlation": 0.8}}
     ).algorithm.actor
     memory = Memory(None, None, torch.zeros(20_000, 1))
-    first, second = (actor.noise(memory.noise, memory) for _ in range(2))
+    first, second = (actor.noise(memory.noise, memory, actor.colour) for _ in range(2))
     assert_close(torch.cat([first, second], 1).T.cov(), torch.tensor([[1, 0.8], [0.8, 1]]), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "td3"])
+def test_noise_is_pink_until_the_first_gradient_step_and_then_white(algorithm):
+    learner = make_learner(spec_of(plain(1)), algorithm).algorithm
+
+    def correlation(lag):
+        batch = {"obs.0": np.zeros((20_000, 2), np.float32), "memory": np.zeros((20_000, 3), np.float32)}
+        values = []
+        for _ in range(lag + 1):
+            decision = learner.actor(batch)
+            batch["memory"] = decision["next_memory"].copy()
+            values.append(decision["continuous"][:, 0].copy())
+        return np.corrcoef(values[0], values[-1])[0, 1]
+
+    for lag in (1, 10):
+        assert correlation(lag) == pytest.approx((0.6**lag + 0.9**lag + 0.98**lag) / 4, abs=0.03)
+    learner.replay.gradient_steps.add_(1)
+    assert correlation(1) == pytest.approx(0, abs=0.03)

@@ -116,6 +116,17 @@ def test_windows_recompute_the_collected_states_and_teach_every_step_equally_oft
     assert counts.min() > 0.6 * counts.max()
 
 
+@pytest.mark.parametrize(("period", "n_step"), [(1, 3), (200, 1)])
+def test_left_to_itself_a_target_is_longer_where_rewards_cancel_out(period, n_step):
+    learner = make_learner(SPEC, "sac", settings={"hyperparameters": {"n_step": None, "buffer_init_steps": 9999}})
+    play(learner, [200], 1001)
+    table = learner.algorithm.table
+    table.columns["reward"][: table.end] = (-1) ** (np.arange(table.end) // period)
+    batches(learner, 255)
+    batch = batches(learner, 1)[0]
+    assert (batch.next["obs.0"] - batch.now["obs.0"])[:, 1].max() == n_step
+
+
 def test_standardised_rewards_do_not_depend_on_their_units_or_on_a_constant_in_an_endless_task():
     reward, discount, valid = np.float32([[1], [3]]), np.full((2, 1), 0.9, np.float32), np.ones(2, bool)
     for factor, constant in ((1, 0), (1e4, 0), (1e-4, 0), (1, 50)):
@@ -131,7 +142,8 @@ def test_the_size_of_a_row_is_that_of_the_table_with_images_as_bytes():
     learner = make_learner(spec, "sac", settings={"hyperparameters": {"buffer_size": 64}})
     obs = (np.zeros((1, 3, 20, 20), np.uint8), np.zeros((1, 2), np.float32))
     learner.step(0, Report(None, Steps(np.array([0]), obs, np.float32([0]))))
-    assert sum(column.nbytes for column in learner.algorithm.table.columns.values()) == 64 * row_bytes(spec) < 64 * 1300
+    expected = 64 * row_bytes(spec, learner.algorithm.actor.memory_size)
+    assert sum(column.nbytes for column in learner.algorithm.table.columns.values()) == expected < 64 * 1350
 
 
 @pytest.mark.parametrize(("rows", "capacity", "kept"), [(5, 8, 5), (21, 8, 8), (21, 3, 3), (21, 50, 8)])
@@ -165,7 +177,7 @@ def test_one_wild_reward_is_clipped_before_it_sets_the_scale_of_returns(caplog):
     learner.algorithm.table.columns["reward"][20] = 1e9
     batches(learner, 32)
     assert learner.algorithm.table.columns["reward"].max() == 10 * 4
-    assert learner.algorithm.replay.returns.scale < 40
+    assert learner.algorithm.replay.returns.scale < 40 / (1 - 0.99)
     assert "A reward reached a size of 1e+09" in caplog.text
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gearstick.algorithms import off_policy
 from gearstick.algorithms.base import BaseAlgorithm, Target
-from gearstick.algorithms.off_policy import ActionNoiseHyperparameters, OffPolicy, WarmingUpActor
+from gearstick.algorithms.off_policy import ActionNoiseHyperparameters, OffPolicy, ReplayActor
 from gearstick.compiler.bursts import Rows
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import BehaviorSpec
@@ -21,7 +21,7 @@ from gearstick.experience.replay import ring_rows
 from gearstick.experience.table import ACTION
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.networks import Adam, Policy
-from gearstick.networks.critics import critic_inputs, taken
+from gearstick.networks.critics import Future, critic_inputs, taken
 from gearstick.networks.groups import MatesView
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.fields import Real, setting
@@ -39,9 +39,21 @@ class MADDPGHyperparameters(ActionNoiseHyperparameters):
 
 
 def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
-    # A longer return would hold the mates' outdated play.
-    defaults = off_policy.replay_defaults(spec, steps, exploration_noise=0.2, n_step=1)
-    defaults["network_settings"]["condition_on_choice"] = False
+    """Each gradient step also runs the mates' networks, so there are fewer of them, on small and plain critics."""
+    defaults = off_policy.replay_defaults(
+        spec,
+        steps,
+        buffer_init_steps=min(steps // 20, 2000),
+        steps_per_update=min(max(round(steps**0.5 / 50), 1), 8),
+        learning_rate=3e-3,
+        tau=0.02,
+        n_step=1,  # A longer return would hold the mates' outdated play.
+        critic_weight_norm=False,
+        categorical_critic=False,
+        exploration_noise=0.2,
+    )
+    del defaults["reward_signals"]
+    defaults["network_settings"] |= {"hidden_units": 64, "condition_on_choice": False}
     return defaults
 
 
@@ -86,15 +98,15 @@ class MADDPG(OffPolicy):
     estimator = MADDPGEstimator
     tuned_defaults = staticmethod(tuned_defaults)
     hyperparameters: MADDPGHyperparameters
-    actor: WarmingUpActor
+    actor: ReplayActor
 
     @staticmethod
     def make_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
         return Policy(spec, off_policy.action_noise_network(settings))
 
     @classmethod
-    def make_actor(cls, policy: Policy, h: MADDPGHyperparameters, context: Context) -> WarmingUpActor:
-        return WarmingUpActor(policy, context)
+    def make_actor(cls, policy: Policy, h: MADDPGHyperparameters, context: Context) -> ReplayActor:
+        return ReplayActor(policy, context)
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__(spec, settings, context)
@@ -173,11 +185,12 @@ class MADDPG(OffPolicy):
         situation = torch.cat([state, seen], -1)
 
         actor_loss, metrics = self._actor_loss(batch, situation.detach(), scalars["beta"])
-        estimates = self.critics(situation, *critic_inputs(self.policy, batch.now, taken(batch.now), all_values=True))
-        loss, critic_metrics = off_policy.critic_loss(estimates, self._next_value(batch, next_mates), batch)
+        inputs = situation, *critic_inputs(self.policy, batch.now, taken(batch.now), all_values=True)
+        loss, critic_metrics = off_policy.critic_loss(self.critics, inputs, self._future(batch, next_mates), batch)
         (grad,) = torch.autograd.grad(loss, seen, retain_graph=True)
         self.actor_optimiser.minimise(actor_loss, scalars["policy_learning_rate"])
         self.critic_optimiser.minimise(loss, rate)
+        self._normalise_weights(self.critics)
         for watcher, view in views.items():
             watcher.optimiser.minimise((view * grad).sum(), rate)
             watcher.target.move(tau)
@@ -185,8 +198,8 @@ class MADDPG(OffPolicy):
         return metrics | critic_metrics
 
     @torch.no_grad()
-    def _next_value(self, batch: Transitions, mates: Mates) -> Tensor:
-        """(M, S), with every member acting by its behaviour's target policy."""
+    def _future(self, batch: Transitions, mates: Mates) -> Future:
+        """With every member acting by its behaviour's target policy."""
         memory = self.actor.memory(batch.now)
         state = self._encode_next(self.encoder, memory.critic, batch)
         seen = state.new_zeros((len(state), self.settings.network_settings.widths[0]))
@@ -199,8 +212,8 @@ class MADDPG(OffPolicy):
             seen = seen + other.watcher.target_view(state, features, actions, real)
         hidden = self._encode_next(self.target_policy.encode, memory.policy, batch)
         action = self._target_action(self.target_policy.distribution(hidden, batch.next))
-        inputs = critic_inputs(self.policy, batch.next, action, all_values=True)
-        return off_policy.lowest(self.target_critics(torch.cat([state, seen], -1), *inputs))
+        inputs = torch.cat([state, seen], -1), *critic_inputs(self.policy, batch.next, action, all_values=True)
+        return Future(off_policy.lowest(self.target_critics(*inputs)), self.target_critics.spread(*inputs))
 
     def _target_action(self, distribution: HybridDistribution) -> Action:
         discrete = distribution.sample_choices(self._noise)

@@ -5,7 +5,7 @@ M counts the transitions of a batch, and S the reward signals.
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, ClassVar
 
@@ -24,9 +24,10 @@ from gearstick.experience import Replay, Transitions, typed_step
 from gearstick.experience.batches import Outputs, TypedStep, in_turn, means
 from gearstick.experience.replay import replay_table, row_bytes
 from gearstick.experience.return_scale import ReturnScale
-from gearstick.maths import Action, HybridDistribution, masked_mean, squared_error
+from gearstick.maths import Action, HybridDistribution, masked_mean
+from gearstick.maths.noise import PINK, WHITE, Colour
 from gearstick.networks import Policy
-from gearstick.networks.critics import Critics, StateEncoder, critic_inputs
+from gearstick.networks.critics import Critics, Future, QNetwork, StateEncoder, critic_inputs
 from gearstick.settings import BehaviorSettings, NetworkSettings
 from gearstick.settings.fields import Idle, Real, setting
 from gearstick.settings.hyperparameters import OffPolicyHyperparameters
@@ -37,6 +38,8 @@ logger = logging.getLogger(__name__)
 Encode = Callable[[Sequence[Tensor], Tensor], tuple[Tensor, Tensor]]
 
 ABOUT_CORRELATION = "How much of one step's exploration noise carries over to the next."
+ABOUT_PINK = "Until the first gradient step, explore with wide noise that drifts over many steps."
+ABOUT_PESSIMISM = "1 takes the lowest of the critics' estimates, and 0 their mean."
 ABOUT_DELAY = "The critics' gradient steps for each of the actor's."
 
 _DEFAULT_REPLAY_BYTES = 2**31
@@ -61,22 +64,34 @@ class ActionNoiseHyperparameters(OffPolicyHyperparameters):
 
 def replay_defaults(spec: BehaviorSpec, steps: int, **hyperparameters: Any) -> dict[str, Any]:
     """The tuned defaults that these algorithms share, with an algorithm's own `hyperparameters`."""
+    width = _width(spec, steps)
     shared = {
         "buffer_size": max(min(_DEFAULT_REPLAY_BYTES // row_bytes(spec), 1_000_000), 128),
-        "buffer_init_steps": min(steps // 20, 2000),
+        "buffer_init_steps": min(steps // 15, 20_000),
         "batch_size": 128,
-        "steps_per_update": min(max(round(math.sqrt(steps) / 50), 1), 8),
-        "learning_rate": 3e-3,
+        "steps_per_update": min(max(round(steps**0.25 / 7.5), 1), 8),
+        "learning_rate": round(0.128 / width, 5),
         "learning_rate_schedule": "linear",
-        "tau": 0.02,
-        "n_step": 3,
+        "tau": 0.1,
+        "n_step": None,
         "normalize_returns": True,
         "critic_layer_norm": True,
+        "critic_weight_norm": True,
+        "categorical_critic": True,
     }
     return run_defaults(steps) | {
         "hyperparameters": shared | hyperparameters,
-        "network_settings": network_defaults(spec) | {"hidden_units": 64, "activation": "relu"},
+        "network_settings": network_defaults(spec) | {"hidden_units": width, "activation": "relu"},
+        # A longer run has the time to learn what pays further ahead.
+        "reward_signals": {"extrinsic": {"gamma": round(1 - 1 / min(max(steps / 1000, 100), 200), 4)}},
     }
+
+
+def _width(spec: BehaviorSpec, steps: int) -> int:
+    """It grows with all the numbers that a run will see. An image counts as the features that it is reduced to."""
+    seen = sum(min(math.prod(observation.shape), 64) for observation in spec.observation_specs)
+    numbers = steps * (seen + spec.action_spec.continuous_size + spec.action_spec.discrete_size)
+    return 32 * min(max(round(numbers**0.25 / 12), 2), 8)
 
 
 def check_head(settings: BehaviorSettings) -> None:
@@ -97,29 +112,29 @@ def action_noise_network(settings: BehaviorSettings) -> NetworkSettings:
 
 
 class ReplayActor(ExploringActor):
-    """Has the critics' `encoder`, and noise of which the share `correlation` carries over to the next step."""
+    """Has the critics' `encoder`, and explores by `warm_up` until the first gradient step, if it `warms_up`.
 
-    def __init__(self, policy: Policy, context: Context, correlation: float = 0.0) -> None:
-        self.encoder, self._correlation = StateEncoder(policy), correlation
-        size = policy.spec.action_spec.continuous_size if correlation else 0
+    Of its noise, the share `correlation` carries over to the next step. With none, that of a warm-up may be `pink`.
+    """
+
+    def __init__(
+        self, policy: Policy, context: Context, correlation: float = 0.0, *, warms_up: bool = True, pink: bool = False
+    ) -> None:
+        self.encoder = StateEncoder(policy)
+        self.colour = Colour((correlation,), 1.0) if correlation else WHITE
+        self.first_colour = PINK if pink and not correlation else self.colour
+        size = len(self.first_colour.correlations) * policy.spec.action_spec.continuous_size
         super().__init__(policy, context, critic=self.encoder, noise_size=size)
-
-    def noise(self, like: Tensor, memory: Memory) -> Tensor:
-        """Standard normal, or 0 if the actor is deterministic."""
-        noise = torch.zeros_like(like) if self.generator is None else normal_like(like, self.generator)
-        if rho := self._correlation:
-            is_first_step = memory.noise == 0
-            noise = memory.noise = torch.where(is_first_step, noise, rho * memory.noise + (1 - rho**2) ** 0.5 * noise)
-        return noise
-
-
-class WarmingUpActor(ReplayActor):
-    """Explores by `warm_up` until the first gradient step."""
-
-    def __init__(self, policy: Policy, context: Context, correlation: float = 0.0) -> None:
-        super().__init__(policy, context, correlation)
         self.gradient_steps = torch.zeros((), dtype=torch.int64)  # An algorithm puts its replay's count here.
-        self._warm_up = context.step(partial(self.decide, self.warm_up), "warm-up", batched=True)
+        warm_up = partial(self.decide, self.warm_up)
+        self._warm_up = context.step(warm_up, "warm-up", batched=True) if warms_up else self._act
+
+    def noise(self, like: Tensor, memory: Memory, colour: Colour) -> Tensor:
+        """Standard normal, or 0 if the actor is deterministic."""
+        if self.generator is None:
+            return torch.zeros_like(like)
+        noise, memory.noise = colour.draw(like, memory.noise, self.generator)
+        return noise
 
     def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return self._act(batch) if self.gradient_steps else self._warm_up(batch)
@@ -134,7 +149,8 @@ class WarmingUpActor(ReplayActor):
 def make_critics(count: int, state_size: int, policy: Policy, settings: BehaviorSettings) -> Critics:
     h = settings.hyperparameters
     assert isinstance(h, OffPolicyHyperparameters)
-    return Critics(count, state_size, policy, len(settings.reward_signals.active()), layer_norm=h.critic_layer_norm)
+    signals = len(settings.reward_signals.active())
+    return Critics(count, state_size, policy, signals, layer_norm=h.critic_layer_norm, categorical=h.has_atoms)
 
 
 class ReplayEstimator(Estimator):
@@ -142,7 +158,8 @@ class ReplayEstimator(Estimator):
 
     def __init__(self, policy: Policy, settings: BehaviorSettings) -> None:
         super().__init__(policy, settings)
-        self.replay: Any = nn.ModuleDict({"returns": ReturnScale(len(settings.reward_signals.active()))})
+        returns = ReturnScale(len(settings.reward_signals.active()), for_atoms=self.hyperparameters.has_atoms)
+        self.replay: Any = nn.ModuleDict({"returns": returns})
 
     def forward(self, policy: Policy, batch: Batch, action: Action) -> Tensor:
         q = self.q(policy, batch, action)
@@ -216,6 +233,8 @@ class OffPolicy(BaseAlgorithm):
         outputs = [self._learn(*burst, scalars) for burst in replay.bursts(due, self.signals, inputs.columns)]
         metrics = means(*outputs)
         values = replay.returns.offset + replay.returns.scale * np.array(metrics.pop("value"))
+        if self.hyperparameters.n_step is None:
+            metrics["n_step"] = replay.n_step
         return metrics | self.signals.by_name("value", values) | {"learning_rate": scalars["learning_rate"]}
 
     def _schedules(self, progress: float) -> dict[str, Any]:
@@ -225,6 +244,11 @@ class OffPolicy(BaseAlgorithm):
 
     def _learn(self, numbers: range, batches: Transitions, scalars: dict[str, Any]) -> Outputs:
         return in_turn([self._cycle[number % len(self._cycle)] for number in numbers], batches, scalars)
+
+    def _normalise_weights(self, critics: Iterable[QNetwork]) -> None:
+        if self.hyperparameters.critic_weight_norm and self.hyperparameters.critic_layer_norm:
+            for critic in critics:
+                critic.normalise_weights()
 
     def _encode_now(self, encode: Encode, memory: Tensor, batch: Transitions) -> Tensor:
         """What `encode` makes of the state (M, size) that each transition leaves."""
@@ -255,21 +279,24 @@ def one_pass_serves(policy: Policy, *, all_values: bool = False) -> bool:
     return len(layout.branches) == 1 and shared and not (layout.dimensions and policy.continuous.output_by_choice)
 
 
-def lowest(estimates: Sequence[Tensor]) -> Tensor:
-    return reduce(torch.minimum, estimates)
+def lowest(estimates: Sequence[Tensor], pessimism: float = 1.0) -> Tensor:
+    """With less `pessimism` it lies nearer to their mean."""
+    least = reduce(torch.minimum, estimates)
+    return least if pessimism == 1 else torch.lerp(reduce(torch.add, estimates) / len(estimates), least, pessimism)
 
 
 def critic_loss(
-    estimates: Sequence[Tensor], next_value: Tensor, batch: Transitions
+    critics: Iterable[QNetwork], inputs: tuple[Tensor, Tensor, Tensor], future: Future, batch: Transitions
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The critics' summed errors against the n-step target, and their metrics. All values are (M, S)."""
-    target = batch.reward + batch.discount * next_value.detach()
-    losses = [squared_error(estimate, target, batch.valid) for estimate in estimates]
+    """The summed losses of the critics' estimates for `inputs` against the n-step target (M, S), and their metrics."""
+    target = batch.reward + batch.discount * future.value.detach()
+    fits = [critic.fit(*inputs, future._replace(value=target), batch.discount) for critic in critics]
+    loss = masked_mean(reduce(torch.add, [fit.loss for fit in fits]).mean(-1), batch.valid)
+    errors = [masked_mean(fit.squared_error.mean(-1), batch.valid) for fit in fits]
     valid = batch.valid[:, None]
     value = (target * valid).sum(0) / valid.sum().clamp(min=1)
-    total = reduce(torch.add, losses)
-    each = {f"q{number}_loss": loss for number, loss in enumerate(losses, 1)}
-    return total, each | {"value_loss": total / len(losses), "value": value}
+    each = {f"q{number}_loss": error for number, error in enumerate(errors, 1)}
+    return loss, each | {"value_loss": reduce(torch.add, errors) / len(errors), "value": value}
 
 
 def within_bounds(distribution: HybridDistribution, mean: Tensor) -> Tensor:
@@ -286,10 +313,6 @@ def bounded_ascent_loss(distribution: HybridDistribution, mean: Tensor, grad: Te
     position = mean.detach() / _limit(distribution)
     fade = 0.5 * (1 - torch.where(grad > 0, position, -position))
     return -masked_mean((grad * fade * mean).sum(-1), valid)
-
-
-def normal_like(like: Tensor, generator: Generator) -> Tensor:
-    return torch.randn(like.shape, generator=generator, device=like.device)
 
 
 def random_action(distribution: HybridDistribution, generator: Generator) -> Action:

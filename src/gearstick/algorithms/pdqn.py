@@ -21,8 +21,9 @@ from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.experience import Transitions, typed_step
 from gearstick.maths import Action, HybridDistribution, masked_mean, scheduled
 from gearstick.maths.distribution import MASKED_LOGIT
+from gearstick.maths.noise import normal_like
 from gearstick.networks import Adam, Policy
-from gearstick.networks.critics import QNetwork, StateEncoder, critic_inputs, taken
+from gearstick.networks.critics import Future, QNetwork, StateEncoder, critic_inputs, taken
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.fields import Idle, Real, setting
 
@@ -74,7 +75,10 @@ class GreedyPolicy(Policy):
         self.multi_pass, self.one_pass = h.multi_pass, off_policy.one_pass_serves(self, all_values=not h.multi_pass)
         self.encoder = StateEncoder(self)
         signals = len(settings.reward_signals.active())
-        self.critic = QNetwork(self.encoder.size, self, signals, layer_norm=h.critic_layer_norm)
+        self.critic = QNetwork(
+            self.encoder.size, self, signals, layer_norm=h.critic_layer_norm, categorical=h.has_atoms
+        )
+        self._sharpness = _SHARPNESS / self.critic.choice_unit
         self.memory_size = 2 * self.body.memory_size
         sizes = [1] if self.one_pass else spec.action_spec.discrete_branches
         combinations = torch.tensor(list(product(*map(range, sizes))))
@@ -95,10 +99,10 @@ class GreedyPolicy(Policy):
         actor, state = self.parts(hidden, batch)
         q = self.q_values(state, batch, off_policy.within_bounds(actor, self.proposals(actor)))
         if self.one_pass:
-            return replace(actor, logits=_SHARPNESS * q.T)
+            return replace(actor, logits=self._sharpness * q.T)
         # A choice is as good as the best legal combination that holds it.
         usable = (self.legal(batch)[..., None] * self.members[:, None]) > 0
-        return replace(actor, logits=torch.where(usable, _SHARPNESS * q[..., None], MASKED_LOGIT).amax(0))
+        return replace(actor, logits=torch.where(usable, self._sharpness * q[..., None], MASKED_LOGIT).amax(0))
 
     def parts(self, hidden: Tensor, batch: Batch) -> tuple[HybridDistribution, Tensor]:
         """The actor's distribution, whose logits mean nothing, and the critic's state."""
@@ -138,7 +142,7 @@ class EpsilonGreedyActor(ExploringActor):
         if self.generator is None:
             return best
         values = off_policy.within_bounds(distribution, best.continuous_action)
-        values = values + self._std * off_policy.normal_like(values, self.generator)
+        values = values + self._std * normal_like(values, self.generator)
         random = off_policy.random_action(distribution, self.generator)
         explores = torch.rand((len(values), 1), generator=self.generator, device=values.device) < self.epsilon
         return Action(
@@ -204,8 +208,8 @@ class PDQN(OffPolicy):
     def _gradient_step(self, batch: Transitions, scalars: Batch) -> dict[str, Tensor]:
         policy, now = self.policy, batch.now
         actor, state = policy.parts(self._encode_now(policy.encode, now["memory"], batch), now)
-        estimate = policy.critic(state, *policy.critic_inputs(now, taken(now)))
-        loss, metrics = off_policy.critic_loss([estimate], self._next_value(batch), batch)
+        inputs = state, *policy.critic_inputs(now, taken(now))
+        loss, metrics = off_policy.critic_loss([policy.critic], inputs, self._future(batch), batch)
         if policy.spec.action_spec.continuous_size:
             means = policy.proposals(actor)
             values = off_policy.within_bounds(actor, means)
@@ -215,18 +219,20 @@ class PDQN(OffPolicy):
             loss = loss + off_policy.bounded_ascent_loss(actor, means, grad, batch.valid)
             metrics["policy_loss"] = -masked_mean(q, batch.valid)
         self.optimiser.minimise(loss, scalars["policy_learning_rate"])  # The critic is part of the policy.
+        self._normalise_weights([policy.critic])
         self.move_targets(self.hyperparameters.tau)
         return metrics
 
     @torch.no_grad()
-    def _next_value(self, batch: Transitions) -> Tensor:
+    def _future(self, batch: Transitions) -> Future:
         policy, memory = self.policy, batch.now["memory"]
         distribution = policy.distribution(self._encode_next(policy.encode, memory, batch), batch.next)
         best = distribution.greedy()
         action = Action(best.discrete_action, off_policy.within_bounds(distribution, best.continuous_action))
         _, critic_memory = policy.split_memory(memory)
         state = self._encode_next(self.target_policy.encoder, critic_memory, batch)
-        return self.target_policy.critic(state, *policy.critic_inputs(batch.next, action))
+        critic, inputs = self.target_policy.critic, (state, *policy.critic_inputs(batch.next, action))
+        return Future(critic(*inputs), critic.spread(*inputs))
 
 
 class DQN(PDQN):

@@ -17,10 +17,10 @@ from gearstick.algorithms.off_policy import ABOUT_CORRELATION, ABOUT_DELAY, OffP
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import BehaviorSpec
 from gearstick.experience import Transitions
-from gearstick.maths import Action, HybridDistribution, masked_mean
+from gearstick.maths import Action, HybridDistribution, TanhGaussian, masked_mean
 from gearstick.maths.expectations import expectation_over_choices
 from gearstick.networks import Adam, Policy
-from gearstick.networks.critics import Critics, critic_inputs, taken
+from gearstick.networks.critics import Critics, Future, critic_inputs, taken
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.fields import Integer, Real, setting
 from gearstick.settings.hyperparameters import OffPolicyHyperparameters, Schedule
@@ -30,6 +30,8 @@ from gearstick.settings.networks import ContinuousHead
 _FIRST_TARGETS = (0.9, 0.0)
 # The weight, over all choices together, with which values are improved whether or not their choice is likely.
 _REHEARSAL = 0.5
+# Times the policy's first spread, so that values near their bounds are tried often.
+_WARM_UP_WIDTH = 2.0
 _LOG_TEMPERATURE_RANGE = (-16.0, 12.0)
 
 
@@ -42,17 +44,21 @@ class SACHyperparameters(OffPolicyHyperparameters):
     entropy_target_schedule: Schedule = setting("constant", "linear starts the targets high and ends at their values.")
     policy_delay: Integer = setting(1, ABOUT_DELAY, ge=1)
     noise_correlation: Real = setting(0.0, ABOUT_CORRELATION, ge=0, lt=1)
+    pink_warmup: bool = setting(False, off_policy.ABOUT_PINK)
+    pessimism: Real = setting(1.0, off_policy.ABOUT_PESSIMISM, ge=0, le=1)
 
 
 def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
     return off_policy.replay_defaults(
         spec,
         steps,
-        init_entcoef=0.2,
+        init_entcoef=0.01,
         discrete_entropy_target=0.05,
         continuous_entropy_target=-2.0,
         entropy_target_schedule="linear",
         policy_delay=2,
+        pink_warmup=True,
+        pessimism=0.5,
     )
 
 
@@ -62,13 +68,24 @@ class SACActor(ReplayActor):
             return distribution.greedy()
         discrete = distribution.sample_choices(self.generator)
         mean, log_std = distribution.parameters(discrete).unbind(-2)
-        return Action(discrete, mean + log_std.exp() * self.noise(mean, memory))
+        return Action(discrete, mean + log_std.exp() * self.noise(mean, memory, self.colour))
+
+    def warm_up(self, distribution: HybridDistribution, memory: Memory) -> Action:
+        if self.generator is None:
+            return distribution.greedy()
+        discrete = distribution.sample_choices(self.generator)
+        mean, log_std = distribution.parameters(discrete).unbind(-2)
+        noise = log_std.exp() * self.noise(mean, memory, self.first_colour)
+        open_ended = distribution.bounds_given(discrete).open_ended
+        wide = _WARM_UP_WIDTH * noise
+        return Action(discrete, mean + (wide if open_ended is None else torch.where(open_ended, noise, wide)))
 
 
 class SoftValue(NamedTuple):
     value: Tensor  # (M, S)
     entropy: Tensor  # (M, 2): discrete, continuous
     surplus: Tensor  # (M, 2): how far that lies above its target
+    spread: Tensor | None  # (M, S, ATOMS), from the target critics if they are categorical
 
 
 class Temperatures(nn.Module):
@@ -97,7 +114,7 @@ class SAC(OffPolicy):
 
     @classmethod
     def make_actor(cls, policy: Policy, h: SACHyperparameters, context: Context) -> SACActor:
-        return SACActor(policy, context, h.noise_correlation)
+        return SACActor(policy, context, h.noise_correlation, warms_up=h.pink_warmup, pink=h.pink_warmup)
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__(spec, settings, context)
@@ -110,6 +127,7 @@ class SAC(OffPolicy):
         self.actor_optimiser = Adam([policy, self.temperatures], max_grad_norm=h.max_grad_norm)
         self.critic_optimiser = Adam([self.encoder, self.critics], max_grad_norm=h.max_grad_norm)
 
+        self.actor.gradient_steps = self.replay.gradient_steps
         self._one_pass = off_policy.one_pass_serves(policy) and not spec.layout.rules
         own_values = policy.continuous.sees_choices or not policy.structure.has_shared_values
         self._each_choice_has_values = own_values and all((spec.layout.branches, spec.layout.dimensions))
@@ -128,15 +146,16 @@ class SAC(OffPolicy):
         with torch.no_grad():
             state = self._encode_next(self.encoder, memory.critic, batch)
             hidden = self._encode_next(policy.encode, memory.policy, batch)
-            next_value = self._soft_value(self.target_critics, state, hidden, batch.next, scalars["entropy_targets"])
+            soft = self._soft_value(self.target_critics, state, hidden, batch.next, scalars["entropy_targets"])
         state = self._encode_now(self.encoder, memory.critic, batch)
-        estimates = self.critics(state, *critic_inputs(policy, batch.now, taken(batch.now)))
-        loss, metrics = off_policy.critic_loss(estimates, next_value.value, batch)
+        inputs = state, *critic_inputs(policy, batch.now, taken(batch.now))
+        loss, metrics = off_policy.critic_loss(self.critics, inputs, Future(soft.value, soft.spread), batch)
         if with_actor:
             hidden = self._encode_now(policy.encode, memory.policy, batch)
             value = self._soft_value(self.critics, state.detach(), hidden, batch.now, scalars["entropy_targets"])
             metrics |= self._improve_actor(value, batch.valid, scalars["policy_learning_rate"])
         self.critic_optimiser.minimise(loss, scalars["learning_rate"])
+        self._normalise_weights(self.critics)
         self.move_targets(self.hyperparameters.tau)
         return metrics
 
@@ -165,18 +184,23 @@ class SAC(OffPolicy):
         # episodes, and arms with many or few parameters.
         surplus = entropy - targets * unit
         for_choices, for_values = (self.temperatures() * surplus).split(1, -1)
+        pessimism = self.hyperparameters.pessimism
         if self._one_pass:
-            each = off_policy.lowest(critics.of_each_choice(state, values[0]))
+            each = off_policy.lowest(critics.of_each_choice(state, values), pessimism)[:, 0]
             q = _weighted(distribution.choice_log_probs.exp().T, each) + for_values
         else:
-            q = off_policy.lowest(critics(state, chosen, values)) + for_values
+            q = off_policy.lowest(critics(state, chosen, values), pessimism) + for_values
         value = _weighted(weights, q + for_choices)
         if self._each_choice_has_values and torch.is_grad_enabled():
             # Rehearsal: a choice that is out of favour must still improve its values, or it could never come back.
             # The term is zero, so it adds only a gradient.
             legal = distribution.allows(discrete)
             value = value + _weighted(legal.float() * (_REHEARSAL / len(legal)), q - q.detach())
-        return SoftValue(value, _weighted(weights, entropy).detach(), _weighted(weights, surplus).detach())
+        spread = critics.spread(state, chosen, values) if critics is self.target_critics else None
+        if spread is not None:
+            spread = _weighted(weights[..., None], spread)
+        surplus = surplus + _squeezed_out(distribution, action)
+        return SoftValue(value, _weighted(weights, entropy).detach(), _weighted(weights, surplus).detach(), spread)
 
     def _candidates(self, distribution: HybridDistribution) -> tuple[Tensor, Tensor]:
         """The choices (K, M, D) with which the critics are tried, and their weights (K, M)."""
@@ -196,6 +220,19 @@ def entropy_and_unit(distribution: HybridDistribution, action: Action) -> tuple[
     branches = score.in_force.discrete * distribution.most_entropy(action.discrete_action)
     entropy = torch.stack([score.entropy.discrete.sum(-1), -score.log_prob.continuous.sum(-1)], -1)
     return entropy, torch.stack([branches.sum(-1), score.in_force.continuous.sum(-1)], -1)
+
+
+def _squeezed_out(distribution: HybridDistribution, action: Action) -> Tensor | float:
+    """(..., 2): the entropy that tanh takes from values with no bounds, which should not count against the target.
+
+    The actor's loss keeps that term, which holds such values back from running away. But to make up for it with
+    noise would leave a value far from 0 with no precision.
+    """
+    if (open_ended := distribution.bounds_given(action.discrete_action).open_ended) is None:
+        return 0.0
+    counts = distribution.score(action).in_force.continuous * open_ended
+    lost = -(TanhGaussian.log_jacobian(action.continuous_action) * counts).sum(-1)
+    return torch.stack([torch.zeros_like(lost), lost], -1)
 
 
 def _weighted(weights: Tensor, terms: Tensor) -> Tensor:

@@ -15,8 +15,9 @@ from gearstick.compiler.context import Batch, Context
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.experience import Transitions
 from gearstick.maths import Action, HybridDistribution, masked_mean
+from gearstick.maths.noise import Colour, normal_like
 from gearstick.networks import Adam, Policy
-from gearstick.networks.critics import critic_inputs, taken
+from gearstick.networks.critics import Future, critic_inputs, taken
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.fields import Idle, Integer, Real, setting
 
@@ -25,6 +26,8 @@ class TD3Hyperparameters(ActionNoiseHyperparameters):
     critics: Integer = setting(2, "Critics, of whose estimates a target takes the lowest.", ge=1)
     policy_delay: Integer = setting(2, ABOUT_DELAY, ge=1)
     noise_correlation: Real = setting(0.0, ABOUT_CORRELATION, ge=0, lt=1)
+    pink_warmup: bool = setting(False, off_policy.ABOUT_PINK)
+    pessimism: Real = setting(1.0, off_policy.ABOUT_PESSIMISM, ge=0, le=1)
     target_noise: Real = setting(0.2, "Standard deviation of the noise on a target's action.", ge=0)
     target_noise_clip: Real = setting(0.5, "That noise is clipped to ± this.", ge=0)
 
@@ -35,6 +38,8 @@ class TD3Hyperparameters(ActionNoiseHyperparameters):
     def idle_keys(self, settings: BehaviorSettings) -> Idle:
         yield from super().idle_keys(settings)
         yield "network_settings.condition_on_choice", f"{settings.trainer_type} makes no discrete choices"
+        if self.critics == 1:
+            yield "hyperparameters.pessimism", "there is one critic"
         if not self.target_noise:
             yield "hyperparameters.target_noise_clip", "target_noise is 0"
 
@@ -46,20 +51,23 @@ class DDPGHyperparameters(TD3Hyperparameters):
 
 
 def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
-    return off_policy.replay_defaults(spec, steps, exploration_noise=0.2)
+    return off_policy.replay_defaults(spec, steps, exploration_noise=0.2, pink_warmup=True)
 
 
-class TD3Actor(off_policy.WarmingUpActor):
+class TD3Actor(off_policy.ReplayActor):
     def __init__(self, policy: Policy, h: TD3Hyperparameters, context: Context) -> None:
-        super().__init__(policy, context, h.noise_correlation)
+        super().__init__(policy, context, h.noise_correlation, pink=h.pink_warmup)
         self._std = h.exploration_noise
 
-    def explore(self, distribution: HybridDistribution, memory: Memory, std: float | None = None) -> Action:
-        mean = off_policy.within_bounds(distribution, distribution.greedy().continuous_action)
-        return Action(None, mean + (std or self._std) * self.noise(mean, memory))
+    def explore(self, distribution: HybridDistribution, memory: Memory) -> Action:
+        return self._with_noise(distribution, memory, self._std, self.colour)
 
     def warm_up(self, distribution: HybridDistribution, memory: Memory) -> Action:
-        return self.explore(distribution, memory, std=1.0)
+        return self._with_noise(distribution, memory, 1.0, self.first_colour)
+
+    def _with_noise(self, distribution: HybridDistribution, memory: Memory, std: float, colour: Colour) -> Action:
+        mean = off_policy.within_bounds(distribution, distribution.greedy().continuous_action)
+        return Action(None, mean + std * self.noise(mean, memory, colour))
 
 
 class TD3(OffPolicy):
@@ -100,8 +108,8 @@ class TD3(OffPolicy):
     def _gradient_step(self, batch: Transitions, scalars: Batch, *, with_actor: bool) -> dict[str, Tensor]:
         policy, memory = self.policy, self.actor.memory(batch.now)
         state = self._encode_now(self.encoder, memory.critic, batch)
-        estimates = self.critics(state, *critic_inputs(policy, batch.now, taken(batch.now)))
-        loss, metrics = off_policy.critic_loss(estimates, self._next_value(batch), batch)
+        inputs = state, *critic_inputs(policy, batch.now, taken(batch.now))
+        loss, metrics = off_policy.critic_loss(self.critics, inputs, self._future(batch), batch)
         if with_actor:
             distribution = policy.distribution(self._encode_now(policy.encode, memory.policy, batch), batch.now)
             mean = distribution.greedy().continuous_action
@@ -112,20 +120,22 @@ class TD3(OffPolicy):
             self.actor_optimiser.minimise(actor_loss, scalars["policy_learning_rate"])
             metrics["policy_loss"] = -masked_mean(q, batch.valid)
         self.critic_optimiser.minimise(loss, scalars["learning_rate"])
+        self._normalise_weights(self.critics)
         if with_actor:
             self.move_targets(self.hyperparameters.tau)
         return metrics
 
     @torch.no_grad()
-    def _next_value(self, batch: Transitions) -> Tensor:
+    def _future(self, batch: Transitions) -> Future:
         h, target, memory = self.hyperparameters, self.target_policy, self.actor.memory(batch.now)
         distribution = target.distribution(self._encode_next(target.encode, memory.policy, batch), batch.next)
         action = off_policy.within_bounds(distribution, distribution.greedy().continuous_action)
         if h.target_noise:
-            noise = h.target_noise * off_policy.normal_like(action, self._noise)
+            noise = h.target_noise * normal_like(action, self._noise)
             action = action + noise.clamp(-h.target_noise_clip, h.target_noise_clip)
-        inputs = critic_inputs(self.policy, batch.next, Action(None, action))
-        return off_policy.lowest(self.target_critics(self._encode_next(self.encoder, memory.critic, batch), *inputs))
+        state = self._encode_next(self.encoder, memory.critic, batch)
+        inputs = state, *critic_inputs(self.policy, batch.next, Action(None, action))
+        return Future(off_policy.lowest(self.target_critics(*inputs), h.pessimism), self.target_critics.spread(*inputs))
 
 
 class DDPG(TD3):

@@ -132,6 +132,7 @@ def gentle_start(tuned: dict[str, Any], algorithm: str, steps: int) -> dict[str,
         "policy_warmup_steps": round(300 * math.sqrt(steps)),
         "beta": usual.get("beta", 0) / 10,
         "entropy_target_schedule": "constant",
+        "pink_warmup": False,
         "init_entcoef": usual.get("init_entcoef", 0) / 10,  # for a source that has none to give
         "initial_epsilon": usual.get("final_epsilon"),
     }

@@ -32,6 +32,8 @@ _BATCHES_TO_REFILL = 10
 _FEW_LOST, _MOST_LOST = 0.05, 0.5
 # The reward models' statistics are brought up to date after this many new rows.
 _ROWS_FOR_MODELS = 256
+# `Persistence` follows this many paths, of up to this many steps, once in this many gradient steps.
+_PATHS, _PATH_LENGTH, _STEPS_BETWEEN_PATHS = 32, 256, 256
 
 
 class Rewards(Protocol):
@@ -53,7 +55,7 @@ class Replay(nn.Module):
         self._hyperparameters = OffPolicyHyperparameters.model_construct(**dict(settings.hyperparameters))
         self.table, self._settings, self._rng = table, settings, rng
         self.saved = self._hyperparameters.save_replay_buffer
-        self.returns = ReturnScale(len(settings.reward_signals.active()))
+        self.returns = ReturnScale(len(settings.reward_signals.active()), for_atoms=self._hyperparameters.has_atoms)
         self.hindsight: Hindsight | None = None  # The run sets it, as it needs the environment.
         self.register_buffer("gradient_steps", torch.zeros((), dtype=torch.int64))
         self._outliers, self._longest_episode, self._warned_of_losses = RewardOutliers(), 0, False
@@ -73,6 +75,10 @@ class Replay(nn.Module):
             return 0
         return 0 if self.is_between_bursts(steps) else self._turns("learning", steps, h.steps_per_update)
 
+    @property
+    def n_step(self) -> int:
+        return self._hyperparameters.n_step or self.returns.persistence.n_step
+
     def is_between_bursts(self, steps: int) -> bool:
         last = self._caught_up.get("learning")
         return last is not None and steps - last < _STEPS_PER_BURST and steps < self._settings.max_steps
@@ -85,6 +91,8 @@ class Replay(nn.Module):
         self._check_new_rows()
         numbers = range(done := int(self.gradient_steps), done + count)
         self.gradient_steps.add_(count)
+        if numbers.stop // _STEPS_BETWEEN_PATHS > done // _STEPS_BETWEEN_PATHS:
+            self._follow_paths(signals)
         for first in range(0, count, _BATCHES_PER_DRAW):
             burst = numbers[first : first + _BATCHES_PER_DRAW]
             yield burst, self._draw(len(burst), signals, observations)
@@ -170,6 +178,7 @@ class Replay(nn.Module):
         table, h = self.table, self._hyperparameters
         recurrent = self._settings.network_settings.memory is not None
         length, burn_in = self._window_lengths()
+        n_step = self.n_step
         span, width = burn_in + length, max(h.batch_size // length, 1)
         starts = sample_transitions(table, count * width, self._rng, stride=length)
         if not len(starts):
@@ -177,9 +186,9 @@ class Replay(nn.Module):
         # (count, T, B). Past the end of its episode a window repeats the final row.
         windows = starts.reshape(count, 1, width)
         if recurrent:
-            windows = look_ahead(table, windows[:, 0], span + h.n_step - 1)[0].swapaxes(0, 1)
+            windows = look_ahead(table, windows[:, 0], span + n_step - 1)[0].swapaxes(0, 1)
         rows = windows[:, :span].reshape(count, -1)
-        path, moved = look_ahead(table, rows, h.n_step)
+        path, moved = look_ahead(table, rows, n_step)
         rewards, discounts = signals.rewards(table, path[:-1]), signals.discounts(table, path[:-1])
         goal_now, goal_next = self.hindsight.relabel(path, moved, rewards, discounts) if self.hindsight else ({}, {})
         reward, discount = n_step_sums(rewards, discounts, moved)
@@ -208,6 +217,15 @@ class Replay(nn.Module):
             valid=Rows.stacked(valid.astype(np.float32)),
             window=window,
         )
+
+    def _follow_paths(self, signals: Rewards) -> None:
+        h, table = self._hyperparameters, self.table
+        # What really happened says nothing of the returns that hindsight makes up.
+        if (h.has_atoms or h.n_step is None) and not self.hindsight:
+            starts = sample_transitions(table, _PATHS, self._rng)
+            path, moved = look_ahead(table, starts, min(self._longest_episode, _PATH_LENGTH))
+            reward, discount = signals.rewards(table, path[:-1]), signals.discounts(table, path[:-1])
+            self.returns.persistence.follow(reward - self.returns.offset * (1 - discount), discount, moved)
 
     def _window_lengths(self) -> tuple[int, int]:
         """The steps of a window that are learned from, and those before them."""

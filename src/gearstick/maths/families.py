@@ -87,14 +87,14 @@ class TanhGaussian(Gaussian):
     )
 
     def log_prob(self, parameters: Tensor, raw: Tensor) -> Tensor:
-        return super().log_prob(parameters, raw) - self._log_jacobian(raw)
+        return super().log_prob(parameters, raw) - self.log_jacobian(raw)
 
     def entropy(self, parameters: Tensor) -> Tensor:
         """The Gaussian's entropy plus the expected log Jacobian, which has no closed form."""
         mean, log_std = parameters.unbind(-2)
         entropy = super().entropy(parameters)
         for point, weight in self._QUADRATURE:
-            entropy = entropy + weight * self._log_jacobian(mean + point * log_std.exp())
+            entropy = entropy + weight * self.log_jacobian(mean + point * log_std.exp())
         return entropy
 
     def to_unit(self, raw: Tensor, open_ended: Tensor | None) -> Tensor:
@@ -104,7 +104,7 @@ class TanhGaussian(Gaussian):
         return atanh(unit)
 
     @staticmethod
-    def _log_jacobian(raw: Tensor) -> Tensor:
+    def log_jacobian(raw: Tensor) -> Tensor:
         """log(1 - tanh²), in a form that stays finite far out."""
         return 2 * (math.log(2) - raw - F.softplus(-2 * raw))
 

@@ -94,11 +94,15 @@ class OffPolicyHyperparameters(Hyperparameters):
         1.0, "steps_per_update", "Agent steps for each gradient step of the reward models.", gt=0
     )
     save_replay_buffer: bool = setting(False, "Save the replay buffer with checkpoints; load it on resume.")
-    n_step: Integer = setting(1, "Rewards that a target sums before it bootstraps.", ge=1, le=1000)
+    n_step: Integer | None = setting(
+        1, "Rewards that a target sums before it bootstraps; null follows the rewards.", ge=1, le=1000
+    )
     burn_in: Integer = setting(4, "With memory: steps replayed before each sequence, to refresh its state.", ge=0)
     max_grad_norm: Real | None = setting(None, "Scale the gradient down to at most this norm.", gt=0)
     normalize_returns: bool = setting(False, "The critic learns standardised returns.")
     critic_layer_norm: bool = setting(False, "Normalise the critic's hidden layers.")
+    critic_weight_norm: bool = setting(False, "With critic_layer_norm: keep those layers' weights at their first size.")
+    categorical_critic: bool = setting(False, "With normalize_returns: the critic learns by cross-entropy, over atoms.")
     hindsight: HindsightSettings | None = setting(
         None, "For `train` only: replay steps as if aimed at the goals that they led to; `{}` takes its defaults."
     )
@@ -113,17 +117,31 @@ class OffPolicyHyperparameters(Hyperparameters):
     def critic_count(self) -> int:
         return 2
 
+    @property
+    def has_atoms(self) -> bool:
+        return self.categorical_critic and self.normalize_returns
+
     def idle_keys(self, settings: "BehaviorSettings") -> Idle:
         yield "time_horizon", f"{settings.trainer_type} learns from replay, and bootstraps after n_step"
         for signal in ("curiosity", "rnd"):
             yield f"reward_signals.{signal}.remembered_steps", "replay already holds old steps"
         if not settings.network_settings.memory:
             yield "hyperparameters.burn_in", "the network has no memory"
+        if not self.critic_layer_norm:
+            yield "hyperparameters.critic_weight_norm", "critic_layer_norm is off"
+        if not self.normalize_returns:
+            yield "hyperparameters.categorical_critic", "atoms need normalize_returns"
         has_models = settings.reward_signals.active().keys() != {"extrinsic"}
         if not has_models and self.reward_signal_steps_per_update != self.steps_per_update:
             yield "hyperparameters.reward_signal_steps_per_update", "there is no curiosity, rnd or gail"
         if settings.network_settings.deterministic:
-            for key in ("exploration_noise", "noise_correlation", "final_epsilon", "exploration_fraction"):
+            for key in (
+                "exploration_noise",
+                "noise_correlation",
+                "pink_warmup",
+                "final_epsilon",
+                "exploration_fraction",
+            ):
                 yield f"hyperparameters.{key}", "a deterministic policy does not explore"
 
 
