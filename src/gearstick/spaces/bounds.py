@@ -129,7 +129,7 @@ def _values_of(bounds: Bounds, dtype: np.dtype) -> Bounds:
 
 def _one_side(given: Any, default: float, count: int, part: ActionPart) -> np.ndarray | None:
     """The lows or the highs of one Box, as something that broadcasts to (count, size)."""
-    values, shape = numeric(default if given is None else given), (*part.rows, *part.shape)
+    values, shape = numeric(default if given is None else given), part.rows + part.shape
     if values is None and is_rows(given) and len(given) == count:
         if count == 1 and given[0] is not None:
             return None

@@ -68,7 +68,7 @@ class PartReader(ABC):
         if not part.children:
             return None
         if isinstance(batch, Mapping):
-            parts = part.children | ({"index": part.index} if part.index else {})
+            parts = part.children | {"index": part.index} if part.index else part.children
             others = batch.keys() - parts.keys()
             if others and not others <= {f"_{key}" for key in parts}:
                 return None
