@@ -99,6 +99,12 @@ def test_a_policy_that_cannot_be_kept_gets_a_warning_and_the_usual_defaults(task
     assert saved(new).settings.hyperparameters.policy_warmup_steps == 0
 
 
+def test_a_source_wider_than_the_defaults_gets_a_lower_learning_rate():
+    wide = go_on(Answer, None, settings={"network_settings": {"hidden_units": 256}})
+    rates = [saved(go_on(Answer, each)).settings.hyperparameters.learning_rate for each in (source("ppo"), wide)]
+    assert rates == pytest.approx([3e-3, 3e-3 / 4])
+
+
 def test_hyperparameters_of_ppo_still_mean_ppo():
     new = go_on(Answer, source("sac"), settings={"hyperparameters": {"num_epoch": 2}})
     assert saved(new).settings.trainer_type == "ppo"

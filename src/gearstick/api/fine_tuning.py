@@ -14,7 +14,7 @@ from gearstick.api.defaults import settings_over, tuned_settings
 from gearstick.compiler import Isolation
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.core.files import as_path
-from gearstick.settings import TRAINERS, BehaviorSettings, Overrides
+from gearstick.settings import TRAINERS, BehaviorSettings, NetworkSettings, Overrides
 from gearstick.settings.behavior import DEFAULT_ALGORITHM
 from gearstick.settings.document import merge
 from gearstick.settings.fields import describe
@@ -119,7 +119,11 @@ def fine_tuning_defaults(tuned: dict[str, Any], algorithm: str, steps: int, sour
         inherited["hyperparameters"] = {key: value for key, value in hyperparameters if key not in _OF_THE_NEW_RUN}
     if extrinsic := source.reward_signals.extrinsic:
         inherited["reward_signals"] = {"extrinsic": {"gamma": extrinsic.gamma, "strength": extrinsic.strength}}
-    return merge(merge(tuned, inherited), {"hyperparameters": gentle_start(tuned, algorithm, steps)})
+    # The tuned rate suits the tuned width, and is too high for a wider network.
+    usual_width = NetworkSettings.model_validate(tuned.get("network_settings", {})).widths[0]
+    rate = _usual(tuned, algorithm)["learning_rate"] * min(usual_width / max(source.network_settings.widths), 1)
+    gentle = {"learning_rate": rate} | gentle_start(tuned, algorithm, steps)
+    return merge(merge(tuned, inherited), {"hyperparameters": gentle})
 
 
 def gentle_start(tuned: dict[str, Any], algorithm: str, steps: int) -> dict[str, Any]:
