@@ -43,6 +43,7 @@ ABOUT_PESSIMISM = "1 takes the lowest of the critics' estimates, and 0 their mea
 ABOUT_DELAY = "The critics' gradient steps for each of the actor's."
 
 _DEFAULT_REPLAY_BYTES = 2**31
+_LONG_RUN = 100_000
 # A raw value of ±7 on a dimension with no bounds is about ±600,000.
 _OPEN_LIMIT = 7.0
 
@@ -72,8 +73,8 @@ def replay_defaults(spec: BehaviorSpec, steps: int, **hyperparameters: Any) -> d
         "steps_per_update": min(max(round(steps**0.25 / 7.5), 1), 8),
         "learning_rate": round(0.128 / width, 5),
         "learning_rate_schedule": "linear",
-        "tau": 0.1,
-        "n_step": None,
+        # A short run has too few updates for news of a reward to travel back one step at a time.
+        **({"n_step": 3, "tau": 0.05} if steps < _LONG_RUN else {"n_step": None, "tau": 0.1}),
         "normalize_returns": True,
         "critic_layer_norm": True,
         "critic_weight_norm": True,
@@ -83,7 +84,7 @@ def replay_defaults(spec: BehaviorSpec, steps: int, **hyperparameters: Any) -> d
         "hyperparameters": shared | hyperparameters,
         "network_settings": network_defaults(spec) | {"hidden_units": width, "activation": "relu"},
         # A longer run has the time to learn what pays further ahead.
-        "reward_signals": {"extrinsic": {"gamma": round(1 - 1 / min(max(steps / 1000, 100), 200), 4)}},
+        "reward_signals": {"extrinsic": {"gamma": round(1 - 1 / (100 * min(max(steps / _LONG_RUN, 1), 2)), 4)}},
     }
 
 
