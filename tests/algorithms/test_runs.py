@@ -105,7 +105,7 @@ def test_a_damaged_replay_file_costs_only_the_replay(tmp_path, caplog):
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size_before_anything_is_written(tmp_path):
     settings = {"hyperparameters": {"buffer_size": 10**9}}
-    with pytest.raises(gs.GearstickError, match=r"1,000,000,000 steps at 21,204 bytes each takes 19,747\.\d GiB"):
+    with pytest.raises(gs.GearstickError, match=r"1,000,000,000 steps at 21,216 bytes each takes 19,758\.\d GiB"):
         train(lambda: Picture(side=84), "sac", 100, settings, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 

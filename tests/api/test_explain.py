@@ -169,6 +169,7 @@ def learned(algorithm, length=1, steps=500, **settings):
     """The extrinsic signal counts double in training, which the value must not."""
     space = Dict(PARTS.get(algorithm, CHOICES | VALUES))
     settings |= {"reward_signals": {"extrinsic": {"strength": 2, "gamma": 0.5}}}
+    steps *= 3 if algorithm in ("sac", "td3", "pdqn") else 1  # Atoms take some hundreds of gradient steps to settle.
     options = {"algorithm": algorithm, "steps": steps, "envs": 16, "progress": False, "compile": False}
     return gs.train(partial(Promise, space, length), settings=small(algorithm, settings), **options)
 

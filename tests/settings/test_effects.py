@@ -184,7 +184,7 @@ def settings_for(algorithm, path, demo):
         settings |= {"summary_freq": 24, "checkpoint_interval": 16, "keep_checkpoints": 2}
     if path[0] in EVALUATION_KEYS:
         settings |= {"eval_every": STEPS, "eval_episodes": 2}
-    if path[0] in ("target_return", "self_play"):
+    if path[0] in ("target_return", "self_play") or path[-1] in ("interval", "advantage_floor"):
         settings["max_steps"] = 2 * STEPS
     return settings
 
