@@ -71,6 +71,11 @@ def our_sac(*, batch, width):
             "n_step": 1,
             "policy_delay": 1,
             "critic_layer_norm": False,
+            "critic_weight_norm": False,
+            "categorical_critic": False,
+            "pessimism": 1,
+            "pink_warmup": False,
+            "init_entcoef": 0.2,
         },
         "network_settings": {"hidden_units": width, "num_layers": 2, "activation": "relu"},
     }
