@@ -14,6 +14,7 @@ from gearstick.compiler.native.machine import host
 from gearstick.compiler.native.tiling import tasks
 
 PLAIN_SAC = {"n_step": 1, "policy_delay": 1, "critic_layer_norm": False, "buffer_init_steps": 0}
+PLAIN_SAC |= {"critic_weight_norm": False, "categorical_critic": False, "pessimism": 1, "pink_warmup": False}
 CASES = {
     "PPO, CartPole, 2 × 64": ("CartPole-v1", "ppo", 64, {}),
     "PPO, Platform, 2 × 64": ("gearstick/Platform-v0", "ppo", 256, {}),
