@@ -29,7 +29,7 @@ def example_rows(leaf: ObservationLeaf, count: int, rng: np.random.Generator) ->
     if isinstance(leaf, SequenceLeaf):
         rows = np.zeros(shape, np.float32)
         for row in rows:
-            length = rng.integers(1, leaf.longest + 1)
+            length = int(rng.integers(1, leaf.longest + 1))
             items = [_one_hot(item, example_rows(item, length, rng)) for item in leaf.items]
             row[:length] = np.column_stack([np.ones(length), np.arange(length), *items])
         return rows

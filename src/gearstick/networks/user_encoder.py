@@ -92,7 +92,7 @@ class UserEncoder(nn.Module):
         _register_loose_tensors(self.module)
         # By way of train(), since a class may override that to keep a pretrained part as it is.
         self.module.train()
-        self._norms = [layer for layer in self.module.modules() if _learns_statistics(layer)]
+        self._norms: list[Any] = [layer for layer in self.module.modules() if _learns_statistics(layer)]
         _set_to_evaluation(self.module)
         self.size = self._try_out()
         self.frozen = [parameter for parameter in self.module.parameters() if not parameter.requires_grad]

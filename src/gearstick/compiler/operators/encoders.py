@@ -113,7 +113,10 @@ def _averages(
     forms = zip(
         x.shape[-2:], *(np.broadcast_to(each, 2).tolist() for each in (kernel, stride or kernel, padding)), strict=True
     )
-    return [F.avg_pool1d(_identity(side), *form, ceil_mode, count_padding).numpy() for side, *form in forms]
+    return [
+        F.avg_pool1d(_identity(side), size, step, pad, ceil_mode, count_padding).numpy()
+        for side, size, step, pad in forms
+    ]
 
 
 def _adaptive_averages(x: Value, sides: Sequence[int]) -> list[np.ndarray]:
