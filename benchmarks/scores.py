@@ -31,6 +31,7 @@ TASKS = {
 STEPS = {
     "ppo": {"Platform": 200_000, "HardMove4": 1_000_000, "HardMove10": 1_000_000, "Moving": 3_000_000}
     | dict.fromkeys(["CartPole", "Acrobot", "Pendulum"], 200_000)
+    | dict.fromkeys(["HalfCheetah", "Walker2d"], 1_000_000)
     | dict.fromkeys(USER_ENVS, 100_000),
     "sac": {"Platform": 50_000, "Goal": 300_000, "Pendulum": 20_000, "MountainCar": 50_000, "LunarLander": 200_000}
     | dict.fromkeys(["BipedalWalker", "Hopper", "Walker2d", "HalfCheetah"], 300_000)
