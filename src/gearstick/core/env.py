@@ -38,6 +38,8 @@ class Steps:
     group_id: np.ndarray | None = None  # (N,) int64, from pack_ids; 0 = no group
     group_reward: np.ndarray | None = None  # (N,) float32
     success: np.ndarray | None = None  # (N,) float32, on endings: 1, 0, or NaN where unknown
+    intervened: np.ndarray | None = None  # (N,) bool: a person took over from the agent's previous action
+    intervention: np.ndarray | None = None  # (N, D + C): their choices and then their values; NaN if unreadable
 
     def __len__(self) -> int:
         return len(self.agent_id)

@@ -1,13 +1,14 @@
 """What the adapters share. An adapter shows the copies of a Gymnasium or PettingZoo environment as one `Env`."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec, Env, EnvError, Report, Steps, Stream, Tick
+from gearstick.envs.interventions import INTERVENTION_KEY, read_interventions
 from gearstick.envs.limit_warnings import LimitWatch
 from gearstick.envs.metrics import Metrics
 from gearstick.envs.reading import SUCCESS_KEY, AgentStep, other_successes, read_frame, read_successes, stack_rewards
@@ -27,6 +28,14 @@ def copy_seeds(seed: int | None, count: int) -> list[int | None]:
     return [None] * count if seed is None else (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
 
 
+class Original(NamedTuple):
+    """What one agent was given by its environment."""
+
+    obs: Any
+    info: dict[str, Any]
+    name: Hashable = None  # in PettingZoo
+
+
 class CodecEnv(Env):
     """An `Env` over `num_envs` environments that have Gymnasium's spaces, wherever they run."""
 
@@ -41,6 +50,10 @@ class CodecEnv(Env):
     @property
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return {name: codec.spec for name, codec in self.codecs.items()}
+
+    def original(self, stream: Stream, row: int) -> Original | None:
+        """Of the agent in this `row` of the stream's deciding ones. None if its copy has been lost."""
+        raise EnvError(f"{type(self).__name__} keeps no observations to show. Train without an adviser.")
 
 
 class Adapter(CodecEnv):
@@ -138,14 +151,18 @@ class Adapter(CodecEnv):
             earned = stack_rewards(rewards)
         except RowError as error:
             raise error.at(ids[error.row]) from None
-        masks = bounds = successes = None
+        masks = bounds = successes = interventions = None
         if any(infos):
             info = list(infos)
             masks, bounds = column(info, MASK_KEY), column(info, BOUNDS_KEY)
+            interventions = column(info, INTERVENTION_KEY)
             if final and (successes := column(info, SUCCESS_KEY)) is None:
                 successes = other_successes(info, len(info), self._warn)
         flags = np.array(terminated) if final else None
-        return self._encode(stream, ids, list(obs), earned, masks, bounds, flags, successes)
+        steps = self._encode(stream, ids, list(obs), earned, masks, bounds, flags, successes)
+        if interventions:
+            read_interventions(steps, interventions, self.codecs[stream.behavior].actions, self._warn)
+        return steps
 
     def _place(self, copy: int) -> str:
         """How an error message begins."""

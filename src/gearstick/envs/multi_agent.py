@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream
-from gearstick.envs.adapter import Adapter, copy_seeds
+from gearstick.envs.adapter import Adapter, Original, copy_seeds
 from gearstick.envs.games import GameStep, Parallel, TurnBased, agents_at_once, is_turn_based, split_mask
 from gearstick.envs.metrics import METRICS_KEY
 from gearstick.envs.reading import AgentStep
@@ -60,6 +60,10 @@ class MultiAgent(Adapter):
     def deciding(self, stream: Stream) -> list[tuple[Hashable, Any, dict[str, Any]]]:
         """For each row of the stream's report: the agent's name, and its observation and info as they were given."""
         return [(agent.name, obs, info) for agent, (obs, *_, info) in self._deciding[stream]]
+
+    def original(self, stream: Stream, row: int) -> Original:
+        agent, (obs, *_, info) = self._deciding[stream][row]
+        return Original(obs, info, agent.name)
 
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
         self._steps += 1

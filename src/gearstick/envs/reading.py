@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from gearstick.core import EnvError
+from gearstick.envs.interventions import INTERVENTION_KEY
 from gearstick.envs.metrics import METRICS_KEY
 from gearstick.spaces.batches import (
     RowError,
@@ -42,7 +43,7 @@ _ONE_REWARD = (
     "Training maximises one number, so weigh the parts into one: in step, or with a wrapper such as "
     "gymnasium.wrappers.TransformReward(env, lambda reward: reward @ weights)."
 )
-_READ_KEYS = (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY, OTHER_SUCCESS_KEY, METRICS_KEY)
+_READ_KEYS = (MASK_KEY, BOUNDS_KEY, SUCCESS_KEY, OTHER_SUCCESS_KEY, METRICS_KEY, INTERVENTION_KEY)
 _NUMBERS = (float, int, np.floating, np.integer)
 _LARGEST = float(np.finfo(np.float32).max)
 _PLAIN_FLAGS = (bool, np.bool_, int, type(None))

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from gearstick.core import ActionTuple, Report, Steps, Stream
-from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, copy_seeds
+from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, Original, copy_seeds
 from gearstick.envs.declared import declared_rules
 from gearstick.envs.limit_warnings import warn_of_hidden_limits
 from gearstick.envs.metrics import METRICS_KEY
@@ -36,6 +36,10 @@ class SerialEnvs(GymnasiumAdapter):
 
     def infos(self) -> list[dict[str, Any]]:
         return [snapshot(info) for *_, info in (*self._endings.values(), *self._decisions)]
+
+    def original(self, stream: Stream, row: int) -> Original:
+        obs, *_, info = self._decisions[row]
+        return Original(obs, info)
 
     def _start(self, seed: int | None) -> Steps:
         self._endings = {}

@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, Space, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from gearstick.core import ActionTuple, EnvError, Report, Steps, Stream
-from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, copy_seeds
+from gearstick.envs.adapter import BEHAVIOR, STREAM, GymnasiumAdapter, Original, copy_seeds
 from gearstick.envs.declared import declared_rules
+from gearstick.envs.interventions import INTERVENTION_KEY, info_of, read_interventions
 from gearstick.envs.metrics import METRICS_KEY
 from gearstick.envs.reading import (
     MASK_METHOD,
@@ -59,6 +61,9 @@ class _StandIn:
 class Vector(GymnasiumAdapter):
     """Under NEXT_STEP a copy sits out one tick after each ending, while it spends a step on its reset."""
 
+    # The observations and the info; then, if we have just reset some copies, which ones and their info.
+    _latest: tuple[Any, Any, tuple[np.ndarray, Any] | None]
+
     def __init__(self, env: VectorEnv, seed: int, readings: Readings, owned: Sequence[Any]) -> None:
         codec = Codec.of(env.single_observation_space, env.single_action_space, readings, declared_rules(env))
         self._env, self._layout = env, codec.actions.layout
@@ -78,8 +83,20 @@ class Vector(GymnasiumAdapter):
         super().__init__(codec, env.num_envs, owned, mask_by_method=self._mask_method is not None)
         self.reset(seed)
 
+    def original(self, stream: Stream, row: int) -> Original:
+        deciding, (obs, info, restarted) = self._reports[STREAM].deciding, self._latest
+        assert deciding is not None
+        copy = int(deciding.agent_id[row])
+        if restarted and restarted[0][copy]:
+            info = restarted[1]
+        own = {key: value for key, value in info_of(info, copy).items() if key not in ("final_obs", "final_info")}
+        if self._mask_method:
+            own[MASK_KEY] = to_rows(self._limits(info)[0], self.num_envs)[copy]
+        return Original(_obs_of(self._env.single_observation_space, obs, copy), own)
+
     def _start(self, seed: int | None) -> Steps:
         obs, info = read_reset(self._call(self._env.reset, seed=copy_seeds(seed, 1)[0]), vector=True)
+        self._latest = obs, info, None
         steps = self._encode(STREAM, self._ids, obs, np.zeros(self.num_envs, np.float32), *self._limits(info))
         self._inspect(info)
         return steps
@@ -103,12 +120,15 @@ class Vector(GymnasiumAdapter):
         obs, rewards, info = snapshot(obs), read_rewards(rewards, self.num_envs), read_infos(info)
         terminated = read_flags(terminated, self.num_envs, "terminated")
         over = terminated | read_flags(truncated, self.num_envs, "truncated")
+        self._latest = obs, info, None
         if type(info) is not dict or METRICS_KEY in info:
             self._add_metrics(info, over)
         if len(ids := over.nonzero()[0]):
             report = self._with_endings(obs, rewards, terminated[ids], over, ids, info)
         else:
             report = Report(None, self._encode(STREAM, self._ids, obs, rewards, *self._limits(info)))
+        if type(info) is not dict or INTERVENTION_KEY in info:
+            self._add_interventions(report.deciding, info)
         self._inspect(info)
         return report
 
@@ -137,6 +157,11 @@ class Vector(GymnasiumAdapter):
             stepped &= ~over
         self._metrics.add_batch(column(info, METRICS_KEY), stepped)
 
+    def _add_interventions(self, steps: Steps | None, info: Any) -> None:
+        if steps and column(info, INTERVENTION_KEY) is not None:
+            values = [info_of(info, copy).get(INTERVENTION_KEY) for copy in steps.agent_id]
+            read_interventions(steps, values, self.codecs[BEHAVIOR].actions, self._warn)
+
     def _with_endings(
         self, obs: Any, rewards: np.ndarray, terminated: np.ndarray, over: np.ndarray, ids: np.ndarray, info: Any
     ) -> Report:
@@ -153,6 +178,7 @@ class Vector(GymnasiumAdapter):
         if (successes := _successes(last_info)) is None:
             successes = other_successes(last_info, self.num_envs, self._warn)
         ended = self._encode_some(ids, last_obs, rewards, last_masks, last_bounds, terminated, take(successes, ids))
+        self._add_interventions(ended, last_info)
         rewards[ids] = 0
 
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -160,8 +186,9 @@ class Vector(GymnasiumAdapter):
             live = self._ids[~over]
             return Report(ended, self._encode_some(live, obs, rewards, masks, bounds) if len(live) else None)
         if self._mode is AutoresetMode.DISABLED:
-            obs, info = read_reset(self._call(self._env.reset, options={"reset_mask": over.copy()}), vector=True)
-            new_masks, new_bounds = self._limits(info)
+            obs, new_info = read_reset(self._call(self._env.reset, options={"reset_mask": over.copy()}), vector=True)
+            self._latest = obs, info, (over, new_info)
+            new_masks, new_bounds = self._limits(new_info)
             masks, bounds = _merge(over, new_masks, masks), _merge(over, new_bounds, bounds)
         deciding = self._encode(STREAM, self._ids, obs, rewards, masks, bounds)
         if self._mode is AutoresetMode.SAME_STEP and self._coincidences is not None and not all_true(terminated):
@@ -249,6 +276,14 @@ def _merge(use_new: Sequence[bool] | np.ndarray, new: Any, old: Any) -> list[Any
         return None
     rows = zip(use_new, to_rows(new, len(use_new)), to_rows(old, len(use_new)), strict=True)
     return [new_row if use else old_row for use, new_row, old_row in rows]
+
+
+def _obs_of(space: Space, batch: Any, copy: int) -> Any:
+    if isinstance(space, Dict) and isinstance(batch, Mapping):
+        return {key: _obs_of(part, batch[key], copy) for key, part in space.items()}
+    if isinstance(space, Tuple) and isinstance(batch, tuple):
+        return tuple(_obs_of(part, own, copy) for part, own in zip(space.spaces, batch, strict=True))
+    return batch[copy]
 
 
 def _row(values: Any, copy: int) -> Any:

@@ -15,11 +15,12 @@ from gearstick.training.loop import Loop, Observer
 _BAR_WIDTH = 14
 
 
-def progress_display() -> Observer:
+def progress_display(*, plain: bool = False) -> Observer:
+    """`plain` leaves the terminal free for questions."""
     console = Console(stderr=True, markup=False, highlight=False)
     if console.is_jupyter:
         return _Notebook(console)
-    return _Bar(console) if console.is_terminal else _Lines(console)
+    return _Bar(console) if console.is_terminal and not plain else _Lines(console)
 
 
 class _Display(Observer):

@@ -54,6 +54,12 @@ def split_actions(actions: Mapping[Stream, ActionTuple], ticks: Iterable[Batches
     return answers
 
 
+def deciding_count(batches: Batches, stream: Stream) -> int:
+    """How many of the stream's agents are deciding in one worker's tick."""
+    columns = batches.get((*stream, _DECIDING))
+    return len(columns["agent_id"]) if columns else 0
+
+
 def _joined(parts: Sequence[Mapping[str, np.ndarray]], codec: Codec) -> Steps:
     examples = {name: column for part in parts for name, column in part.items()}
     columns = {

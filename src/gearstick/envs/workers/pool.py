@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -13,10 +14,11 @@ from typing import Any
 
 from gearstick.core import ActionTuple, EnvError, GearstickError, Stat, Stream, Tick
 from gearstick.core.processes import ProcessGroup
+from gearstick.envs.adapter import Original
 from gearstick.envs.config import EnvConfig
 from gearstick.envs.workers.channel import Batches, create, readable
 from gearstick.envs.workers.hosting import EnvSummary, HostedEnv, PickledEnv
-from gearstick.envs.workers.packing import join_ticks, split_actions
+from gearstick.envs.workers.packing import deciding_count, join_ticks, split_actions
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +55,17 @@ class _Worker:
         self.asked_at = monotonic()
         with suppress(OSError):  # Its death shows when the answer is read.
             self.channel.send(message)
+
+    def original(self, stream: Stream, row: int) -> Original | None:
+        """Ask while it waits for its actions."""
+        try:
+            self.channel.send((stream, row))
+            answer, _ = self.channel.receive_batches()
+        except (EOFError, OSError):  # It is replaced at its next step.
+            return None
+        if isinstance(answer, GearstickError):
+            raise answer
+        return pickle.loads(answer)
 
     def stop(self, seconds: float) -> str:
         """Let it close its environments for that long, then kill it. Says how it ended."""
@@ -109,6 +122,13 @@ class Workers(HostedEnv):
         for worker, own in zip(self._answered, split_actions(actions, self._answered.values()), strict=True):
             self._request(worker, own)
         self._answered.clear()
+
+    def original(self, stream: Stream, row: int) -> Original | None:
+        for worker, batches in self._answered.items():
+            if row < (count := deciding_count(batches, stream)):
+                return worker.original(stream, row)
+            row -= count
+        return None
 
     def reset(self) -> None:
         for worker in self._busy.values():

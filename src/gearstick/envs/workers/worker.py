@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
-from gearstick.core import ActionTuple, Stream
+from gearstick.core import ActionTuple, EnvError, Stream
+from gearstick.envs.adapter import Original
 from gearstick.envs.workers.channel import Channel, inherit
-from gearstick.envs.workers.hosting import EnvSummary, on_host, portable_error
+from gearstick.envs.workers.hosting import EnvSummary, on_host, pickled, portable_error
 from gearstick.envs.workers.packing import pack_tick
 
 
@@ -22,21 +23,35 @@ def main(pipe: str, memory: str) -> None:
 
 
 def _serve(channel: Channel) -> None:
-    """The first request is (number, PickledEnv, EnvConfig). Each later one is `PackedActions`, or None for a reset."""
-    number, pickled, config = _talk(channel.receive)
+    """The first request is (number, PickledEnv, EnvConfig). Each later one is `PackedActions`, or None for a reset.
+
+    Before either, a pair (stream, row) asks for an agent's `Original`.
+    """
+    number, source, config = _talk(channel.receive)
     try:
-        with closing(pickled.open(config)) as env:
+        with closing(source.open(config)) as env:
             summary: EnvSummary | None = EnvSummary.of(env)
             while True:
                 tick = on_host(env.receive(), number)
                 _talk(channel.send_batches, summary or tick.stats, pack_tick(tick))  # The first tick has no stats.
                 summary = None
-                if (actions := _talk(channel.receive)) is None:
+                while type(request := _talk(channel.receive)) is tuple:
+                    _talk(channel.send_batches, _pickled_original(env.original(*request)), {})
+                if request is None:
                     env.reset()
                 else:
-                    env.send({Stream(*stream): ActionTuple(*halves) for stream, halves in actions.items()})
+                    env.send({Stream(*stream): ActionTuple(*halves) for stream, halves in request.items()})
     except Exception as error:
         _talk(channel.send_batches, portable_error(error, number), {})
+
+
+def _pickled_original(original: Original | None) -> bytes:
+    try:
+        return pickled(original)
+    except Exception as error:
+        raise EnvError(
+            f"Cannot send an info to the adviser: {error}. Keep plain data in info, or train with no workers."
+        ) from error
 
 
 def _talk(call: Callable[..., Any], *arguments: Any) -> Any:
