@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.compiler.context import Batch, Context
+from gearstick.core import Env
 from gearstick.maths import Action, HybridDistribution
 from gearstick.networks import Policy, decision
 
@@ -25,6 +26,13 @@ class Actor:
     def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A `decision` for these agents. Any further outputs are stored in their rows."""
         return self._act(batch)
+
+    def answer(self, batch: Mapping[str, np.ndarray], agent_id: np.ndarray) -> dict[str, np.ndarray]:
+        """The same, for a collector. An actor that searches needs to know whose environments to copy."""
+        return self(batch)
+
+    def enter(self, env: Env) -> None:
+        """From now on the agents are those of `env`."""
 
     def tensors(self) -> dict[str, Tensor]:
         """All that acting reads, as the live tensors."""

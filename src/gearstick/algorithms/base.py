@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gearstick.acting.actor import Actor
 from gearstick.algorithms.estimates import Estimator
 from gearstick.compiler.context import Context, Metrics
-from gearstick.core import BehaviorSpec, ConfigError
+from gearstick.core import BehaviorSpec, ConfigError, Env
 from gearstick.experience import Experience, Replay, Table
 from gearstick.maths import scheduled
 from gearstick.networks import Adam, FlatParameters, Policy
@@ -92,6 +92,13 @@ class BaseAlgorithm(nn.Module):
     def update(self, steps: int) -> Metrics | None:
         """Learn from `experience` if that is due after so many agent `steps`. Called after each tick, unless idle."""
         raise NotImplementedError
+
+    def enter(self, env: Env) -> None:
+        """Called once before training, to refuse an environment or to keep hold of it."""
+
+    def totals(self) -> Metrics:
+        """Figures that are logged as they stand at each summary, and not as means over its updates."""
+        return {}
 
     def is_idle(self, steps: int) -> bool:
         """Whether `update` would surely do nothing now. It is asked outside `Isolation`, which takes time to enter."""

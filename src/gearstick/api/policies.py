@@ -12,7 +12,7 @@ from gearstick.algorithms import Context, Estimator, find_algorithm, restore_est
 from gearstick.algorithms.sizes import check_saved_size
 from gearstick.compiler import Isolation
 from gearstick.core import ConfigError, StorageError
-from gearstick.envs import Codec, RoleRules
+from gearstick.envs import Adapter, Codec, RoleRules
 from gearstick.experience import with_prefix
 from gearstick.networks import Policy
 from gearstick.networks.user_encoder import MODULE_KEY
@@ -87,7 +87,7 @@ class Policies:
                 actors[behavior] = Actor(policy, context, deterministic=deterministic)
         return actors
 
-    def collectors(self, seed: int, deterministic: bool) -> Collectors:
+    def collectors(self, seed: int, deterministic: bool, env: Adapter | None = None) -> Collectors:
         actors = self.actors(seed, deterministic)
         return Collectors(lambda stream: Collector(actors[stream.behavior]))
 

@@ -48,6 +48,7 @@ class EnvConfig:
     trained: Mapping[str, Codec] = field(default_factory=dict)  # by behaviour; observations are read as these read them
     resume: bool = False  # the run that `trained` come from goes on, so what it has seen holds too
     kwargs: Mapping[str, Any] = field(default_factory=dict)  # for the constructor, the factory or `gymnasium.make`
+    searched: bool = False  # each copy must be an environment of its own, which a search can copy in turn
 
     def __post_init__(self) -> None:
         if self.num_envs is not None and self.num_envs < 1:
@@ -88,6 +89,8 @@ class EnvConfig:
         source, num_envs = resolve(self.source), self.num_envs or self.default_num_envs
         if isinstance(source, EnvSpec) and source.entry_point and "max_episode_steps" in self.kwargs:
             source = replace(source, vector_entry_point=None)  # That limit is a wrapper around each copy.
+        if isinstance(source, EnvSpec) and source.entry_point and self.searched:
+            source = replace(source, vector_entry_point=None)
         adapter = self._open(source, factory_of(source, num_envs), beside)
         # An agent may have been trained in an id's vector form, whose spaces can be other ones.
         if isinstance(source, EnvSpec) and source.vector_entry_point and not self._fits_trained(adapter):

@@ -43,6 +43,7 @@ class Hyperparameters(Block):
     default_head: ClassVar[ContinuousHead] = "gaussian"
     has_groups: ClassVar[bool] = False
     uses_replay: ClassVar[bool] = False
+    searches: ClassVar[bool] = False  # It acts by planning in copies of the environment.
     learns_std: ClassVar[bool] = True  # False if the policy's spread is a setting
     cannot_clone: ClassVar[str] = ""  # why not, and what to do instead
     limits: ClassVar[dict[str, int]] = {}  # the most that training takes, by key

@@ -26,20 +26,19 @@ TIMEOUT = 60.0  # seconds for one step of a worker's copies
 MOST_RESTARTS = 5  # of one worker, unless it works for `_STEADY_SECONDS` in between
 _STEADY_SECONDS = 60.0
 _LEAST_START_SECONDS = 120.0
-_CLOSING_SECONDS = 5.0
+CLOSING_SECONDS = 5.0
 # `receive` returns at least this often, so that Ctrl-C is heard while every worker is busy.
 _CHECK_SECONDS = 0.25
 # The search path goes in the arguments, since PYTHONPATH would also reach any simulator that the worker starts.
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[3:]; from gearstick.envs.workers import worker as w; w.main(*sys.argv[1:3])"
-)
+_PROGRAM = "import sys; sys.path[:] = sys.argv[3:]; from {} import main; main(*sys.argv[1:3])"
+_WORKER = "gearstick.envs.workers.worker"
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
-class _Worker:
-    """One worker's process: a fresh interpreter on every system, so that it inherits no threads and no torch."""
+class WorkerProcess:
+    """Runs the `main` of `module`: a fresh interpreter on every system, so that it inherits no threads and no torch."""
 
-    def __init__(self, number: int, restarts: int, failures: int) -> None:
+    def __init__(self, number: int, restarts: int, failures: int, module: str = _WORKER) -> None:
         self.number, self.restarts = number, restarts
         self.failures = failures  # the restarts since it last worked steadily
         self.asked_at = monotonic()
@@ -47,7 +46,7 @@ class _Worker:
         self.stale = False  # its answer will be to a request from before a reset
         self.channel, child = create()
         limits = {} if any(name in os.environ for name in _THREAD_LIMITS) else dict.fromkeys(_THREAD_LIMITS, "1")
-        command = [sys.executable, "-c", _PROGRAM, *child.arguments, *map(str, sys.path)]
+        command = [sys.executable, "-c", _PROGRAM.format(module), *child.arguments, *map(str, sys.path)]
         with child.pipe:
             self.group = ProcessGroup(command, env=os.environ | limits, **child.options)
 
@@ -86,9 +85,9 @@ class Workers(HostedEnv):
         self._config, self._count, self._timeout = replace(config, source=None), count, timeout
         self._config.share(0, count)  # Too few copies are refused before anything starts.
         self._pickled = PickledEnv.of(config.source)
-        self._workers: list[_Worker] = []
-        self._busy: dict[Any, _Worker] = {}  # by their pipes
-        self._answered: dict[_Worker, Batches] = {}
+        self._workers: list[WorkerProcess] = []
+        self._busy: dict[Any, WorkerProcess] = {}  # by their pipes
+        self._answered: dict[WorkerProcess, Batches] = {}
         self._summaries: dict[int, EnvSummary] = {}
         self._lost: list[int] = []
         self._stats: list[Stat] = []
@@ -140,21 +139,21 @@ class Workers(HostedEnv):
     def close(self) -> None:
         for worker in self._workers:
             worker.channel.close()
-        deadline = monotonic() + _CLOSING_SECONDS
+        deadline = monotonic() + CLOSING_SECONDS
         while self._workers:
             self._workers.pop().stop(max(deadline - monotonic(), 0))
 
-    def _launch(self, number: int, restarts: int, failures: int) -> _Worker:
+    def _launch(self, number: int, restarts: int, failures: int) -> WorkerProcess:
         try:
-            return _Worker(number, restarts, failures)
+            return WorkerProcess(number, restarts, failures)
         except OSError as error:
             raise EnvError(f"Cannot start worker {number}: {error.strerror or error}. Ask for fewer.") from error
 
-    def _assign(self, worker: _Worker) -> None:
+    def _assign(self, worker: WorkerProcess) -> None:
         config = self._config.share(worker.number, self._count, worker.restarts)
         self._request(worker, (worker.number, self._pickled, config))
 
-    def _request(self, worker: _Worker, message: Any) -> None:
+    def _request(self, worker: WorkerProcess, message: Any) -> None:
         self._busy[worker.channel.pipe] = worker
         worker.request(message)
 
@@ -175,7 +174,7 @@ class Workers(HostedEnv):
                 worker.stop(0)
                 self._replace(self._busy.pop(pipe), f"gave no answer for {limit:g} seconds (see `worker_timeout=`)")
 
-    def _read(self, worker: _Worker) -> None:
+    def _read(self, worker: WorkerProcess) -> None:
         try:
             header, batches = worker.channel.receive_batches()
         except (EOFError, OSError):
@@ -195,7 +194,7 @@ class Workers(HostedEnv):
         else:
             self._answered[worker] = batches
 
-    def _replace(self, worker: _Worker, cause: str) -> None:
+    def _replace(self, worker: WorkerProcess, cause: str) -> None:
         advice = "Run it with no workers to find the cause."
         if worker.restarts and not self._running:
             raise EnvError(f"Worker {worker.number} {cause} while it opened the environment. {advice}")

@@ -1,4 +1,4 @@
-"""Collection away from the trainer: in a thread, or in Ray actors.
+"""Collection away from the trainer: in a thread, in processes that search, or in Ray actors.
 
 A `Host` runs an environment and the usual collectors with copies of the policies, and returns whole rollouts. The
 `RemoteEnv` replays them to the one loop, decisions included. So tables, statistics, normalisers, curricula and ratings

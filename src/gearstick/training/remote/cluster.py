@@ -21,14 +21,16 @@ _ROLLOUT_SECONDS = 1.0
 _CLOSING_SECONDS = 10.0
 
 
-class _Actor:
+class TimedHost:
+    """A host in a process of its own. It exits if one step takes `timeout` seconds, so that it is started again."""
+
     def __init__(self, opener: EnvOpener, number: int, timeout: float) -> None:
         torch.set_num_threads(1)
         self._host, self._number, self._timeout = Host(opener, number), number, timeout
 
     def play(self, request: PlayRequest) -> PlayedTicks:
         began = monotonic()
-        if request.actors and math.isfinite(self._timeout):  # A hung actor exits, and Ray restarts it.
+        if request.actors and math.isfinite(self._timeout):
             faulthandler.dump_traceback_later(_ROLLOUT_SECONDS + self._timeout, exit=True, file=sys.__stderr__ or 2)
         played = self._host.play(request, lambda: monotonic() - began > _ROLLOUT_SECONDS)
         faulthandler.cancel_dump_traceback_later()
@@ -68,7 +70,7 @@ class Cluster:
             scheduling_strategy="SPREAD",
             max_restarts=MOST_RESTARTS,
             max_task_retries=-1,
-        )(_Actor)
+        )(TimedHost)
         self._actors = [actor.remote(opener, number, timeout) for number, opener in enumerate(openers)]
         self.count = len(openers)
 

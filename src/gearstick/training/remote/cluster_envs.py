@@ -1,4 +1,4 @@
-"""The two things that Ray actors can host: shares of an environment's copies, and Unity players."""
+"""The two things that other processes can host: shares of an environment's copies, and Unity players."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from gearstick.envs import CodecEnv, EnvConfig
 from gearstick.envs.names import resolve
 from gearstick.envs.workers.hosting import EnvSummary, HostedEnv, PickledEnv
 from gearstick.training.remote.cluster import Cluster
+from gearstick.training.remote.processes import Processes
 from gearstick.training.remote.remote_env import RemoteEnv
 from gearstick.unity.options import PlayerOptions
 
@@ -32,15 +33,20 @@ class _Share:
 
 
 class ClusterCopies(RemoteEnv, HostedEnv):
-    """Without `hosts` there is one for each of the cluster's cores, as far as the copies go round."""
+    """With no `address` the hosts are processes of this machine.
 
-    def __init__(self, address: str, config: EnvConfig, hosts: int, timeout: float) -> None:
+    Without `hosts` there is one for each of the cluster's cores, as far as the copies go round.
+    """
+
+    def __init__(self, address: str | None, config: EnvConfig, hosts: int, timeout: float) -> None:
         # Resolved here, so that a user's file travels as code and need not exist on the other machines.
         pickled, config = PickledEnv.of(resolve(config.source)), replace(config, source=None)
         config.share(0, hosts or 1)  # Too few copies are refused before anything starts.
-        cluster, descriptions = Cluster(address), dict[int, EnvSummary]()
+        cluster = Processes() if address is None else Cluster(address)
+        descriptions: dict[int, EnvSummary] = {}
         try:
-            hosts = hosts or max(min(cluster.cores, config.num_envs or config.default_num_envs), 1)
+            if not hosts and isinstance(cluster, Cluster):
+                hosts = max(min(cluster.cores, config.num_envs or config.default_num_envs), 1)
             cluster.start([_Share(pickled, config, host, hosts) for host in range(hosts)], timeout)
             RemoteEnv.__init__(self, cluster, config.seed, descriptions.__setitem__)
             self.wait_for_all()

@@ -127,6 +127,8 @@ class Host:
             context = Context(seed, torch.device("cpu"), compile=state.compile)
             if opposing_team is None:
                 self._actors[key] = make_actor(state.spec, state.settings, context)
+                assert self._env is not None
+                self._actors[key].enter(self._env)
             else:
                 greedy = state.settings.network_settings.deterministic
                 self._actors[key] = policy_actor(state.spec, state.settings, context, deterministic=greedy)
