@@ -12,8 +12,9 @@ from gearstick.api.env_arguments import (
     refuse_missing,
     refuse_untrusted,
 )
-from gearstick.api.trust import came_with, check_named_env
+from gearstick.api.trust import came_with, check_named_env, untrusted_game
 from gearstick.core import ConfigError
+from gearstick.godot.game import names_a_game
 from gearstick.settings import BehaviorSettings, Overrides
 from gearstick.storage.layouts import CHECKPOINTS
 
@@ -60,6 +61,8 @@ class EnvChoice:
             )
         if name and folder and not self._trust:
             if came_with(name, folder):
+                if names_a_game(name):
+                    raise untrusted_game(name, "eval_env")
                 raise ConfigError(
                     f"The held-out environment {name!r} is code that lies with the file that names it, and has not "
                     "been run. If you trust that code, say so (`trust=True`). Or name it yourself (`eval_env=`)."

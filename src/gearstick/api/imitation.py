@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from gearstick.compiler import Isolation
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.core.files import as_path
 from gearstick.demos import Recording, load_recordings
+from gearstick.demos.loading import godot_files
 from gearstick.envs import Codec, EnvConfig, reference
 from gearstick.envs.names import refuse_during_import
 from gearstick.imitation.demonstrations import demonstration_table
@@ -73,7 +75,7 @@ def clone(
     """Fit an agent to a recording.
 
     Args:
-        demo: A .demo file, a folder of them, or a Minari dataset's id or folder.
+        demo: A .demo file, a .json file from Godot, a folder of either, or a Minari dataset's id or folder.
         out: The run folder, from which training can go on. None writes nothing.
         algorithm: The one whose actor is fitted, and that can train it further; by default "ppo".
         settings: As for `train`. A recording from Unity has ML-Agents' defaults beneath them.
@@ -171,13 +173,17 @@ def _recordings(
     demo: str | PathLike[str], env: Any, env_kwargs: Mapping[str, Any], overrides: Overrides, image_layout: str
 ) -> tuple[list[Recording], str, Codec | None]:
     """Also the name and the spaces of the behaviour that they are for."""
+    config = EnvConfig(env, observations=overrides.get("observations") or {}, kwargs=env_kwargs)
+    if env is not None and godot_files(demo):  # Only the environment can say what their numbers are.
+        with closing(config.open()) as opened:
+            name, codec = next(iter(opened.codecs.items()))
+        return load_recordings(demo, codec.spec), name, codec
     recordings = load_recordings(demo, image_layout=image_layout)
     first = recordings[0]
     if env is None:
         return recordings, first.behavior, first.codec
     trained = {first.behavior: first.codec} if first.codec else {}
-    config = EnvConfig(env, observations=overrides.get("observations") or {}, trained=trained, kwargs=env_kwargs)
-    with closing(config.open()) as opened:
+    with closing(replace(config, trained=trained).open()) as opened:
         name = first.behavior if first.behavior in opened.codecs else next(iter(opened.codecs))
         codec = opened.codecs[name]
     return [each.fitted_to(codec.spec, "the environment").checked() for each in recordings], name, codec

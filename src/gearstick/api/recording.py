@@ -15,13 +15,14 @@ from gearstick.acting.functions import accepts, legal_action
 from gearstick.api.agent import Agent
 from gearstick.api.arguments import count
 from gearstick.api.env_arguments import given_arguments
-from gearstick.core import ConfigError, SpaceError, StorageError, Tick
+from gearstick.core import ConfigError, SpaceError, StorageError, Stream, Tick
 from gearstick.core.files import as_path
 from gearstick.demos import DemoWriter
 from gearstick.envs import BEHAVIOR, Adapter, Codec, EnvConfig, reference
 from gearstick.envs.config import make_with, refuse_arguments
 from gearstick.envs.making import make_single
 from gearstick.envs.names import refuse_during_import, resolve
+from gearstick.godot import Game
 
 logger = logging.getLogger(__name__)
 
@@ -80,25 +81,28 @@ def record(
 
 
 def _play(env: Adapter, answer: Callable[[Tick], Actions], behavior: str, writer: DemoWriter, episodes: int) -> None:
-    """Only copy 0 is recorded: among several, short episodes would finish first."""
+    """Only one copy is recorded: among several, short episodes would finish first."""
+    # In Godot each agent is a copy, and the first may have another behaviour.
+    starting = env.receive().reports.get(Stream(behavior))
+    copy = env.copy_of(starting.deciding.agent_id).min() if starting and starting.deciding else 0
 
     def recorded(tick: Tick) -> Actions | None:
         nonlocal episodes
         ours = {stream: report for stream, report in tick.reports.items() if stream.behavior == behavior}
         for report in ours.values():
             if report.ended:
-                writer.add_states(report.ended.select(env.copy_of(report.ended.agent_id) == 0))
-        if 0 in env.finished_copies():
+                writer.add_states(report.ended.select(env.copy_of(report.ended.agent_id) == copy))
+        if copy in env.finished_copies():
             episodes -= 1
         if not episodes:
             return None
         deciding = {stream: report.deciding for stream, report in ours.items() if report.deciding}
         # Before the answer, so that a person who stops while thinking keeps their last step.
         for steps in deciding.values():
-            writer.add_states(steps.select(env.copy_of(steps.agent_id) == 0))
+            writer.add_states(steps.select(env.copy_of(steps.agent_id) == copy))
         actions = answer(tick)
         for stream, steps in deciding.items():
-            first = env.copy_of(steps.agent_id) == 0
+            first = env.copy_of(steps.agent_id) == copy
             writer.add_actions(
                 steps.agent_id[first], actions[stream].discrete[first], actions[stream].continuous[first]
             )
@@ -106,7 +110,7 @@ def _play(env: Adapter, answer: Callable[[Tick], Actions], behavior: str, writer
 
     length = 0
     for _ in drive(env, recorded):
-        length = 0 if 0 in env.finished_copies() else length + 1
+        length = 0 if copy in env.finished_copies() else length + 1
         if length > LONGEST_EPISODE:
             logger.warning("An episode has not ended after %s steps, so the recording stops.", f"{LONGEST_EPISODE:,}")
             return
@@ -151,6 +155,8 @@ class _Function:
 
 def _single_env(source: Any, kwargs: Mapping[str, Any], stack: ExitStack) -> gym.Env:
     found = resolve(source)
+    if isinstance(found, Game):
+        raise ConfigError("A function cannot play a Godot game. Record an agent, or use the plugin's own recorder.")
     env = make_with(partial(make_single, found), kwargs, {})
     if env is found:
         refuse_arguments(kwargs)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gearstick.core import ConfigError
 from gearstick.envs.names import code_named, import_stored, names_a_place
+from gearstick.godot.game import SCHEME, names_a_game
 
 logger = logging.getLogger(__name__)
 
@@ -14,7 +15,12 @@ NEEDS_TRUST = "env_needs_trust"
 
 
 def came_with(env: str | None, folder: Path) -> bool:
-    """Whether making `env` would run code that lies in `folder`. Installed packages do not count."""
+    """Whether making `env` would run code that lies in `folder`. Installed packages do not count.
+
+    A Godot game counts wherever it lies, since its path could be that of any program.
+    """
+    if names_a_game(env):
+        return env != SCHEME  # For the editor we only listen.
     if not isinstance(env, str) or (code := code_named(env)) is None:
         return False
     folder = folder.resolve()
@@ -27,8 +33,19 @@ def came_with(env: str | None, folder: Path) -> bool:
     return code.is_relative_to(folder) or folder.is_relative_to(code) or through_link
 
 
+def untrusted_game(name: str, argument: str) -> ConfigError:
+    return ConfigError(
+        f"A file names the game {name!r}, which has not been started. If you trust that program, say so "
+        f"(`trust=True`). Or name it yourself (`{argument}=`), as {SCHEME} and its path."
+    )
+
+
 def check_named_env(env: str, *, needs_trust: bool) -> None:
     """Call it before making an environment whose name was read from a file."""
+    if names_a_game(env):
+        if needs_trust:
+            raise untrusted_game(env, "env")
+        return
     if needs_trust:
         raise ConfigError(
             f"The agent's environment, {env!r}, is code that came with its run or recording, and has not been run. "

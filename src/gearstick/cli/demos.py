@@ -29,7 +29,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser = commands.add_parser("clone", help="fit an agent to demonstrations, with no environment running")
     parser.set_defaults(run=_clone)
     add = parser.add_argument
-    add("demo", metavar="DEMO", help="a .demo file, a folder of them, or a Minari dataset's id or folder")
+    add("demo", metavar="DEMO", help="a .demo or Godot's .json file, a folder of them, or a Minari dataset")
     add("--out", metavar="RUN", required=True, help="the run folder")
     add("--algorithm", metavar="NAME", help="the one that can train the clone further; default: ppo")
     add("--config", metavar="FILE", help="YAML settings, such as the network's")

@@ -1,4 +1,4 @@
-"""Recorded play: Unity's .demo files and Minari datasets. No torch."""
+"""Recorded play: Unity's .demo files, Godot's JSON files and Minari datasets. No torch."""
 
 from gearstick.demos.layout import UnknownImageLayout
 from gearstick.demos.loading import is_recording, load_recordings

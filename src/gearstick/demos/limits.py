@@ -16,6 +16,7 @@ from gearstick.unity.sensors import MAX_OBSERVATION_VALUES
 MAX_FILE_BYTES = 4 << 30
 MAX_DECODED_BYTES = 8 << 30
 MAX_RECORDS = 10_000_000
+MAX_JSON_BYTES = 1 << 28  # of Godot's recordings, which take many times that while they are read
 
 MAX_RECORD_BYTES = 1 << 29
 MAX_DESCRIPTION_BYTES = 1 << 26  # a file's Brain, or a dataset's metadata

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gearstick.core import ActionSpec, BehaviorSpec, StorageError
 from gearstick.core.files import expand_home
+from gearstick.demos import godot
 from gearstick.demos.framing import open_demo
 from gearstick.demos.layout import ImageLayout
 from gearstick.demos.limits import check_decoded, check_file_bytes
@@ -19,7 +20,21 @@ logger = logging.getLogger(__name__)
 
 def is_recording(source: str) -> bool:
     """Whether `source` is meant as demonstrations, and not as the name of an environment."""
-    return source.lower().endswith(SUFFIX) or bool(find_dataset(source) or _files_in(Path(expand_home(source))))
+    path = Path(expand_home(source))
+    if path.suffix.lower() == godot.SUFFIX:  # which settings may have too
+        return godot.looks_like_play(path)
+    return source.lower().endswith(SUFFIX) or bool(find_dataset(source) or _files_in(path) or godot_files(source))
+
+
+def godot_files(source: str | os.PathLike[str]) -> list[Path]:
+    """The file, or those in a folder that has no .demo files, if they are recordings from Godot."""
+    path = Path(expand_home(source))
+    try:
+        if path.is_file():
+            return [path] if path.suffix.lower() == godot.SUFFIX else []
+        return [] if _files_in(path) else sorted(filter(godot.looks_like_play, path.iterdir()))
+    except (OSError, ValueError):
+        return []
 
 
 def load_recordings(
@@ -30,13 +45,16 @@ def load_recordings(
     `image_layout`, "hwc" or "chw", is the order in which Unity wrote uncompressed images. "auto" takes that of
     `spec`, or what a file declares, and raises `UnknownImageLayout` where neither tells.
     """
-    recordings = _read(os.fspath(source), ImageLayout(image_layout, spec))
+    recordings = _read(os.fspath(source), ImageLayout(image_layout, spec), spec)
     owner = "the behaviour" if spec else recordings[0].source
     spec = spec or _with_all_choices(recordings)
     return [recording.fitted_to(spec, owner).checked() for recording in recordings]
 
 
-def _read(source: str, layout: ImageLayout) -> list[Recording]:
+def _read(source: str, layout: ImageLayout, spec: BehaviorSpec | None) -> list[Recording]:
+    if files := godot_files(source):
+        plays = godot.read_plays(source, files)
+        return [godot.as_recording(play, str(file), spec) for play, file in zip(plays, files, strict=True)]
     path = Path(expand_home(source))
     is_file = os.path.isfile(path)  # noqa: PTH113  (it takes any text, where Path.is_file may raise)
     if files := [path] if is_file else _files_in(path):

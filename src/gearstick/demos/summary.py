@@ -3,14 +3,24 @@
 import logging
 from typing import Any
 
+from gearstick.demos.godot import read_plays
 from gearstick.demos.layout import UnknownImageLayout
-from gearstick.demos.loading import load_recordings
+from gearstick.demos.loading import godot_files, load_recordings
 from gearstick.spaces.rules import RULES_KEY, declaration
 
 logger = logging.getLogger(__name__)
 
 
 def summarise(source: str, image_layout: str) -> dict[str, Any]:
+    if files := godot_files(source):
+        plays = read_plays(source, files)
+        return {
+            "records": sum(len(play.ended) for play in plays),
+            "episodes_ended": sum(int(play.ended.sum()) for play in plays),
+            "observation_size": plays[0].obs.shape[1],
+            "action_size": plays[0].actions.shape[1],
+            "files": len(plays),
+        }
     try:
         recordings = load_recordings(source, image_layout=image_layout)
     except UnknownImageLayout as error:  # Nothing that is counted here depends on the order of the values.
