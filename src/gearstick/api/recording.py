@@ -62,7 +62,7 @@ def record(
             behavior, source = player._policies.behavior(name), player._env.source(env)
             kwargs = player._env.arguments(env, env_kwargs)
             opened = stack.enter_context(player._env.opened(env, seed, kwargs))
-            answer = player._policies.collectors(seed, deterministic).answer
+            answer = player._policies.collectors(seed, deterministic, opened).answer
         elif callable(player):
             kwargs = given_arguments("env_kwargs", env_kwargs)
             behavior, source, watched = BEHAVIOR, env, _Watched(_single_env(env, kwargs, stack))
