@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gearstick.core import ActionTuple, ConfigError, Report, SpaceError, Steps, Stream, Tick
-from gearstick.envs.adapter import BEHAVIOR, Adapter, CodecEnv, copy_seeds
+from gearstick.envs.adapter import BEHAVIOR, Adapter, CodecEnv, Original, copy_seeds
 from gearstick.envs.metrics import METRICS_KEY
 from gearstick.envs.reading import SUCCESS_KEY, read_rewards
 from gearstick.envs.roles import Readings
@@ -31,6 +31,8 @@ def open_game(game: Game, config: "EnvConfig", readings: Readings, beside: Codec
     """`config.num_envs` counts processes. What a game cannot do is refused before any is launched."""
     if config.render:
         raise ConfigError("A Godot game sends no picture to film. Watch it in the editor, with `env=` godot://")
+    if config.searched:
+        raise ConfigError("A search copies its environment, which a Godot game cannot do. Use another algorithm.")
     if config.roles.opposed or config.roles.agents:
         raise ConfigError(
             "A Godot game tells of no teams or groups, so it cannot have an opponent, self_play or the setting "
@@ -92,6 +94,12 @@ class GodotGames(Adapter):
         specs = {stream: self.codecs[stream.behavior].spec.action_spec for stream in self._rows}
         self._act({stream: specs[stream].empty_action(len(rows)) for stream, rows in self._rows.items()})
         self._report(self._gather("step"), is_first=True)
+
+    def original(self, stream: Stream, row: int) -> Original:
+        agent, space = self._rows[stream][row], self.codecs[stream.behavior].observation_space
+        obs = read_observations(space, [self._latest["obs"][agent]])
+        name = list(self.behavior_of)[agent % len(self.behavior_of)] if self.behavior_of else None
+        return Original({key: values[0] for key, values in obs.items()}, self._latest["info"][agent], name)
 
     def finished_copies(self) -> np.ndarray:
         ended = [report.ended.agent_id for report in self._reports.values() if report.ended]
@@ -174,11 +182,11 @@ class GodotGames(Adapter):
         with self._blaming(np.arange(self.num_envs)):
             rewards = read_rewards(read_numbers(fields["reward"], (), "The reward"), self.num_envs)
             done = read_numbers(fields["done"], (), "done").astype(bool)
-        infos = fields["info"]
+        infos = [info if isinstance(info, dict) else {} for info in fields["info"]]
+        self._latest = {"obs": fields["obs"], "info": infos}
         if is_first:
             rewards[:] = done[:] = 0
         elif any(infos):
-            infos = [info if isinstance(info, dict) else {} for info in infos]
             self._metrics.add_batch(column(infos, METRICS_KEY), np.ones(self.num_envs, bool))
         self._reports = {}
         for stream, rows in self._rows.items():
@@ -191,7 +199,7 @@ class GodotGames(Adapter):
         """With `done` comes an observation of the next episode. So an ending is final, unless it has one of its own."""
         last_obs, terminated = take(obs, rows), np.ones(len(rows), bool)
         for i, info in enumerate(infos):
-            if info and info.get(_LAST_OBSERVATION):
+            if info.get(_LAST_OBSERVATION):
                 last_obs[i], terminated[i] = info[_LAST_OBSERVATION], not info.get(_TRUNCATED)
         return self._steps_of(stream, rows, last_obs, rewards, terminated, column(infos, SUCCESS_KEY))
 
