@@ -38,6 +38,7 @@ def run(spec: RunSpec, env: Env, folder: RunFolder | None, observers: Sequence[O
                 context = Context(plan.seed, spec.device, compile=spec.compile)
                 learners[name] = make_learner(name, plan.spec, plan.settings, context, plan.start)
                 stack.callback(learners[name].close)
+                learners[name].algorithm.enter(env)
                 if spec.inference:
                     learners[name].stop_learning()
                 else:

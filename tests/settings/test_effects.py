@@ -189,7 +189,8 @@ def settings_for(algorithm, path, demo):
     return settings
 
 
-@pytest.mark.parametrize("algorithm", TRAINERS)
+# No search can play this game, in which four move at once. tests/search tries the settings of those.
+@pytest.mark.parametrize("algorithm", [name for name in TRAINERS if not TRAINERS[name].searches])
 def test_every_setting_has_an_effect_or_a_warning_and_never_both(algorithm, tmp_path, caplog):
     def train(log, camera, settings, **options):
         def game(stake=1):

@@ -97,7 +97,7 @@ class Collector:
         (playing,) = age.nonzero()  # An episode's first report has no action to credit.
         reward = self._credit(steps, slots, playing)
         state = self._states.of(steps, agents.memory.take(slots, 0), table)
-        self.outputs = outputs = decision.outputs if decision else self.actor(state)
+        self.outputs = outputs = decision.outputs if decision else self.actor.answer(state, steps.agent_id)
         if (memory := outputs["next_memory"]).size:  # An opponent keeps only the policy's, which comes first.
             agents.memory[slots, : memory.shape[1]] = memory
         if steps.group_id is not None:

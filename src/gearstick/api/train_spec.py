@@ -25,7 +25,7 @@ from gearstick.envs import Codec, CodecEnv, EnvConfig, RoleRules, reference
 from gearstick.envs.workers.pool import Workers
 from gearstick.settings import BehaviorSettings, Overrides, check_overrides
 from gearstick.settings.behavior import DEFAULT_ALGORITHM, EVALUATION_KEYS
-from gearstick.settings.hyperparameters import known_algorithm
+from gearstick.settings.hyperparameters import TRAINERS, known_algorithm
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 from gearstick.training.devices import find_device
 from gearstick.training.evaluator import EVAL_SEED, Evaluator, Schedule
@@ -113,6 +113,7 @@ class TrainSpec(RunSpec):
             trained=trained.codecs if trained else {},
             resume=earlier is not None,
             kwargs=self.env_kwargs,
+            searched=TRAINERS[self._algorithm].searches,
         )
 
     def _choose_schedule(self, stored: BehaviorSettings | None) -> Schedule | None:
@@ -141,7 +142,8 @@ class TrainSpec(RunSpec):
         workers = count("workers", self._options.workers, least=0)
         timeout = seconds("worker_timeout", self._options.worker_timeout)
         self.env: CodecEnv
-        if self._options.ray is not None:
+        # A search runs beside its environment, so its workers act as well, as Ray's do.
+        if self._options.ray is not None or (workers and self._config.searched):
             self.env = ClusterCopies(self._options.ray, self._config, workers, timeout)
             self._processes = self.env.host_count
         else:
@@ -165,6 +167,7 @@ class TrainSpec(RunSpec):
             roles=replace(self._config.roles, trained=self.env.behavior_of),
             trained=self.env.codecs,
             kwargs=self._eval_kwargs if is_held_out else self.env_kwargs | self._eval_kwargs,
+            searched=self._config.searched,
         )
         try:
             self.evaluator = Evaluator(config, self.env, self._schedule, compile=self.compile)

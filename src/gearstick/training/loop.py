@@ -252,7 +252,7 @@ class Loop:
             self._summarised_at[learner.name] = learner.steps
             if learner.learning:
                 learner.statistics.add_metrics(self._usage[learner.name].measure())
-            learner.statistics.add_metrics(learner.rating)
+            learner.statistics.add_metrics(learner.rating | learner.algorithm.totals())
             summary = learner.statistics.summarise(learner.steps)
             summary = replace(summary, scalars=self.timings(learner) | summary.scalars)
             for observer in self.observers:
