@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gearstick.cli.startup import freeze_imports
 from gearstick.core import ConfigError, file_name, printable
@@ -24,8 +24,13 @@ def add_env_arg(parser: ArgumentParser) -> None:
 
 def add_commands(commands: _SubParsersAction) -> None:
     parser = commands.add_parser("train", help="train in a Gymnasium or PettingZoo environment")
-    parser.set_defaults(run=_train)
-    add_training_flags(parser)
+    parser.set_defaults(run=run_train)
+    add_train_flags(parser)
+
+
+def add_train_flags(parser: ArgumentParser, **env: str) -> None:
+    """All of `train`'s, which `godot` has too. `env` changes how the environment is declared."""
+    add_training_flags(parser, **env)
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--seed", metavar="N", help="default: 0")
     seeds.add_argument("--seeds", metavar="N,N,...", help="one run after another, each in DIR/seed-<N>")
@@ -38,10 +43,10 @@ def add_commands(commands: _SubParsersAction) -> None:
     )
 
 
-def add_training_flags(parser: ArgumentParser) -> None:
+def add_training_flags(parser: ArgumentParser, **env: Any) -> None:
     """Those that `tune` has too."""
     add = parser.add_argument
-    add("env", metavar="ENV", help=ENV_HELP)
+    add("env", **{"metavar": "ENV", "help": ENV_HELP, **env})
     add_env_arg(parser)
     add("--algorithm", metavar="NAME", help="default: ppo, or that of --init")
     add("--steps", metavar="N", help="agent steps in all, such as 200k (the default) or 1M")
@@ -100,7 +105,7 @@ def read_training_flags(args: Namespace) -> tuple["Options", "Overrides"]:
     return options, overrides
 
 
-def _train(args: Namespace) -> int:
+def run_train(args: Namespace) -> int:
     options, overrides = read_training_flags(args)
 
     from gearstick.api.training import run_training

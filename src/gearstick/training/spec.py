@@ -59,5 +59,5 @@ class RunSpec(ABC):
     def export(self, learner: Learner, path: Path) -> None:
         from gearstick.export import export_model
 
-        barracuda = self.description().get("barracuda", False)
-        export_model(learner.algorithm.policy, self.codec(learner.name), path, barracuda=barracuda)
+        barracuda, env = self.description().get("barracuda", False), self.description().get("env")
+        export_model(learner.algorithm.policy, self.codec(learner.name), path, barracuda=barracuda, env=env)
