@@ -93,11 +93,11 @@ class Loop:
                 self._train()
             except BaseException:
                 try:
-                    self._save_all()
+                    self.save_all()
                 except GearstickError as error:  # the first error matters more
                     logger.warning("Nothing new was saved. %s", error)
                 raise
-            self._save_all()
+            self.save_all()
 
     def reset_env(self) -> None:
         """Abandon every episode."""
@@ -265,7 +265,8 @@ class Loop:
             "env_share": self.env_seconds / self.seconds,
         }
 
-    def _save_all(self) -> None:
+    def save_all(self) -> None:
+        """A checkpoint of each behaviour that has learned since its last."""
         with ExitStack() as saving:  # One that fails must not keep the others from being saved.
             for learner in reversed(self.learners.values()):
                 if learner.learning:
