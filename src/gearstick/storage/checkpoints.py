@@ -29,7 +29,7 @@ _MOST_JSON_BYTES = 256 * 2**20
 # What an agent keeps: the policy, the critic and scale with which `explain` values a state, and what else
 # fine-tuning starts from.
 _AGENT_TENSORS: tuple[str, ...] = ("policy.", "critic.", "value.", "encoder.", "critics.", "replay.returns.")
-_AGENT_TENSORS += ("temperatures.", "watcher.view.")
+_AGENT_TENSORS += ("temperatures.", "watcher.view.", "simulated_steps")
 
 
 class DamagedCheckpoint(StorageError):
