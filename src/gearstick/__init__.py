@@ -7,7 +7,7 @@ import gearstick.tasks  # noqa: F401  (registers the built-in tasks with Gymnasi
 from gearstick.core import VERSION, ActionSpec, ActionTuple, GearstickError
 
 if TYPE_CHECKING:
-    from gearstick import unity, wrappers  # noqa: F401
+    from gearstick import godot, unity, wrappers  # noqa: F401
     from gearstick.api import Agent, Evaluation, Explanation, TrainingReport, clone, load, record, report, train
     from gearstick.maths import Action
     from gearstick.tuning import Tuning, tune
@@ -35,7 +35,7 @@ _HOMES = {"Action": "maths", "Tuning": "tuning", "tune": "tuning"}  # The others
 
 def __getattr__(name: str) -> Any:
     """What needs torch is imported on first use, so that `--help` and worker processes start quickly."""
-    if name in ("unity", "wrappers"):
+    if name in ("godot", "unity", "wrappers"):
         return import_module(f"gearstick.{name}")
     if name in __all__:
         return getattr(import_module(f"gearstick.{_HOMES.get(name, 'api')}"), name)
