@@ -69,6 +69,7 @@ def assert_importable(model):
     assert {node.op_type for node in model.graph.node} <= set(IMPORTED.split())
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     assert not weights.keys() & declared([*model.graph.input, *model.graph.output]).keys()
+    assert not declared(model.graph.output).keys() & {name for node in model.graph.node for name in node.input}
     ranks = {k: len(x[1]) for k, x in declared(onnx.shape_inference.infer_shapes(model).graph.value_info).items()}
     for node in model.graph.node:
         attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -159,7 +160,9 @@ def test_no_masked_choice_is_taken_in_a_million_samples_however_large_its_logit(
 
 def test_a_deterministic_policy_is_exported_without_noise(export):
     policy = make_policy(unity_spec(VECTOR), deterministic=True)
-    outputs = export(policy)[0](random_inputs(policy, 9))
+    run, model = export(policy)
+    assert_importable(model)
+    outputs = run(random_inputs(policy, 9))
     for name in ("continuous_actions", "discrete_actions"):
         assert_array_equal(outputs[name], outputs[f"deterministic_{name}"])
 
@@ -171,6 +174,19 @@ def test_barracudas_model_undoes_the_way_that_it_fills_a_buffer(export):
     run, model = export(policy, barracuda=True)
     assert_importable(model)
     assert_allclose(run(filled)["deterministic_continuous_actions"], live(policy, inputs)["scaled"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("barracuda", "conditioned", "branches", "warnings"),
+    [(True, True, (3,), 1), (False, True, (3,), 0), (True, False, (3,), 0), (True, True, (), 0)],
+)
+def test_conditioning_on_choices_gets_one_warning_for_barracuda(
+    export, caplog, barracuda, conditioned, branches, warnings
+):
+    policy = make_policy(unity_spec(VECTOR, 1, branches), condition_on_choice=conditioned)
+    for _ in range(2):
+        export(policy, barracuda)
+    assert caplog.text.count("wrong actions with condition_on_choice") == warnings
 
 
 @needs_real_models

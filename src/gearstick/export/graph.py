@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from gearstick.compiler.model import BATCH, OPSET, build_model
+from gearstick.compiler.onnx_format import proto
 from gearstick.compiler.tracer import Function, trace
 from gearstick.compiler.values import (
     BOOL,
@@ -56,6 +57,21 @@ def batched_model(
     if operators and (unknown := {x.op for x in ordered(outputs.values()) if x.inputs} - operators):
         raise UntranslatableError(f"not every importer has {' or '.join(sorted(unknown))}")
     return build_model(declared, outputs, opset)
+
+
+def with_separate_outputs(model: bytes) -> bytes:
+    """The same model, in which no node reads an output: such an output becomes an Identity of the value they share."""
+    parsed = proto.Model.FromString(model)
+    nodes = parsed.graph.node
+    read = {name for node in nodes for name in node.input}
+    inner = {output.name: f"{output.name}.value" for output in parsed.graph.output if output.name in read}
+    for node in nodes:
+        node.name = inner.get(node.name, node.name)
+        for names in (node.input, node.output):
+            names[:] = [inner.get(name, name) for name in names]
+    for name, value in inner.items():
+        nodes.add(op_type="Identity", input=[value], output=[name], name=name)
+    return parsed.SerializeToString()
 
 
 def _traced(

@@ -1,8 +1,10 @@
 """The model in the form that Unity's ML-Agents package loads."""
 
+import logging
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -10,20 +12,38 @@ from torch import Tensor
 
 from gearstick.core import write_atomically
 from gearstick.export.checks import check_model, example_batch, exporting
-from gearstick.export.graph import batched_model
+from gearstick.export.graph import batched_model, with_separate_outputs
 from gearstick.export.importers import OPERATORS, UNITY_OPSET, lower
 from gearstick.networks import Policy
 
+logger = logging.getLogger(__name__)
+
 MODEL_VERSION = 3
+_warned_of: WeakSet[Policy] = WeakSet()
 
 
 def export_for_unity(policy: Policy, path: Path, *, barracuda: bool) -> None:
     """Write `path`, once the model has been seen to act as `policy` does. `barracuda`: for a package before 3.0."""
+    if barracuda:
+        warn_of_barracuda(policy)
     with exporting(policy, path) as live:
         function, examples = partial(_act, live, barracuda), _examples(live)
         model = batched_model(function, examples, UNITY_OPSET, lower, OPERATORS)
+        model = with_separate_outputs(model)  # Barracuda may be led astray by an output that feeds later layers.
         check_model(model, function, examples, sampled={"continuous_actions", "discrete_actions"})
     write_atomically(path, model)
+
+
+def warn_of_barracuda(policy: Policy) -> None:
+    """Once for each policy, since a run exports it many times."""
+    continuous, branches = policy.spec.action_spec
+    if policy.settings.condition_on_choice and continuous and branches and policy not in _warned_of:
+        _warned_of.add(policy)
+        logger.warning(
+            "Barracuda 3.0, which ML-Agents package 2.3 runs models on, has given wrong actions with "
+            "condition_on_choice. Check how the model plays in Unity, or turn that setting off, or use package 3.0 "
+            "or later."
+        )
 
 
 def _act(policy: Policy, barracuda: bool, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
