@@ -3,9 +3,7 @@
 import io
 import re
 import signal
-import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 
 import numpy as np
@@ -16,8 +14,7 @@ import yaml
 import gearstick as gs
 from gearstick.cli import main
 from gearstick.unity.players import UnityPlayers
-from tests.learn.project import Project, curriculum, wait_until
-from tests.unity.builds import free_ports
+from tests.learn.project import Project, curriculum
 
 
 @pytest.fixture(scope="module")
@@ -219,25 +216,6 @@ def test_a_nan_is_named_and_the_model_is_saved_first(project, capsys):
     assert re.search(r"error: Behaviour 'Hybrid'.*'target'.*agent 15 sent NaN", capsys.readouterr().err)
     assert project.saved("Hybrid").steps > 256
     assert (project.run / "Hybrid.onnx").exists()
-
-
-def test_leaving_play_mode_in_the_editor_ends_the_run_well(project):
-    port = free_ports()
-
-    def press_play():
-        def listening():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        wait_until(listening)
-        return project.build.press_play(port, "--scene", "quiz", "--fault", "quit", "--fault-tick", "9").wait()
-
-    with ThreadPoolExecutor() as pool:
-        editor = pool.submit(press_play)
-        assert main(["learn", "--results-dir", str(project.results), "--editor-port", str(port)]) == 0
-    assert editor.result() == 0
-    assert (project.saved().settings.max_steps, project.saved().steps) == (500_000, 64)
-    assert (project.run / "Quiz.onnx").exists()
 
 
 def test_escape_codes_in_a_name_do_not_reach_the_terminal(project, capsys):

@@ -33,6 +33,9 @@ def hello(protocol="1.5.0", package="3.0.0"):
     return wire.Message(header={"status": 200}, output={"init": init}).SerializeToString()
 
 
+GOODBYE = wire.Message(header={"status": 400}).SerializeToString()
+
+
 class Client:
     """Makes its calls one after another, as Unity does, while the test's thread runs the trainer."""
 

@@ -44,9 +44,9 @@ def require(condition, problem):
 
 def dial(port, host="127.0.0.1"):
     """The channel, and a function from a request's bytes to the reply's."""
-    channel = grpc.insecure_channel(
-        f"{host}:{port}", [("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)]
-    )
+    options = [("grpc.enable_http_proxy", 0), ("grpc.initial_reconnect_backoff_ms", 100)]
+    options.append(("grpc.use_local_subchannel_pool", 1))  # a socket of its own, as if it were another process
+    channel = grpc.insecure_channel(f"{host}:{port}", options)
     return channel, channel.unary_unary("/communicator_objects.UnityToExternalProto/Exchange")
 
 
@@ -151,7 +151,7 @@ class Game:
             self.decide()
 
     def shake_hands(self):
-        hello = {"name": "AcademySingleton", "protocol_version": "1.5.0"}
+        hello = {"name": "AcademySingleton", "protocol_version": "1.5.0", "capabilities": {"hybridActions": True}}
         init = self.exchange({"init": hello | {"package_version": self.options.package_version}}).init
         require(init.protocol_version.startswith("1."), f"protocol version {init.protocol_version!r}")
         require(len(init.capabilities.ListFields()) == 7, "a capability is missing")

@@ -11,13 +11,11 @@ from gearstick.core import ActionSpec, ActionTuple, ObservationType, Stream
 from gearstick.unity import (
     UnityActionException,
     UnityCommunicationException,
-    UnityCommunicatorStoppedException,
     UnityEnvironmentException,
     UnityTimeOutException,
     connection,
     server,
 )
-from gearstick.unity.messages import wire
 from tests.unity.client import (
     KEY,
     actions_in,
@@ -172,26 +170,6 @@ def test_a_message_over_grpcs_usual_4_mib_is_taken(editor):
     unity.report(*[record(n, vector(range(10_000))) for n in range(120)])
     (floats,) = next_tick(env).reports[WALKER].deciding.obs
     np.testing.assert_array_equal(floats, np.tile(np.arange(10_000), (120, 1)))
-
-
-def test_a_second_editor_is_turned_away(editor, port, connect):
-    env, unity = editor
-    unity.report(record(0))
-    answer(env, next_tick(env))
-    second = connect(port).call(hello())
-    while not second.done():
-        assert env.receive().reports == {}
-    assert reply(second).header.status == 400
-    unity.report(record(1))
-    assert next_tick(env).reports[WALKER].deciding.agent_id.tolist() == [1]
-
-
-def test_leaving_play_mode_is_answered_and_ends_the_run(editor):
-    env, unity = editor
-    leaving = unity.call(wire.Message(header={"status": 400}).SerializeToString())
-    with pytest.raises(UnityCommunicatorStoppedException, match="The Unity Editor has stopped playing"):
-        next_tick(env)
-    assert reply(leaving).header.status == 400
 
 
 def test_an_editor_that_never_plays_times_out(players, port):

@@ -13,6 +13,7 @@ import numpy as np
 from gearstick.core import BehaviorSpec, StorageError
 from gearstick.core.files import as_path
 from gearstick.mlagents.curriculum import Lessons, seed_samplers
+from gearstick.mlagents.editor import SaveOnStop
 from gearstick.mlagents.first_weights import FirstWeights, weights_of_mlagents
 from gearstick.mlagents.reports import Reports
 from gearstick.mlagents.setting_warnings import SettingWarnings
@@ -57,13 +58,15 @@ def learn(settings: RunSettings, ray: str | None = None) -> int | None:
         spec.players.set_parameters(lessons.values())
         observers = [lessons, Reports(folder, lessons.numbers)]
         if not start.inference:
-            observers += [StatusWriter(folder, spec.status, lessons.numbers), SettingWarnings()]
+            observers += [StatusWriter(folder, spec.status, lessons.numbers), SettingWarnings(spec)]
+        if isinstance(spec.players, UnityPlayers) and settings.env_settings.env_path is None:
+            observers.append(SaveOnStop(spec.players))
         try:
             return run(spec, spec.players, folder, observers).signal
         except UnityCommunicatorStoppedException as stop:
             if settings.env_settings.env_path is not None:
                 raise
-            logger.info("%s", stop)  # leaving Play mode is how a run in the Editor is ended
+            logger.info("%s", stop)  # leaving Play mode for good is how a run in the Editor is ended
             return None
 
 

@@ -9,6 +9,7 @@ from gearstick.algorithms import Metrics
 from gearstick.core import Stream
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
+from gearstick.training.spec import RunSpec
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +17,8 @@ logger = logging.getLogger(__name__)
 class SettingWarnings(Observer):
     """Each warning comes once for each behaviour."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: RunSpec) -> None:
+        self._run = run
         self._ungrouped: set[str] = set()
         self._recurrent: dict[str, int] = {}  # the sequence lengths of those that learn from rollouts
 
@@ -24,6 +26,10 @@ class SettingWarnings(Observer):
         table, memory = learner.algorithm.table, learner.settings.network_settings.memory
         if learner.learning and not table.mates:
             self._ungrouped.add(learner.name)
+        if self._run.description()["barracuda"]:  # now, rather than at the first export, hours later
+            from gearstick.export.unity import warn_of_barracuda
+
+            warn_of_barracuda(learner.algorithm.policy)
         if memory and not learner.algorithm.experience.keeps_rows:
             self._recurrent[learner.name] = memory.sequence_length
 

@@ -1,5 +1,7 @@
 """Drive Unity from your own script. The names and signatures are those of `mlagents_envs`."""
 
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from gearstick.core import (
@@ -10,6 +12,10 @@ from gearstick.core import (
     ObservationSpec,
     ObservationType,
 )
+from gearstick.unity.base_env import AgentId as AgentId
+from gearstick.unity.base_env import BaseEnv, BehaviorMapping
+from gearstick.unity.base_env import BehaviorName as BehaviorName
+from gearstick.unity.base_env import GroupId as GroupId
 from gearstick.unity.channels import (
     EngineConfig,
     EngineConfigurationChannel,
@@ -35,10 +41,15 @@ from gearstick.unity.steps import DecisionStep, DecisionSteps, TerminalStep, Ter
 
 if TYPE_CHECKING:
     from gearstick.unity.environment import UnityEnvironment
+    from gearstick.unity.gym_spaces import UnityGymException
+    from gearstick.unity.gym_wrapper import UnityToGymWrapper
+    from gearstick.unity.pettingzoo_wrappers import UnityAECEnv, UnityParallelEnv
 
 __all__ = [
     "ActionSpec",
     "ActionTuple",
+    "BaseEnv",
+    "BehaviorMapping",
     "BehaviorSpec",
     "DecisionStep",
     "DecisionSteps",
@@ -63,16 +74,27 @@ __all__ = [
     "UnityEnvironment",
     "UnityEnvironmentException",
     "UnityException",
+    "UnityGymException",
     "UnityObservationException",
     "UnitySideChannelException",
     "UnityTimeOutException",
+    "UnityToGymWrapper",
     "UnityWorkerInUseException",
 ]
+if find_spec("pettingzoo"):  # It is an extra, and `import *` must work without it.
+    __all__ += ["UnityAECEnv", "UnityParallelEnv"]
+
+# Only these names need gRPC, Gymnasium or PettingZoo, so their modules are imported when they are asked for.
+_MODULES = {
+    "UnityEnvironment": "environment",
+    "UnityGymException": "gym_spaces",
+    "UnityToGymWrapper": "gym_wrapper",
+    "UnityAECEnv": "pettingzoo_wrappers",
+    "UnityParallelEnv": "pettingzoo_wrappers",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "UnityEnvironment":  # only this name needs gRPC, protobuf and Pillow
-        from gearstick.unity.environment import UnityEnvironment
-
-        return UnityEnvironment
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,5 @@
 """One stream's records from several workers: as a `Report` for the trainer, and back as their actions."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gearstick.core import ActionTuple, Report, Steps, Stream, pack_ids
+from gearstick.unity.masks import MaskReader
 from gearstick.unity.records import RecordDecoder, Records
 from gearstick.unity.replies import check_actions
-
-logger = logging.getLogger(__name__)
 
 
 def stream_of(key: str) -> Stream:
@@ -35,22 +33,7 @@ class Behavior:
 
     def __init__(self, name: str, decoder: RecordDecoder) -> None:
         self.name, self.decoder, self.layout = name, decoder, decoder.spec.layout
-        self._warned = False
-
-    def legal_choices(self, forbidden: np.ndarray) -> np.ndarray:
-        """Unity's masks, inverted. A release build can forbid a whole branch, which then counts as all legal."""
-        blocked = np.logical_and.reduceat(forbidden, self.layout.starts, axis=1)
-        if not np.count_nonzero(blocked):
-            return ~forbidden
-        if not self._warned:
-            self._warned = True
-            logger.warning(
-                "Behaviour %r masked every choice of branch %d, so all of them count as allowed. "
-                "Leave one enabled in WriteDiscreteActionMask.",
-                self.name,
-                blocked.nonzero()[1][0],
-            )
-        return ~forbidden | blocked[:, self.layout.branch_of_choice]
+        self.masks = MaskReader(name, self.layout)
 
 
 class Batch:
@@ -101,7 +84,7 @@ class Batch:
         if ending:  # whose masks are stale
             steps.terminated = ~chosen(records.max_step_reached)
         elif records.forbidden is not None:
-            steps.mask = self._behavior.legal_choices(chosen(records.forbidden))
+            steps.mask = self._behavior.masks.legal_choices(chosen(records.forbidden))
         if self._group_ids is not None:
             steps.group_id = chosen(self._group_ids)
         if self._group_ids is not None or np.count_nonzero(records.group_reward):

@@ -8,18 +8,23 @@ from typing import Final, NamedTuple
 from uuid import UUID
 
 from gearstick.core import Stat
-from gearstick.unity.errors import UnitySideChannelException
+from gearstick.unity.errors import UnityCommunicationException, UnitySideChannelException
 from gearstick.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel, split_frames
 
+_ENGINE_ID = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 _STATS_ID = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
 _STATS_FRAME_ID = _STATS_ID.bytes_le
 _STAT_END = struct.Struct("<fI")
 _AGGREGATIONS: Final = ("mean", "latest", "sum", "histogram")
 
 
+class _WrongDirection(UnitySideChannelException, UnityCommunicationException):
+    """Scripts written for ML-Agents catch this one as a UnityCommunicationException."""
+
+
 class _OutgoingChannel(SideChannel):
     def on_message_received(self, msg: IncomingMessage) -> None:
-        raise UnitySideChannelException(
+        raise _WrongDirection(
             f"Unity wrote to {type(self).__name__}, which only sends. Give the game's channel its own id."
         )
 
@@ -61,7 +66,7 @@ class EngineConfigurationChannel(_OutgoingChannel):
         CAPTURE_FRAME_RATE = 4
 
     def __init__(self) -> None:
-        super().__init__(UUID("e951342c-4f7e-11ea-b238-784f4387d1f7"))
+        super().__init__(_ENGINE_ID)
 
     def set_configuration_parameters(
         self,
@@ -88,6 +93,13 @@ class EngineConfigurationChannel(_OutgoingChannel):
 
     def set_configuration(self, config: EngineConfig) -> None:
         self.set_configuration_parameters(*config)
+
+
+def read_time_scales(side_channel: bytes) -> list[float]:
+    """Those that the frames on their way to Unity ask for."""
+    messages = (IncomingMessage(data) for channel, data in split_frames(side_channel) if channel == _ENGINE_ID.bytes_le)
+    kind = EngineConfigurationChannel.ConfigurationType.TIME_SCALE
+    return [message.read_float32() for message in messages if message.read_int32() == kind]
 
 
 class EnvironmentParametersChannel(_OutgoingChannel):

@@ -41,6 +41,7 @@ class State(Enum):
     CONNECTED = auto()  # but not yet reset. A goodbye now would mean "play on without a trainer".
     PLAYING = auto()
     QUITTING = auto()
+    REPLACED = auto()  # the Editor has begun again with no goodbye
 
 
 class Connection:
@@ -57,6 +58,7 @@ class Connection:
         self.name = f"The player on port {self.port}" if self.player else "The Unity Editor"
         self.state = State.DISCONNECTED
         self.package_version: str | None = None
+        self.capabilities: Any = None
         self.outgoing = b""  # side-channel frames, which leave with the next step or reset
         self.answered_at = self.step_seconds = 0.0  # when its step began, and how long the one before took
         self._action_specs: dict[str, ActionSpec] = {}
@@ -64,6 +66,13 @@ class Connection:
         self._unanswered: Call | None = None
         self._silent_seconds, self._checked_at = 0.0, time.monotonic()
         self._restart_times: list[float] = []
+        self._early_handshake: Call | None = None  # the Editor's, which waits for the restart
+        self._peer = b""
+        self._former_peers: set[bytes] = set()
+
+    @property
+    def restarts(self) -> int:
+        return len(self._restart_times)
 
     @property
     def waiting(self) -> bool:
@@ -77,8 +86,12 @@ class Connection:
         self._silent_seconds, self._checked_at = 0.0, time.monotonic()
         if self.player:
             self.player.start()
+        elif call := self._early_handshake:
+            self._early_handshake = None
+            self.accept(call)
         else:
-            logger.info("Listening on port %d. Press Play in the Unity Editor.", self.port)
+            seconds = self._settings.timeout_wait
+            logger.info("Listening on port %d. Press Play in the Unity Editor within %g s.", self.port, seconds)
 
     def restart(self, fault: UnityException) -> None:
         """Start again after `fault`, or raise it if the limits on restarts allow no more."""
@@ -86,13 +99,17 @@ class Connection:
         period = settings.restarts_rate_limit_period_s
         recent = sum(now - moment < period for moment in self._restart_times)
         exceeded = None
-        if 0 <= settings.max_lifetime_restarts <= len(self._restart_times):
+        if 0 <= settings.max_lifetime_restarts <= self.restarts:
             exceeded = f"max_lifetime_restarts ({settings.max_lifetime_restarts})"
         elif 0 <= settings.restarts_rate_limit_n <= recent:
             exceeded = f"restarts_rate_limit_n ({settings.restarts_rate_limit_n} in {period:g} s)"
         if exceeded:
-            raise type(fault)(f"{fault} Another restart would exceed {exceeded}: fix the game, or raise that limit.")
-        logger.warning("%s Restarting it.", fault)
+            fix = "fix the game, or raise that limit" if self.player else "raise that limit to play more often"
+            raise type(fault)(f"{fault} Another restart would exceed {exceeded}: {fix}.")
+        if self.player:
+            logger.warning("%s Restarting it.", fault)
+        else:
+            logger.info("%s", fault)
         self._restart_times.append(now)
         self.start()
 
@@ -107,13 +124,14 @@ class Connection:
         try:
             message = self._parse(call.request)
             init = message.output.init
-            if self.state is State.DISCONNECTED and init.protocol_version:
-                self._shake_hands(call, init)
+            if init.protocol_version:
+                self._take_handshake(call, init)
                 return None
         except UnityException:
             call.answer(replies.GOODBYE)
             raise
-        if self.waiting or init.protocol_version or self.state in (State.DISCONNECTED, State.QUITTING):
+        is_former = self._former_peers and call.peer() in self._former_peers
+        if is_former or self.waiting or self.state not in (State.CONNECTED, State.PLAYING):
             call.answer(replies.GOODBYE)  # a second process, or one that we have given up on
             return None
         self._unanswered, self._silent_seconds = call, 0.0
@@ -158,11 +176,15 @@ class Connection:
     def say_goodbye(self) -> None:
         if self.waiting:
             self._answer(replies.GOODBYE)
+        if call := self._early_handshake:
+            self._early_handshake = None
+            call.answer(replies.GOODBYE)
 
     def fault(self) -> UnityException | None:
         """Why this process is lost, if it is. Ask regularly while we wait for it, since that runs the timeout."""
         now = time.monotonic()
         # A long gap is the trainer's doing, or a sleeping laptop's, and is not held against Unity.
+        silent_before = self._silent_seconds
         self._silent_seconds += min(now - self._checked_at, 1.0)
         self._checked_at = now
         code = self.player.exit_code() if self.player else None
@@ -171,6 +193,10 @@ class Connection:
             if self.player and code is None and self._silent_seconds < GRACE_SECONDS:
                 return None
             return UnityCommunicatorStoppedException(f"{self.name} has stopped playing.{log}")
+        if self.state is State.REPLACED:
+            return UnityEnvironmentException(
+                f"{self.name} has connected anew without stopping first, as after a crash or a domain reload."
+            )
         if self._lost_message:  # gRPC does not tell these two causes apart
             return UnityCommunicationException(
                 f"{self.name} sent a message over the limit of {MAX_MESSAGE_BYTES:,} bytes, or stopped in the "
@@ -182,6 +208,23 @@ class Connection:
         timeout = self._settings.timeout_wait
         if self._silent_seconds < timeout:
             return None
+        if self.player or self.state is State.DISCONNECTED:
+            return self._timed_out(log)
+        if silent_before < timeout:
+            logger.warning(
+                "%s has been silent for %g s. Waiting, since it may be paused. If it is playing, check that an agent "
+                "whose Behavior Type is Default requests decisions. Ctrl-C ends the wait.",
+                self.name,
+                timeout,
+            )
+        return None
+
+    def _timed_out(self, log: str) -> UnityException:
+        timeout = self._settings.timeout_wait
+        if self.restarts and not self.player:
+            return UnityCommunicatorStoppedException(
+                f"Play was not pressed again within {timeout:g} s. To have longer, raise timeout_wait."
+            )
         if self.state is State.DISCONNECTED:
             fix = "Check that the build starts" if self.player else f"Press Play (its port: {self.port})"
             return UnityTimeOutException(
@@ -204,6 +247,18 @@ class Connection:
             raise malformed(self.name)
         return message
 
+    def _take_handshake(self, call: Call, init: Any) -> None:
+        if self.state is State.DISCONNECTED:
+            self._shake_hands(call, init)
+        elif self.player:
+            logger.warning("Turned away a second Unity on port %d, which a player of ours already uses.", self.port)
+            call.answer(replies.GOODBYE)
+        else:  # `fault` reports the end of the Editor's last play, and then this call is taken up or turned away.
+            self.say_goodbye()
+            self._early_handshake = call
+            if self.state is not State.QUITTING:
+                self.state = State.REPLACED
+
     def _shake_hands(self, call: Call, init: Any) -> None:
         version = version_numbers(init.protocol_version)
         if version[:1] != version_numbers(replies.PROTOCOL_VERSION)[:1]:
@@ -211,7 +266,10 @@ class Connection:
                 f"{self.name} speaks protocol {init.protocol_version!r}, and gearstick speaks "
                 f"{replies.PROTOCOL_VERSION}. Use com.unity.ml-agents 1.0 to 4.x."
             )
-        self.package_version = init.package_version
+        self.package_version, self.capabilities = init.package_version, init.capabilities
+        if self.restarts and not self.player:  # The one before may be another Editor, which is still playing.
+            self._former_peers = (self._former_peers | {self._peer}) - {call.peer()}
+        self._peer = call.peer()
         self._deprecated_actions = version < (1, 3)
         self.state, self._silent_seconds = State.CONNECTED, 0.0
         call.answer(replies.greeting(self._settings.seed + self.worker, self._settings.num_areas))

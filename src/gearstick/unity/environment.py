@@ -11,6 +11,7 @@ import numpy as np
 
 from gearstick.core import ActionTuple, BehaviorSpec
 from gearstick.settings.run import EngineSettings, EnvSettings
+from gearstick.unity.base_env import BaseEnv, BehaviorMapping
 from gearstick.unity.connection import State, UnityOutput
 from gearstick.unity.errors import UnityActionException, UnityEnvironmentException
 from gearstick.unity.options import PlayerOptions
@@ -27,7 +28,7 @@ class _NoDecisionRequested(UnityActionException, IndexError):
     """Scripts written for ML-Agents catch this one as an IndexError."""
 
 
-class UnityEnvironment(Session):
+class UnityEnvironment(Session, BaseEnv):
     """Launches the build at `file_name`, or without one waits for Play to be pressed in the Editor.
 
     It listens on port `base_port + worker_id` of loopback, and of `listen_address` if given. `image_layout`
@@ -87,14 +88,23 @@ class UnityEnvironment(Session):
     @property
     def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
         """The behaviours seen so far, by names such as "Walker?team=0". Empty until the first reset."""
-        return {name: decoder.spec for name, decoder in self._decoders.items()}
+        return BehaviorMapping({name: decoder.spec for name, decoder in self._decoders.items()})
+
+    @property
+    def academy_capabilities(self) -> Any:
+        """What the game's package supports, as flags such as `hybridActions`."""
+        return self._connection.capabilities
+
+    @property
+    def side_channels(self) -> list[SideChannel]:
+        return list(self._channels.values())
 
     def reset(self) -> None:
         """Restart every episode, and run until some agent has something to report."""
         self._require_open()
         if not self._connection.waiting:  # the last step was interrupted
             self._dispatch(self._wait().side_channel)
-        self._connection.outgoing = take_frames(self._channels.values())
+        self._take_frames()
         self._connection.reset()
         self._receive()
 
@@ -107,7 +117,7 @@ class UnityEnvironment(Session):
         if not self._step_completed:
             raise UnityEnvironmentException("The last step failed or was interrupted. Call reset() first.")
         actions = {name: self._pending_actions(name) for name in self._steps}
-        self._connection.outgoing = take_frames(self._channels.values())
+        self._take_frames()
         self._connection.step(actions)
         self._receive()
 
@@ -152,6 +162,11 @@ class UnityEnvironment(Session):
             pending.continuous[rows] = action.continuous
         if spec.discrete_size:
             pending.discrete[rows] = action.discrete
+
+    def _take_frames(self) -> None:
+        frames = self._connection.outgoing = take_frames(self._channels.values())
+        if frames:
+            self._check_time_scale(frames)
 
     def _wait(self) -> UnityOutput:
         output = self._next_output(math.inf)

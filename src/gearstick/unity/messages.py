@@ -22,8 +22,9 @@ SCHEMA = {
     "8 capabilities Capabilities",
     "InitInput": "1 seed int32, 2 protocol_version string, 3 package_version string,"
     "4 capabilities Capabilities, 5 num_areas int32",
-    "Capabilities": "1 base bool, 2 concatenated_pngs bool, 3 channel_mapping bool, 4 hybrid_actions bool,"
-    "5 analytics bool, 6 variable_length_observations bool, 7 groups bool",
+    # Scripts read these, as `academy_capabilities`, so they have Unity's names.
+    "Capabilities": "1 baseRLCapabilities bool, 2 concatenatedPngObservations bool, 3 compressedChannelMapping bool,"
+    "4 hybridActions bool, 5 trainingAnalytics bool, 6 variableLengthObservation bool, 7 multiAgentGroups bool",
     "StepOutput": "2 infos InfoEntry[], 3 side_channel bytes",
     "InfoEntry": "1 key string, 2 value InfoList",
     "InfoList": "1 records bytes[]",  # each an AgentInfo, left unparsed for `RecordDecoder`

@@ -10,6 +10,7 @@ from gearstick.unity.channels import read_stats
 from gearstick.unity.connection import Connection, State, UnityOutput
 from gearstick.unity.errors import UnityEnvironmentException, UnityException, UnityObservationException
 from gearstick.unity.options import PlayerOptions, Sampler, parameter_frames
+from gearstick.unity.sensors import version_numbers
 from gearstick.unity.session import Session
 
 _EMPTY_TICK_SECONDS = 0.25
@@ -20,8 +21,8 @@ _BATCHING_SHARE, _MAX_BATCHING_SECONDS = 0.2, 0.005
 class UnityPlayers(Session):
     """Listens and launches at once, but waits for Unity only in `receive`.
 
-    A player that dies, hangs or quits is restarted within the limits in `options`. The Editor is not: leaving
-    Play mode raises `UnityCommunicatorStoppedException`.
+    A player that dies, hangs or quits is restarted within the limits in `options`. The Editor is never
+    hurried, and within the same limits it may stop and play again.
     """
 
     def __init__(self, options: PlayerOptions) -> None:
@@ -31,6 +32,7 @@ class UnityPlayers(Session):
         self._behaviors: dict[str, Behavior] = {}
         self._streams: dict[str, Stream] = {}  # by Unity's key
         self._must_reset: set[Connection] = set()
+        self._played_before: set[str] = set()  # the behaviours of the Editor's earlier plays
         # The current tick.
         self._ready: list[Connection] = []
         self._records: dict[Stream, list[WorkerRecords]] = defaultdict(list)
@@ -38,6 +40,7 @@ class UnityPlayers(Session):
         self._stats: list[Stat] = []
         self._lost: list[int] = []
         super().__init__(options)
+        self._check_time_scale(self._engine_frames)
 
     @property
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
@@ -48,6 +51,11 @@ class UnityPlayers(Session):
         """Of com.unity.ml-agents, once a player has connected."""
         versions = (connection.package_version for connection in self._connections.values())
         return next((version for version in versions if version is not None), None)
+
+    @property
+    def editor_restarts(self) -> int:
+        """How often the Editor has stopped playing, or crashed and come back."""
+        return self._editor.restarts if self._editor else 0
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         """Set environment parameters. Each player gets them with its next reply, and again if it is restarted."""
@@ -90,6 +98,7 @@ class UnityPlayers(Session):
             # "Most recent" means little across players, so the first speaks for all.
             self._stats += [stat for stat in stats if connection.worker == 0 or stat.aggregation != "latest"]
         if connection.state is State.CONNECTED:
+            self._check_package(connection.package_version or "")
             connection.outgoing = self._engine_frames + parameter_frames(self._parameters)
             self._must_reset.add(connection)
         if connection in self._must_reset:  # any records are of abandoned episodes
@@ -101,6 +110,14 @@ class UnityPlayers(Session):
             if key not in self._streams:
                 self._add_stream(connection, key, records[0])
             self._records[self._streams[key]].append(WorkerRecords(connection.worker, key, records))
+
+    def _check_package(self, version: str) -> None:
+        if () < version_numbers(version) < (2,):
+            self._warn(
+                "package",
+                f"ML-Agents package {version} can train, but cannot load the models that gearstick exports. "
+                "To use them in the game, upgrade com.unity.ml-agents to 2.0 or later.",
+            )
 
     def _wait_for_others(self) -> None:
         """Add the players that are ready too, and those that their last step says are about to be."""
@@ -119,6 +136,11 @@ class UnityPlayers(Session):
         decoder = connection.decoder(key, record, name=name, png_dtype="uint8")
         if name not in self._behaviors:
             self._behaviors[name], self._specs[name] = Behavior(name, decoder), decoder.spec
+        elif name in self._played_before and _sizes(decoder.spec) != _sizes(self._specs[name]):
+            raise UnityEnvironmentException(
+                f"Behaviour {name!r} has changed since the Editor last played: from {_sizes(self._specs[name])} to "
+                f"{_sizes(decoder.spec)}. Its networks no longer fit. Undo the change and --resume, or start a new run."
+            )
         elif decoder.spec.action_spec != self._specs[name].action_spec:
             raise UnityEnvironmentException(
                 f"Behaviour {name!r} has {self._specs[name].action_spec}, but on team {stream.team} "
@@ -140,7 +162,18 @@ class UnityPlayers(Session):
             raise
 
     def _on_lost(self, connection: Connection, fault: UnityException) -> None:
-        if connection.player is None or self.package_version is None:  # the Editor, or a build that never ran
+        if self.package_version is None:  # a build that never ran, or an Editor that never played
             raise fault
+        if connection is self._editor:
+            if connection.state not in (State.QUITTING, State.REPLACED):
+                raise fault
+            # The game may be edited before it plays again, so its behaviours are checked anew.
+            self._played_before, self._streams = set(self._specs), {}
         connection.restart(fault)
         self._lost.append(connection.worker)
+
+
+def _sizes(spec: BehaviorSpec) -> str:
+    sensors = [f"{each.shape}{' as PNG' if each.dtype == 'uint8' else ''}" for each in spec.observation_specs]
+    continuous, branches = spec.action_spec
+    return f"sensors [{', '.join(sensors)}], {continuous} continuous actions and branches {list(branches)}"

@@ -26,6 +26,7 @@ class Call(NamedTuple):
     port: int
     request: bytes | None  # None if it was too large to take, or broke off
     answer: Callable[[bytes], None]
+    peer: Callable[[], bytes]  # the address and port that it came from
 
 
 class Server:
@@ -66,7 +67,7 @@ class Server:
                 else:
                     self._answer(event.call, b"", cygrpc.StatusCode.unimplemented)
             elif happened == "received":
-                return Call(port, event.batch_operations[0].message(), partial(self._answer, call))
+                return Call(port, event.batch_operations[0].message(), partial(self._answer, call), call.peer)
         return None
 
     def close(self) -> None:

@@ -1,17 +1,21 @@
 """What `UnityEnvironment` and `UnityPlayers` share: launching Unity, waiting for it, and shutting it down."""
 
+import math
 import time
 import weakref
 from collections.abc import Mapping
-from typing import Self
+from typing import NoReturn, Self
 
+from gearstick.spaces.warn_once import WarnOnce
 from gearstick.unity import replies
+from gearstick.unity.channels import read_time_scales
 from gearstick.unity.connection import GRACE_SECONDS, Connection, State, UnityOutput
 from gearstick.unity.errors import UnityEnvironmentException, UnityException
 from gearstick.unity.options import PlayerOptions
 from gearstick.unity.server import Server
 
 _POLL_SECONDS = 0.05  # how often, while waiting, we look for players that have died
+_FASTEST_IN_EDITOR = 100.0
 
 
 class Session:
@@ -26,6 +30,8 @@ class Session:
             raise UnityEnvironmentException("There is only one Editor. To run several games, give the path of a build.")
         connections = [Connection(worker, options) for worker in workers]
         self._connections = {connection.port: connection for connection in connections}
+        self._editor = connections[0] if settings.env_path is None else None
+        self._warn = WarnOnce()
         self._server = Server()
         self._checked_at = time.monotonic()
         self._shut_down = weakref.finalize(self, _shut_down, self._server, self._connections, settings.timeout_wait)
@@ -48,6 +54,17 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a running Unity game cannot be copied, or sent to another process")
+
+    def _check_time_scale(self, side_channel: bytes) -> None:
+        """Unity clamps it, and says nothing."""
+        for asked in read_time_scales(side_channel):
+            used = min(max(asked, 1.0), _FASTEST_IN_EDITOR if self._editor else math.inf)
+            if used != asked:
+                limit = "allows no less" if used > asked else "allows no more in the Editor; a built player does"
+                self._warn(used, f"time_scale is {asked:g}, but the game will run at {used:g}. Unity {limit}.")
 
     def _next_output(self, timeout: float) -> UnityOutput | None:
         """The next output of any process, or None after `timeout` seconds. Meanwhile it notices those that are lost."""
