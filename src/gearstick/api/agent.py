@@ -132,18 +132,21 @@ class Agent:
             match = Match(opened, self._policies.collectors(seed, deterministic), rival)
             record_video(opened, match.answer, episodes, file)
 
-    def export(self, path: str | PathLike[str], *, name: Any = None, probabilities: bool = False) -> None:
+    def export(
+        self, path: str | PathLike[str], *, name: Any = None, probabilities: bool = False, form: str | None = None
+    ) -> None:
         """Write one ONNX file that maps raw observations to the greedy action, checked against this agent.
 
-        With `probabilities` it also gives those of every choice.
+        With `probabilities` it also gives those of every choice. `form` is "general", "godot" or "godot-old"; by
+        default, that of the engine in which the agent was trained.
         """
         from gearstick.export import export_model
 
         behavior, file = self._policies.behavior(name), as_path("path", path)
         check_replaceable(file, ".onnx")
         policy, codec = self._policies.networks[behavior], self._policies.codecs.get(behavior)
-        barracuda = self._checkpoint.run.get("barracuda", False)
-        export_model(policy, codec, file, barracuda=barracuda, probabilities=probabilities)
+        barracuda, env = self._checkpoint.run.get("barracuda", False), self._checkpoint.run.get("env")
+        export_model(policy, codec, file, barracuda=barracuda, probabilities=probabilities, form=form, env=env)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the folder `path`, which `load` reads."""

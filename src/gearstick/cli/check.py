@@ -36,8 +36,8 @@ def _findings(target: str, image_layout: str, env_kwargs: dict[str, Any]) -> dic
     from gearstick.demos import is_recording
     from gearstick.demos.summary import summarise
 
-    is_config = Path(target).suffix.lower() in (".yaml", ".yml", ".json")
-    is_demo = not is_config and is_recording(target)
+    is_demo = is_recording(target)
+    is_config = not is_demo and Path(target).suffix.lower() in (".yaml", ".yml", ".json")
     if env_kwargs and (is_config or is_demo):
         raise ConfigError(f"--env-arg is for an environment, but {target} is a file of another kind. Leave it out.")
     if is_demo:

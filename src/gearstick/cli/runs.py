@@ -55,6 +55,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.add_argument("file", metavar="FILE.onnx")
     parser.add_argument("--name", help="the behaviour, if the run has several")
     parser.add_argument("--probabilities", action="store_true", help="also put out the probability of every choice")
+    parser.add_argument("--form", help="general, godot or godot-old; default: that of the engine it was trained in")
     add_loading_flags(parser)
 
     parser = commands.add_parser("plot", help="draw the learning curves of runs")
@@ -107,7 +108,7 @@ def _opponent(text: str | None, trust: bool) -> Any:
 
 
 def _export(args: Namespace) -> None:
-    load_agent(args).export(args.file, name=args.name, probabilities=args.probabilities)
+    load_agent(args).export(args.file, name=args.name, probabilities=args.probabilities, form=args.form)
     print(f"Wrote {printable(args.file)}")
 
 

@@ -80,6 +80,8 @@ class BehaviorSpec:
     image_layout: str = field(default="auto", compare=False, repr=False)
     # The Gymnasium space behind `observation_specs`, as a checkpoint stores it, for a user's encoder. Unity has none.
     observation_space: Any = field(default=None, compare=False, repr=False)
+    # Likewise behind `layout`, while an environment is open. Godot's recordings follow the order of its parts.
+    action_space: Any = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "observation_specs", tuple(self.observation_specs))

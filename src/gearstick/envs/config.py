@@ -19,12 +19,14 @@ from gearstick.core import ConfigError, EnvError, GearstickError, SpaceError
 from gearstick.envs.adapter import BEHAVIOR, Adapter, CodecEnv
 from gearstick.envs.declared import declared_rules
 from gearstick.envs.games import agents_at_once, is_pettingzoo
+from gearstick.envs.godot import open_game
 from gearstick.envs.making import Factory, check_interface, check_rendering, factory_of, innermost, make_registered
 from gearstick.envs.multi_agent import MultiAgent
 from gearstick.envs.names import resolve
 from gearstick.envs.roles import RoleRules
 from gearstick.envs.serial import SerialEnvs
 from gearstick.envs.vector import Vector
+from gearstick.godot import Game
 from gearstick.spaces.codec import Codec, check_readings
 from gearstick.spaces.observations import Readings
 from gearstick.spaces.rules import RULES_KEY, by_part
@@ -87,6 +89,8 @@ class EnvConfig:
         An instance that is in use `beside` these is left alone, and a copy of it is taken.
         """
         source, num_envs = resolve(self.source), self.num_envs or self.default_num_envs
+        if isinstance(source, Game):
+            return open_game(source, self, self._readings, beside)
         if isinstance(source, EnvSpec) and source.entry_point and "max_episode_steps" in self.kwargs:
             source = replace(source, vector_entry_point=None)  # That limit is a wrapper around each copy.
         if isinstance(source, EnvSpec) and source.entry_point and self.searched:

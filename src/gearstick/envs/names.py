@@ -24,6 +24,7 @@ from gearstick.core import ConfigError, EnvError
 from gearstick.core.files import expand_home
 from gearstick.envs.games import is_pettingzoo_class
 from gearstick.envs.old_gym import INSTALL, converted, is_old_gym, old_registry, old_spec, package_of
+from gearstick.godot.game import Game, names_a_game
 
 # Names that look like ids, but that only we know: Gymnasium's registry takes no PettingZoo environments.
 _TEAM_TASKS = {"gearstick/Heist-v0": "gearstick.tasks.heist:Heist"}
@@ -34,7 +35,9 @@ _importing: ContextVar[str | None] = ContextVar("importing", default=None)  # th
 
 
 def resolve(source: Any) -> Any:
-    """An `EnvSpec`, a class, a factory or an instance."""
+    """An `EnvSpec`, a class, a factory, an instance or a Godot `Game`."""
+    if names_a_game(source):
+        return Game.named(source)
     found = _find(_TEAM_TASKS.get(str(source), str(source))) if isinstance(source, str | Path) else source
     if inspect.ismodule(found):
         return _only_env(found, source if isinstance(source, str) else found.__name__)
@@ -282,6 +285,8 @@ def _only_env(module: ModuleType, place: str) -> Any:
 
 def reference(source: Any) -> str | None:
     """Text from which a later process, in any folder, makes the same environment. None if there is none."""
+    if isinstance(source, Game) or names_a_game(source):
+        return resolve(source).name
     if isinstance(source, str | Path):
         place, name = _split(str(source))
         if not place:

@@ -58,7 +58,8 @@ class Codec:
     def spec(self) -> BehaviorSpec:
         layout, observations = self.actions.layout, tuple(leaf.spec for leaf in self.observations.leaves)
         space = space_from_json(space_to_json(self.observation_space))
-        return BehaviorSpec(observations, layout.spec, layout, self.observes_bounds, observation_space=space)
+        spaces: dict[str, Any] = {"observation_space": space, "action_space": self.action_space}
+        return BehaviorSpec(observations, layout.spec, layout, self.observes_bounds, **spaces)
 
     @property
     def readings(self) -> dict[str, str | int]:

@@ -10,6 +10,7 @@ from gearstick.envs.adapter import Original
 from gearstick.envs.workers.channel import Channel, inherit
 from gearstick.envs.workers.hosting import EnvSummary, on_host, pickled, portable_error
 from gearstick.envs.workers.packing import pack_tick
+from gearstick.godot.connection import GameLost
 
 
 class _TrainerGone(BaseException):
@@ -41,6 +42,8 @@ def _serve(channel: Channel) -> None:
                     env.reset()
                 else:
                     env.send({Stream(*stream): ActionTuple(*halves) for stream, halves in request.items()})
+    except GameLost as error:
+        sys.exit(str(error))  # The trainer replaces this worker, and with it the game.
     except Exception as error:
         _talk(channel.send_batches, portable_error(error, number), {})
 
