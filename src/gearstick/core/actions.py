@@ -1,15 +1,16 @@
 """Actions at the environment's side: every action is continuous values plus discrete choices."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gearstick.core.errors import SpaceError
+from gearstick.core.tuples import LikeNamedTuple
 
 NO_OWNER = -1
 
@@ -40,6 +41,10 @@ class ActionTuple:
     def discrete(self) -> np.ndarray:
         return _zero_wide(self._continuous, np.int32) if self._discrete is None else self._discrete
 
+    @property
+    def discrete_dtype(self) -> type[np.int32]:
+        return np.int32
+
     def add_continuous(self, continuous: ArrayLike) -> None:
         """Set the continuous half."""
         self._continuous = np.asarray(continuous, np.float32)
@@ -57,21 +62,19 @@ def _zero_wide(other_half: np.ndarray | None, dtype: DTypeLike) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class ActionSpec:
+class ActionSpec(LikeNamedTuple):
     """How many continuous values an action has, and how many choices each discrete branch offers."""
 
     continuous_size: int
     discrete_branches: tuple[int, ...]
+
+    _fields = ("continuous_size", "discrete_branches")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "continuous_size", int(self.continuous_size))
         object.__setattr__(self, "discrete_branches", tuple(int(size) for size in self.discrete_branches))
         if self.continuous_size < 0 or any(size < 1 for size in self.discrete_branches):
             raise SpaceError(f"{self} needs a continuous size of 0 or more, and branches of 1 or more.")
-
-    def __iter__(self) -> Iterator[Any]:
-        """Scripts written for ML-Agents unpack specs as tuples."""
-        return iter((self.continuous_size, self.discrete_branches))
 
     @classmethod
     def create_continuous(cls, continuous_size: int) -> Self:

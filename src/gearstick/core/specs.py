@@ -1,12 +1,12 @@
 """What the agents of one behaviour see and do."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from enum import Enum, IntFlag
 from typing import Any, Literal, Self
 
 from gearstick.core.actions import ActionLayout, ActionSpec, Branch, Dimension, Rule
+from gearstick.core.tuples import LikeList, LikeNamedTuple
 
 
 class DimensionProperty(IntFlag):
@@ -24,7 +24,7 @@ class ObservationType(Enum):
 
 
 @dataclass(frozen=True)
-class ObservationSpec:
+class ObservationSpec(LikeNamedTuple):
     """One sensor, or one leaf of a nested space. Its rank says what it is.
 
     (n,) is a vector; (rows, features) a list of entities, padded with zero rows; (C, H, W) an image.
@@ -42,14 +42,12 @@ class ObservationSpec:
     flagged: bool = False
     text: bool = False
 
+    _fields = ("shape", "dimension_property", "observation_type", "name")
+
     def to_json(self) -> dict[str, Any]:
         """A stored replay is matched by this very text, so `flagged` and `text` appear only where they are set."""
         fields = asdict(self) | {"observation_type": self.observation_type.value}
         return {name: value for name, value in fields.items() if value or name not in ("flagged", "text")}
-
-    def __iter__(self) -> Iterator[Any]:
-        """The fields that ML-Agents has, for scripts that unpack it."""
-        return iter((self.shape, self.dimension_property, self.observation_type, self.name))
 
     def in_words(self) -> str:
         if self.categories:
@@ -66,7 +64,7 @@ class ObservationSpec:
 
 
 @dataclass(frozen=True)
-class BehaviorSpec:
+class BehaviorSpec(LikeNamedTuple):
     """The observations and actions shared by the agents of one policy.
 
     `layout` defaults to Unity's plain one. `bounded` says that the environment reports changing bounds.
@@ -83,14 +81,17 @@ class BehaviorSpec:
     # Likewise behind `layout`, while an environment is open. Godot's recordings follow the order of its parts.
     action_space: Any = field(default=None, compare=False, repr=False)
 
+    _fields = ("observation_specs", "action_spec")
+
     def __post_init__(self) -> None:
-        object.__setattr__(self, "observation_specs", tuple(self.observation_specs))
+        object.__setattr__(self, "observation_specs", LikeList(self.observation_specs))
         if self.layout == ActionLayout():
             object.__setattr__(self, "layout", ActionLayout.plain(self.action_spec))
 
-    def __iter__(self) -> Iterator[Any]:
-        """The fields that ML-Agents has, for scripts that unpack it."""
-        return iter((self.observation_specs, self.action_spec))
+    def _replace(self, **changes: Any) -> Self:
+        if "action_spec" in changes:
+            changes.setdefault("layout", ActionLayout())  # the old one describes the old actions
+        return super()._replace(**changes)
 
     def to_json(self) -> dict[str, Any]:
         rules = {"rules": [asdict(rule) for rule in self.layout.rules]} if self.layout.rules else {}
