@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import yaml
 
 from gearstick.core import ConfigError
+from gearstick.core.decoding import decode
 from gearstick.core.files import expand_home
 from gearstick.settings.document import MAX_DEPTH, MAX_VALUES, Document, KeyPath, shortened
 from gearstick.settings.env_values import ARGUMENT_KEYS, typed
@@ -20,10 +20,6 @@ MAX_CHARACTERS = 1_000_000
 MAX_KEY = 1024
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {"null", "bool", "int", "float", "str", "timestamp", "value", "merge", "seq", "map", "python/tuple"}
-_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-# A few names say little about their encoding, so each further one would make the others less sure.
-_CODE_PAGES = ["cp1252", "cp1251", "gbk"]
-_ENCODINGS = _UNICODE + _CODE_PAGES
 
 
 def read_document(path: str | Path) -> Document:
@@ -34,7 +30,7 @@ def read_document(path: str | Path) -> Document:
         raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES // 1024} KiB, the limit for a settings file.")
-    reader = _Reader(_decode(data, path), str(path), numbered=True)
+    reader = _Reader(decode(data, path), str(path), numbered=True)
     values = reader.read()
     if values is None:
         logger.warning("%s is empty, so it sets nothing.", path)
@@ -47,19 +43,6 @@ def read_document(path: str | Path) -> Document:
 def read_value(text: str, place: str, path: KeyPath = ()) -> Any:
     """One value typed on the command line, for the key at `path`."""
     return _Reader(text, place, numbered=False).read(path)
-
-
-def _decode(data: bytes, path: str | Path) -> str:
-    # All of the file counts, and nothing is too messy: settings are no prose, and may hold a single foreign name.
-    match = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=MAX_BYTES, threshold=10.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    if match.encoding in _CODE_PAGES:
-        advice = "If a name in it comes out wrong, save it as UTF-8 with a byte-order mark (BOM)"
-        logger.warning("%s was read as %s. %s.", path, match.encoding, advice)
-    return str(match)
 
 
 class _Loader(yaml.SafeLoader):
