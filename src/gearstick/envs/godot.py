@@ -86,6 +86,7 @@ class GodotGames(Adapter):
             self.close()
             self._check_same(self._start(seed), self._agents, self._connections[0])
         elif self._is_stepping:
+            self._is_stepping = False
             self._gather("step")
         for connection in self._connections:
             connection.send("reset")
