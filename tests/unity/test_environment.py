@@ -12,19 +12,28 @@ import gearstick.unity
 from gearstick.unity import (
     ActionSpec,
     ActionTuple,
+    BaseEnv,
+    BehaviorMapping,
+    BehaviorSpec,
+    DimensionProperty,
     EngineConfig,
     EngineConfigurationChannel,
     EnvironmentParametersChannel,
     FloatPropertiesChannel,
+    IncomingMessage,
+    ObservationSpec,
+    ObservationType,
     OutgoingMessage,
     RawBytesChannel,
     SideChannel,
     StatsAggregationMethod,
     StatsSideChannel,
     UnityActionException,
+    UnityCommunicationException,
     UnityCommunicatorStoppedException,
     UnityEnvironment,
     UnityEnvironmentException,
+    UnitySideChannelException,
 )
 from tests.unity.client import KEY, actions_in, record
 
@@ -50,6 +59,48 @@ def scripted(port, connect):
 
 def test_every_public_name_exists():
     assert all(hasattr(gearstick.unity, name) for name in gearstick.unity.__all__)
+
+
+def test_pettingzoo_is_needed_only_for_its_wrappers():
+    code = "import sys; sys.modules['pettingzoo'] = None; from gearstick.unity import *; UnityToGymWrapper; print('ok')"
+    code += "; from gearstick.unity import UnityAECEnv"
+    script = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert script.stdout == "ok\n"
+    assert "pip install pettingzoo" in script.stderr
+
+
+def test_the_environment_has_the_types_that_scripts_ask_about(scripted):
+    env, _ = scripted
+    assert isinstance(env, BaseEnv)
+    assert isinstance(env.behavior_specs, BehaviorMapping)
+    assert ActionTuple().discrete_dtype is np.int32
+
+
+def test_specs_behave_as_named_tuples():
+    sensor = ObservationSpec((3,), (DimensionProperty.NONE,), ObservationType.DEFAULT, "ray")
+    spec = BehaviorSpec([sensor], ActionSpec(2, (3,)))
+    assert (spec[1][0], spec[-1][1], spec[0][0][:1], sensor[3], len(sensor)) == (2, (3,), ((3,),), "ray", 4)
+    assert spec.action_spec._asdict() == {"continuous_size": 2, "discrete_branches": (3,)}
+    assert (sensor._replace(shape=(5,)).shape, sensor.shape) == ((5,), (3,))
+    changed = spec._replace(action_spec=spec.action_spec._replace(discrete_branches=(4, 4)))
+    assert changed == BehaviorSpec([sensor], ActionSpec(2, (4, 4)))
+
+
+def test_sensors_join_and_equal_both_lists_and_tuples():
+    old, new = ObservationSpec((3,)), ObservationSpec((1,))
+    sensors = BehaviorSpec([old], ActionSpec(1, ())).observation_specs
+    as_list, as_tuple = [new], (new,)
+    assert (sensors + as_list, as_list + sensors, sensors[:0] + as_list) == ([old, new], [new, old], [new])
+    assert (sensors + as_tuple, as_tuple + sensors) == ((old, new), (new, old))
+    assert sensors == [old] == sensors.copy() and sensors == (old,) and sensors != as_list
+    assert hash(sensors) == hash((old,))
+
+
+@pytest.mark.parametrize("channel", [EngineConfigurationChannel, EnvironmentParametersChannel])
+@pytest.mark.parametrize("caught", [UnityCommunicationException, UnitySideChannelException])
+def test_a_write_to_a_channel_that_only_sends_is_caught_under_either_name(channel, caught):
+    with pytest.raises(caught, match="only sends"):
+        channel().on_message_received(IncomingMessage(b""))
 
 
 def test_steps_are_arrays_and_also_map_ids_to_agents(scripted):
@@ -121,6 +172,7 @@ def test_a_script_plays_a_build_perfectly_and_uses_every_side_channel(build, por
     raw.send_raw_data(b"\0\1")
     properties.set_property("third", 1 / 3)
     greetings.say("hello")
+    assert (env.academy_capabilities.hybridActions, env.academy_capabilities.multiAgentGroups) == (True, False)
     env.reset()
     for _ in range(4):
         cue, target = env.get_steps(HYBRID)[0].obs

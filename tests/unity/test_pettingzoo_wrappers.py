@@ -103,6 +103,7 @@ def test_new_ids_take_over_the_names_of_those_that_are_gone():
     game.messages = [[ask(8), ask(0)]]
     _, infos = env.reset()
     assert ({agent: info["agent_id"] for agent, info in infos.items()}, env.possible_agents) == ({A: 0, B: 8}, [A, B])
+    assert env.agents == [A, B]
 
 
 def test_spaces_masks_and_several_sensors():

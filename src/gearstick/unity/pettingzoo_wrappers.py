@@ -88,7 +88,7 @@ class _Wrapper:
         shown = turns | waiting
         columns = (dict(zip(shown, column, strict=True)) for column in zip(*shown.values(), strict=True))
         self._observations, self.rewards, self.terminations, self.truncations, self.infos = columns
-        self.agents = list(self._rounds.playing)
+        self.agents = [agent for agent in self.possible_agents if agent in self._rounds.playing]
 
 
 class UnityParallelEnv(_Wrapper, ParallelEnv):
