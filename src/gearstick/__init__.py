@@ -9,6 +9,7 @@ from gearstick.core import VERSION, ActionSpec, ActionTuple, GearstickError
 if TYPE_CHECKING:
     from gearstick import godot, unity, wrappers  # noqa: F401
     from gearstick.api import Agent, Evaluation, Explanation, TrainingReport, clone, load, record, report, train
+    from gearstick.bandits import Bandit, Choice, Estimate, estimate, fit
     from gearstick.maths import Action
     from gearstick.tuning import Tuning, tune
 
@@ -18,12 +19,17 @@ __all__ = [
     "ActionSpec",
     "ActionTuple",
     "Agent",
+    "Bandit",
+    "Choice",
+    "Estimate",
     "Evaluation",
     "Explanation",
     "GearstickError",
     "TrainingReport",
     "Tuning",
     "clone",
+    "estimate",
+    "fit",
     "load",
     "record",
     "report",
@@ -31,6 +37,7 @@ __all__ = [
     "tune",
 ]
 _HOMES = {"Action": "maths", "Tuning": "tuning", "tune": "tuning"}  # The others are in api.
+_HOMES |= dict.fromkeys(("Bandit", "Choice", "Estimate", "estimate", "fit"), "bandits")
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from gearstick.cli import check, demos, godot, learn, report, runs, train, tune
+from gearstick.cli import bandits, check, demos, godot, learn, report, runs, train, tune
 from gearstick.core import VERSION, GearstickError, printable
 
 
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="gearstick", description="Reinforcement learning for hybrid actions.")
     parser.add_argument("--version", action="version", version=f"gearstick {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (train, tune, learn, godot, check, runs, report, demos):
+    for module in (train, tune, learn, godot, check, runs, report, demos, bandits):
         module.add_commands(commands)
     for each in (parser, *commands.choices.values()):
         each.add_argument("--debug", action="store_true", default=argparse.SUPPRESS, help="log more; show tracebacks")

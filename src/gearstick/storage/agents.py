@@ -9,6 +9,8 @@ from gearstick.storage.layouts import BEST, CHECKPOINTS, CONTINUATION
 from gearstick.storage.recognition import manifest_of, run_holding
 from gearstick.storage.series import latest_checkpoint
 
+BANDIT = "bandit.safetensors"
+
 
 def checkpoint_folder(path: Path) -> Path:
     """`path`, or its folder if it is one of a checkpoint's files."""
@@ -29,6 +31,10 @@ def find_checkpoint(path: Path) -> Checkpoint:
         return Checkpoint({name: saved for each in found for name, saved in each.behaviors.items()}, found[-1].run)
     if is_ours(path / BEST / CHECKPOINT_JSON):
         raise StorageError(f"{path} holds no checkpoint but its best policy. Give {path / BEST}.")
+    if (path / BANDIT).exists():
+        raise StorageError(
+            f"{path} holds a bandit. Open it with gs.Bandit.load, or score it with `gearstick estimate`."
+        )
     cause = "holds no checkpoint" if path.exists() else "does not exist"
     raise StorageError(f"{path} {cause}. Give the folder of a run, or one written by agent.save.")
 
