@@ -12,7 +12,8 @@ from gearstick.settings.document import merge
 from gearstick.training.learner import Learner
 
 # dqn is pdqn without continuous values, which these tasks have. See test_dqn.py.
-TESTED = [name for name in ALGORITHMS if name != "dqn"]
+# Those that search take neither memory nor vector environments, and are in tests/search.
+TESTED = [name for name in ALGORITHMS if name != "dqn" and not TRAINERS[name].searches]
 REPLAYING = [name for name in TESTED if "tau" in TRAINERS[name].model_fields]
 CONTINUOUS_ONLY = ("td3", "ddpg")
 

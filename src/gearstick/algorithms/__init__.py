@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
+from typing import Any
 
 from torch import Tensor
 
@@ -11,8 +12,10 @@ from gearstick.algorithms.estimates import Estimator
 from gearstick.algorithms.plain import Algorithm, adapted
 from gearstick.compiler import Isolation
 from gearstick.compiler.context import Context, Metrics
-from gearstick.core import BehaviorSpec
+from gearstick.core import BehaviorSpec, StorageError
+from gearstick.experience import with_prefix
 from gearstick.networks import Policy
+from gearstick.search.planner import Planner
 from gearstick.settings import BehaviorSettings
 from gearstick.settings.hyperparameters import ALGORITHMS, known_algorithm
 
@@ -33,6 +36,31 @@ def policy_actor(spec: BehaviorSpec, settings: BehaviorSettings, context: Contex
     with Isolation():
         policy = find_algorithm(settings.trainer_type).make_policy(spec, settings)
         return Actor(policy, context, deterministic=deterministic)
+
+
+def restore_planner(
+    policy: Policy, settings: BehaviorSettings, tensors: Mapping[str, Tensor], context: Context, *, deterministic: bool
+) -> Planner:
+    """The actor of a trained agent that searches."""
+    with Isolation():
+        planner = Planner(policy, settings, context, deterministic=deterministic)
+        try:
+            planner.critic.load_state_dict(with_prefix(tensors, "critic."))
+        except RuntimeError as error:
+            raise StorageError(
+                "The checkpoint's critic does not fit its settings. Undo any edit to its JSON."
+            ) from error
+    planner.simulations = usual_simulations(settings)
+    planner.random_share.zero_()
+    return planner
+
+
+def usual_simulations(settings: BehaviorSettings) -> int:
+    """Those with which a trained agent plays, unless it is told otherwise."""
+    h: Any = settings.hyperparameters
+    if not h.searches:
+        return 0
+    return h.simulations if h.evaluation_simulations is None else h.evaluation_simulations
 
 
 def restore_estimator(
@@ -59,4 +87,6 @@ __all__ = [
     "make_actor",
     "policy_actor",
     "restore_estimator",
+    "restore_planner",
+    "usual_simulations",
 ]

@@ -76,16 +76,21 @@ class BaseAlgorithm(nn.Module):
         return Actor(policy, context, deterministic=policy.settings.deterministic)
 
     @classmethod
+    def actor_for(cls, policy: Policy, settings: BehaviorSettings, context: Context) -> Actor:
+        """The same, for an actor that needs more of the settings."""
+        return cls.make_actor(policy, settings.hyperparameters, context)
+
+    @classmethod
     def actor_alone(cls, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> Actor:
         """For a thread or a host, which needs nothing else of the algorithm."""
-        return cls.make_actor(cls.make_policy(spec, settings), settings.hyperparameters, context)
+        return cls.actor_for(cls.make_policy(spec, settings), settings, context)
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__()
         check_takes_rules(type(self), spec, settings)
         self.settings, self.hyperparameters = settings, settings.hyperparameters
         self.policy = self.make_policy(spec, settings)
-        self.actor = self.make_actor(self.policy, self.hyperparameters, context)
+        self.actor = self.actor_for(self.policy, settings, context)
         self.signals = Signals(self.policy, settings, context)
         self._targets: list[Target] = []
 

@@ -40,14 +40,31 @@ class Agent:
     def trained_steps(self) -> int:
         return self._checkpoint.steps
 
+    @property
+    def simulated_steps(self) -> int:
+        """Those that its searches took in training, besides the `trained_steps`."""
+        return sum(int(saved.tensors.get("simulated_steps", 0)) for saved in self._checkpoint.behaviors.values())
+
     def act(
-        self, obs: Any, info: Mapping[str, Any] | None = None, *, deterministic: bool = True, name: Any = None
+        self,
+        obs: Any,
+        info: Mapping[str, Any] | None = None,
+        *,
+        deterministic: bool = True,
+        name: Any = None,
+        env: Any = None,
+        simulations: int | None = None,
     ) -> Any:
         """A legal action, in the environment's own action space. Masks and bounds are read from `obs` and `info`.
 
         `name` is the PettingZoo agent. It selects the policy, and each name has a memory of its own.
+
+        Given the `env` that `obs` has come from, an agent of alphazero searches from its present state, and leaves it
+        as it was. Without one, or with 0 `simulations`, the network acts alone.
         """
-        return self._player.act(obs, info, bool(deterministic), name)
+        if env is None and simulations is None:
+            return self._player.act(obs, info, bool(deterministic), name)
+        return self._player.plan(env, simulations, obs, info, bool(deterministic), name)
 
     def act_batch(
         self, obs: Any, info: Any = None, *, deterministic: bool = True, name: Any = None, episode_start: Any = None
@@ -78,6 +95,7 @@ class Agent:
         opponent: "Agent | Callable[..., Any] | str | None" = None,
         progress: bool = True,
         env_kwargs: Mapping[str, Any] | None = None,
+        simulations: int | None = None,
     ) -> Evaluation:
         """Play `episodes` in `env`, by default the one it was trained in. Nothing in the agent changes.
 
@@ -88,6 +106,7 @@ class Agent:
                 plays each team equally often, for which `episodes` is rounded up, and only its own return counts.
             progress: Show the progress of a long evaluation on standard error.
             env_kwargs: The arguments of `env`. Without one, they are laid over those of the run.
+            simulations: Before each move of an agent that searches; by default the run's. 0 is the network alone.
         """
         episodes, seed = count("episodes", episodes), count("seed", seed, least=0)
         envs = None if envs is None else count("envs", envs)
@@ -97,13 +116,19 @@ class Agent:
         usual, kwargs = evaluation_copies(episodes, most), self._env.arguments(env, env_kwargs)
         with (
             self._env.opened(
-                env, seed, kwargs, copies=envs, usual_copies=usual, opposed=opponent is not None
+                env,
+                seed,
+                kwargs,
+                copies=envs,
+                usual_copies=usual,
+                opposed=opponent is not None,
+                simulations=simulations,
             ) as opened,
             closing(EpisodeProgress()) as display,
         ):
             return evaluate(
                 opened,
-                self._policies.collectors(seed, deterministic),
+                self._policies.collectors(seed, deterministic, opened, simulations),
                 episodes,
                 max_steps=max_steps,
                 opponent=make_opponent(_unwrapped(opponent), opened, seed, deterministic),
@@ -120,6 +145,7 @@ class Agent:
         deterministic: bool = True,
         opponent: "Agent | Callable[..., Any] | str | None" = None,
         env_kwargs: Mapping[str, Any] | None = None,
+        simulations: int | None = None,
     ) -> None:
         """Write a GIF of a few episodes. The environment must render "rgb_array" frames.
 
@@ -127,9 +153,11 @@ class Agent:
         """
         file, episodes, seed = as_path("path", path), count("episodes", episodes), count("seed", seed, least=0)
         kwargs = self._env.arguments(env, env_kwargs)
-        with self._env.opened(env, seed, kwargs, render=True, opposed=opponent is not None) as opened:
+        with self._env.opened(
+            env, seed, kwargs, render=True, opposed=opponent is not None, simulations=simulations
+        ) as opened:
             rival = make_opponent(_unwrapped(opponent), opened, seed, deterministic)
-            match = Match(opened, self._policies.collectors(seed, deterministic), rival)
+            match = Match(opened, self._policies.collectors(seed, deterministic, opened, simulations), rival)
             record_video(opened, match.answer, episodes, file)
 
     def export(

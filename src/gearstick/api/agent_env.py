@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from gearstick.api.env_arguments import agent_arguments
@@ -50,12 +51,14 @@ class AgentEnv:
         usual_copies: int = 1,
         render: bool = False,
         opposed: bool = False,
+        simulations: int | None = None,
     ) -> Iterator[Adapter]:
         """Without `copies` there are `usual_copies`, if the source can make them. `opposed` makes teams."""
         policies = self._policies
         codecs = {behavior: policies.codec(behavior) for behavior in policies.networks}
         roles = policies.role_rules(opposed=opposed)
         config = EnvConfig(self.source(env), copies, usual_copies, seed, render, roles, trained=codecs, kwargs=kwargs)
+        config = replace(config, searched=bool(policies.simulations(simulations)))
         with closing(config.open()) as opened:
             for behavior, codec in opened.codecs.items():
                 if behavior not in codecs:

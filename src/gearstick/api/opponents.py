@@ -48,5 +48,5 @@ def _trained(policies: Policies, env: MultiAgent, seed: int, deterministic: bool
             )
     # Agents that join in mid-game can make a stream that no listed agent has.
     by_behavior = {stream.behavior: behavior for stream, behavior in behavior_of.items()}
-    actors = policies.actors(seed, deterministic)
+    actors = policies.actors_in(env, seed, deterministic)
     return TrainedOpponent(lambda stream: Collector(actors[behavior_of.get(stream) or by_behavior[stream.behavior]]))

@@ -14,9 +14,13 @@ from gearstick.api.policies import Policies
 from gearstick.compiler import Isolation
 from gearstick.core import ActionTuple, ConfigError, SpaceError, Steps
 from gearstick.envs import Codec
-from gearstick.envs.games import split_mask
+from gearstick.envs.games import is_turn_based, split_mask
+from gearstick.envs.reading import mask_method
 from gearstick.maths import Action
+from gearstick.search.guide import Position
+from gearstick.search.planner import Planner
 from gearstick.spaces.batches import describe, numeric
+from gearstick.spaces.masks import MASK_KEY
 from gearstick.spaces.warn_once import WarnOnce
 
 Columns = dict[str, np.ndarray]
@@ -30,12 +34,13 @@ class Player:
         self._states = {behavior: States(policy.spec) for behavior, policy in policies.networks.items()}
         self._seed: int | None = None
         self._actors: dict[bool, dict[str, Actor]] = {}  # by whether they are deterministic
+        self._planners: dict[bool, Planner] = {}  # likewise
         self._memories: dict[Any, np.ndarray] = {}
         self._batch_memories: dict[Any, np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled steps are made again when needed."""
-        return vars(self) | {"_actors": {}}
+        return vars(self) | {"_actors": {}, "_planners": {}}
 
     def reset(self, seed: int | None) -> None:
         self._memories.clear()
@@ -43,12 +48,37 @@ class Player:
         if seed is not None:
             self._seed = seed
             self._actors.pop(False, None)
+            self._planners.clear()  # Even the best play draws candidates and luck.
 
     def act(self, obs: Any, info: Mapping[str, Any] | None, deterministic: bool, name: Any) -> Any:
         behavior = self._policies.behavior(name)
         codec = self._policies.codec(behavior)
         steps, info = self._encode(codec, obs, info)
         return codec.decode(self._step(behavior, steps, deterministic, self._memories, name), info)[0]
+
+    def plan(
+        self,
+        env: Any,
+        simulations: int | None,
+        obs: Any,
+        info: Mapping[str, Any] | None,
+        deterministic: bool,
+        name: Any,
+    ) -> Any:
+        policies = self._policies
+        if simulations is None:
+            policies.simulations(1)  # which refuses an agent that cannot search
+        if not (simulations := policies.simulations(simulations)):
+            return self.act(obs, info, deterministic, name)
+        _check_position(env, name)
+        if (masks := mask_method(env)) and isinstance(info, Mapping | None) and (info or {}).get(MASK_KEY) is None:
+            info = {**(info or {}), MASK_KEY: masks()}
+        codec = policies.codec(policies.behavior(name))
+        _, own_info = self._encode(codec, obs, info)  # which checks them
+        if deterministic not in self._planners:
+            self._planners[deterministic] = policies.planner(self._seed, deterministic)
+        outputs = self._planners[deterministic].plan(codec, [Position(env, obs, dict(info or {}))], simulations)
+        return codec.decode(ActionTuple(outputs["scaled"], outputs["discrete"]), own_info)[0]
 
     def act_batch(self, obs: Any, info: Any, deterministic: bool, name: Any, episode_start: Any) -> Any:
         behavior = self._policies.behavior(name)
@@ -110,6 +140,15 @@ class Player:
             memory = np.zeros((len(steps), actor.memory_size), np.float32)
         state = self._states[behavior].of(steps, memory)
         return state, actor(state)
+
+
+def _check_position(env: Any, name: Any) -> None:
+    if isinstance(env, type) or not hasattr(env, "step"):
+        raise ConfigError(f"env is {env!r:.60}. A search needs the very environment that obs has come from, as `env=`.")
+    if name is not None and is_turn_based(env) and str(name) != str(env.agent_selection):
+        raise ConfigError(
+            f"name is {name!r}, but it is the turn of {env.agent_selection!r}. Search on a player's turn."
+        )
 
 
 def _flags(episode_start: Any, rows: int) -> np.ndarray:

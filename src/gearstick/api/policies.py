@@ -8,14 +8,23 @@ import torch
 from gearstick.acting.actor import Actor, ExploringActor
 from gearstick.acting.collector import Collector
 from gearstick.acting.drive import Collectors
-from gearstick.algorithms import Context, Estimator, find_algorithm, restore_estimator
+from gearstick.algorithms import (
+    Context,
+    Estimator,
+    find_algorithm,
+    restore_estimator,
+    restore_planner,
+    usual_simulations,
+)
 from gearstick.algorithms.sizes import check_saved_size
+from gearstick.api.arguments import count
 from gearstick.compiler import Isolation
 from gearstick.core import ConfigError, StorageError
 from gearstick.envs import Adapter, Codec, RoleRules
 from gearstick.experience import with_prefix
 from gearstick.networks import Policy
 from gearstick.networks.user_encoder import MODULE_KEY
+from gearstick.search.planner import MOST_SIMULATIONS, Planner
 from gearstick.storage.checkpoints import Checkpoint, SavedBehavior
 
 
@@ -87,8 +96,42 @@ class Policies:
                 actors[behavior] = Actor(policy, context, deterministic=deterministic)
         return actors
 
-    def collectors(self, seed: int, deterministic: bool, env: Adapter | None = None) -> Collectors:
-        actors = self.actors(seed, deterministic)
+    def simulations(self, wanted: int | None = None) -> int:
+        """How many to run before each move. 0 is the network alone, which is all that most agents have."""
+        settings = next(iter(self.checkpoint.behaviors.values())).settings
+        if wanted is None:
+            return usual_simulations(settings)
+        if (wanted := count("simulations", wanted, least=0)) > MOST_SIMULATIONS:
+            raise ConfigError(f"simulations is {wanted:,}, but the limit is {MOST_SIMULATIONS:,}. Lower it.")
+        if wanted and not settings.hyperparameters.searches:
+            raise ConfigError(
+                f"An agent of {settings.trainer_type} does not search, so it takes no `simulations=`, and no `env=` "
+                "when it acts. Leave them out, or train with 'alphazero'."
+            )
+        return wanted
+
+    def planner(self, seed: int | None, deterministic: bool) -> Planner:
+        """An agent that searches has one behaviour."""
+        ((behavior, saved),) = self.checkpoint.behaviors.items()
+        context = Context(np.random.SeedSequence(seed), torch.device("cpu"), compile=True)
+        policy = self.networks[behavior]
+        return restore_planner(policy, saved.settings, saved.tensors, context, deterministic=deterministic)
+
+    def actors_in(
+        self, env: Adapter | None, seed: int, deterministic: bool, simulations: int | None = None
+    ) -> dict[str, Actor]:
+        """They search in `env`, if the agent does."""
+        if env is None or not (simulations := self.simulations(simulations)):
+            return self.actors(seed, deterministic)
+        planner = self.planner(seed, deterministic)
+        planner.simulations = simulations
+        planner.enter(env)
+        return dict.fromkeys(self.networks, planner)
+
+    def collectors(
+        self, seed: int, deterministic: bool, env: Adapter | None = None, simulations: int | None = None
+    ) -> Collectors:
+        actors = self.actors_in(env, seed, deterministic, simulations)
         return Collectors(lambda stream: Collector(actors[stream.behavior]))
 
 

@@ -43,6 +43,7 @@ def add_commands(commands: _SubParsersAction) -> None:
     parser.add_argument("--envs", metavar="N", help="copies of the environment; default: a few")
     parser.add_argument("--max-steps", metavar="N", help="score an episode as it stands after this many steps")
     parser.add_argument("--opponent", metavar="WHO", help="in a game: random, another RUN, or file.py:function")
+    parser.add_argument("--simulations", metavar="N", help="before each move, if it searches; 0 is the network alone")
     parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the likeliest")
     parser.add_argument("--per-episode", action="store_true", help="also give each episode's return and length")
     parser.add_argument("--no-progress", action="store_true", help="show no progress")
@@ -75,7 +76,7 @@ def _evaluate(args: Namespace) -> None:
     with redirect_stdout(sys.stderr):
         agent = load_agent(args)
         play = {"seed": seed, "deterministic": not args.stochastic, "opponent": _opponent(args.opponent, args.trust)}
-        play["env_kwargs"] = read_env_args(args.env_arg)
+        play["env_kwargs"], play["simulations"] = read_env_args(args.env_arg), args.simulations
         if args.video:
             agent.record_video(args.video, args.env, episodes=min(episodes, 3), **play)
         result = agent.evaluate(
@@ -84,15 +85,17 @@ def _evaluate(args: Namespace) -> None:
     if args.json:
         left_out = () if args.per_episode else ("returns", "lengths")
         scores = {key: value for key, value in asdict(result).items() if value != {} and key not in left_out}
-        print(json.dumps(scores | {"trained_steps": agent.trained_steps}))
+        simulated = {"simulated_steps": agent.simulated_steps} if agent.simulated_steps else {}
+        print(json.dumps(scores | {"trained_steps": agent.trained_steps} | simulated))
         return
     if args.per_episode:
         for number, (score, length) in enumerate(zip(result.returns, result.lengths, strict=True), 1):
             print(f"Episode {number}: return {score:.6g}, length {length}")
     success = "" if result.success_rate is None else f", success rate {result.success_rate:.1%}"
+    besides = f", and {agent.simulated_steps:,} simulated ones" if agent.simulated_steps else ""
     print(
         f"Mean return {result.mean_return:.4g} ± {result.std_return:.3g}{success} "
-        f"over {result.episodes:,} episodes, after {agent.trained_steps:,} steps of training."
+        f"over {result.episodes:,} episodes, after {agent.trained_steps:,} steps of training{besides}."
     )
     for name, mean_return in result.agent_returns.items():
         print(f"  {printable(name)}: {mean_return:.4g}")

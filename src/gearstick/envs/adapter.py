@@ -90,6 +90,10 @@ class Adapter(CodecEnv):
         """One for each agent that this tick reports, endings first. They are empty where copies share one info."""
         return [{} for report in self._reports.values() for steps in filter(None, report) for _ in range(len(steps))]
 
+    def positions(self, copies: Sequence[int]) -> list[tuple[Any, Any, dict[str, Any]]]:
+        """For a search: each of these copies, with the observation and the info of the one agent that decides in it."""
+        raise NotImplementedError
+
     def copy_of(self, agent_id: np.ndarray) -> np.ndarray:
         """The number of the copy that each agent is in."""
         return agent_id >> self.index_bits

@@ -65,6 +65,14 @@ class MultiAgent(Adapter):
         agent, (obs, *_, info) = self._deciding[stream][row]
         return Original(obs, info, agent.name)
 
+    @property
+    def outermost(self) -> Any:
+        return self._games[0].env
+
+    def positions(self, copies: Sequence[int]) -> list[tuple[Any, Any, dict[str, Any]]]:
+        steps = {agent.copy: step for rows in self._deciding.values() for agent, step in rows}
+        return [(self._games[copy].env, steps[copy][0], steps[copy][-1]) for copy in copies]
+
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
         self._steps += 1
         moves: list[dict[Hashable, Any]] = [{} for _ in self._games]

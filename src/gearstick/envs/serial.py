@@ -41,6 +41,9 @@ class SerialEnvs(GymnasiumAdapter):
         obs, *_, info = self._decisions[row]
         return Original(obs, info)
 
+    def positions(self, copies: Sequence[int]) -> list[tuple[Any, Any, dict[str, Any]]]:
+        return [(self._envs[copy], self._decisions[copy][0], self._decisions[copy][-1]) for copy in copies]
+
     def _start(self, seed: int | None) -> Steps:
         self._endings = {}
         return self._deciding([self._reset(copy, seed=own) for copy, own in enumerate(copy_seeds(seed, self.num_envs))])

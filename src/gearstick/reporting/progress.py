@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from gearstick.core import printable
+from gearstick.reporting.wording import short_count
 from gearstick.training.evaluator import EVAL_RETURN
 from gearstick.training.learner import Learner
 from gearstick.training.loop import Loop, Observer
@@ -101,6 +102,8 @@ def _describe(loop: Loop, learner: Learner) -> str:
     in_env, in_evaluation = loop.env_seconds / loop.seconds, loop.evaluation_seconds / loop.seconds
     parts = [printable(learner.name)] if len(loop.learners) > 1 else []
     parts.append(f"return {_figure(learner.statistics.recent_return)}")
+    if simulated := learner.algorithm.totals().get("simulated_steps"):
+        parts.append(f"{short_count(simulated)} simulated")
     shares = f"env {in_env:.0%} learner {1 - in_env - in_evaluation:.0%}"
     if loop.evaluator:
         parts.append(f"eval {_figure(learner.statistics.latest.get(EVAL_RETURN))}")

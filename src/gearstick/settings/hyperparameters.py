@@ -24,6 +24,8 @@ ALGORITHMS = {
     "pdqn": "gearstick.algorithms.pdqn:PDQN",
     "dqn": "gearstick.algorithms.pdqn:DQN",
     "maddpg": "gearstick.algorithms.maddpg:MADDPG",
+    "alphazero": "gearstick.algorithms.alphazero:AlphaZero",
+    "a0c": "gearstick.algorithms.alphazero:A0C",
 }
 
 Schedule = Annotated[Literal["linear", "constant"], ANY_CASE]

@@ -4,6 +4,7 @@ import logging
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,9 @@ from gearstick.acting.collector import Collector
 from gearstick.acting.drive import Collectors
 from gearstick.acting.evaluation import Evaluation, evaluate
 from gearstick.acting.opponents import RandomOpponent
-from gearstick.algorithms import Context, Metrics, policy_actor
+from gearstick.algorithms import Context, Metrics, policy_actor, restore_planner, usual_simulations
 from gearstick.core import EnvError, SpaceError
 from gearstick.envs import Adapter, CodecEnv, EnvConfig
-from gearstick.experience import with_prefix
 from gearstick.storage.checkpoints import SavedBehavior
 
 logger = logging.getLogger(__name__)
@@ -38,6 +38,8 @@ class Evaluator:
     """It has its own copies, policies and random numbers, so training goes as it would without it."""
 
     def __init__(self, config: EnvConfig, training: CodecEnv, schedule: Schedule, *, compile: bool) -> None:
+        if config.searched and len(training.behavior_of) == 2:  # It learns by self-play, with or without the setting.
+            config = replace(config, roles=replace(config.roles, opposed=True))
         self.schedule, self._opposed = schedule, config.roles.opposed
         self._context = Context(0, torch.device("cpu"), compile=compile)
         self._actors: dict[str, Actor] = {}
@@ -60,8 +62,9 @@ class Evaluator:
         """The figures of each behaviour that the environment has."""
         for name, saved in behaviors.items():
             if name not in self._actors:
-                self._actors[name] = policy_actor(saved.spec, saved.settings, self._context, deterministic=True)
-            self._actors[name].policy.load_state_dict(with_prefix(saved.tensors, "policy."))
+                self._actors[name] = self._actor(saved)
+            for key, tensor in self._actors[name].tensors().items():
+                tensor.copy_(saved.tensors.get(key, tensor))
         try:
             with _sparing_global_generators():
                 result = self._play()
@@ -73,6 +76,13 @@ class Evaluator:
             logger.warning("An evaluation's episode was cut at %s steps. See the setting eval_max_steps.", longest)
         success = {} if result.success_rate is None else {"eval/success_rate": result.success_rate}
         return {name: {EVAL_RETURN: self._return_of(name, result)} | success for name in self._env.codecs}
+
+    def _actor(self, saved: SavedBehavior) -> Actor:
+        actor = policy_actor(saved.spec, saved.settings, self._context, deterministic=True)
+        if usual_simulations(saved.settings):
+            actor = restore_planner(actor.policy, saved.settings, saved.tensors, self._context, deterministic=True)
+            actor.enter(self._env)
+        return actor
 
     def _play(self) -> Evaluation:
         _, episodes, max_steps = self.schedule

@@ -126,6 +126,8 @@ def _outline(seeds: Sequence[History]) -> str:
         facts.append(f"seed {seeds[0].seed}")
     fewest, most = short_count(min(each.steps for each in seeds)), short_count(max(each.steps for each in seeds))
     facts.append(f"{most} steps" if fewest == most else f"{fewest} to {most} steps")
+    if simulated := [each.figures["simulated_steps"][-1, 1] for each in seeds if "simulated_steps" in each.figures]:
+        facts.append(f"{short_count(float(np.mean(simulated)))} simulated")
     return " · ".join(facts)
 
 
