@@ -196,6 +196,7 @@ class OffPolicy(BaseAlgorithm):
     """Takes the gradient steps that replay says are due. Their output "value" (S,) is reported for each signal."""
 
     hyperparameters: OffPolicyHyperparameters
+    policy_pace = 1.0  # The share of its learning rate that advice leaves to the policy.
     _cycle: list[TypedStep]  # the steps to take in turn, each on `Transitions` and the `_schedules`
 
     @staticmethod
@@ -241,7 +242,7 @@ class OffPolicy(BaseAlgorithm):
     def _schedules(self, progress: float) -> dict[str, Any]:
         rate = self.learning_rate(progress)
         share = warmed_up(progress * self.settings.max_steps, self.hyperparameters.policy_warmup_steps)
-        return {"learning_rate": rate, "policy_learning_rate": share * rate}
+        return {"learning_rate": rate, "policy_learning_rate": self.policy_pace * share * rate}
 
     def _learn(self, numbers: range, batches: Transitions, scalars: dict[str, Any]) -> Outputs:
         return in_turn([self._cycle[number % len(self._cycle)] for number in numbers], batches, scalars)
@@ -265,6 +266,28 @@ class OffPolicy(BaseAlgorithm):
         # A compiled step encodes the window once, however often it is asked to.
         window = encode(self.policy.inputs(batch.window.observations), memory)[0].flatten(0, 1)
         return window.index_select(0, batch.window.next_index)
+
+
+class TwinValues(OffPolicy):
+    """Has two estimates of what an action is worth. Where they differ, it is unsure."""
+
+    def twin_values(self, batch: Batch, action: Action) -> tuple[Tensor, Tensor]:
+        """(B, S) each, for a network with no memory."""
+        raise NotImplementedError
+
+
+class TwinCritics(TwinValues):
+    """Its critics are apart from its policy. The twin of a lone critic is its target."""
+
+    encoder: StateEncoder
+    critics: Critics
+    target_critics: Critics
+
+    def twin_values(self, batch: Batch, action: Action) -> tuple[Tensor, Tensor]:
+        first, second, *_ = *self.critics, *self.target_critics
+        state, _ = self.encoder(self.policy.inputs(batch), batch["memory"])
+        inputs = state, *critic_inputs(self.policy, batch, action)
+        return first(*inputs), second(*inputs)
 
 
 def delayed_cycle(gradient_step: Callable[..., dict[str, Tensor]], delay: int, context: Context) -> list[TypedStep]:

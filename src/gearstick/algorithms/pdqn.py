@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gearstick.acting.actor import ExploringActor, Memory
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.off_policy import ActionNoiseHyperparameters, OffPolicy
+from gearstick.algorithms.off_policy import ActionNoiseHyperparameters, TwinValues
 from gearstick.compiler.context import Batch, Context, Metrics
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.experience import Transitions, typed_step
@@ -161,7 +161,7 @@ class PDQNEstimator(off_policy.ReplayEstimator):
         return policy.critic(state, *policy.critic_inputs(batch, action))
 
 
-class PDQN(OffPolicy):
+class PDQN(TwinValues):
     Hyperparameters = PDQNHyperparameters
     estimator = PDQNEstimator
     tuned_defaults = staticmethod(tuned_defaults)
@@ -204,6 +204,14 @@ class PDQN(OffPolicy):
         self.actor.epsilon.fill_(epsilon)
         metrics = super().update(steps)
         return None if metrics is None else metrics | {"epsilon": epsilon}
+
+    def twin_values(self, batch: Batch, action: Action) -> tuple[Tensor, Tensor]:
+        """Those of the critic and of its target."""
+        policy = self.policy
+        features, inputs = policy.inputs(batch), policy.critic_inputs(batch, action)
+        twins = (policy, self.target_policy)
+        first, second = (each.critic(each.encoder(features, batch["memory"])[0], *inputs) for each in twins)
+        return first, second
 
     def _gradient_step(self, batch: Transitions, scalars: Batch) -> dict[str, Tensor]:
         policy, now = self.policy, batch.now

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from gearstick.acting.actor import Memory
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.off_policy import ABOUT_CORRELATION, ABOUT_DELAY, OffPolicy, ReplayActor
+from gearstick.algorithms.off_policy import ABOUT_CORRELATION, ABOUT_DELAY, ReplayActor, TwinCritics
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import BehaviorSpec
 from gearstick.experience import Transitions
@@ -102,7 +102,7 @@ class Temperatures(nn.Module):
         return self.logarithms.detach().exp()
 
 
-class SAC(OffPolicy):
+class SAC(TwinCritics):
     Hyperparameters = SACHyperparameters
     estimator = off_policy.FirstCritic
     takes_rules = True

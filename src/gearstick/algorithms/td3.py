@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gearstick.acting.actor import Memory
 from gearstick.algorithms import off_policy
-from gearstick.algorithms.off_policy import ABOUT_CORRELATION, ABOUT_DELAY, ActionNoiseHyperparameters, OffPolicy
+from gearstick.algorithms.off_policy import ABOUT_CORRELATION, ABOUT_DELAY, ActionNoiseHyperparameters, TwinCritics
 from gearstick.compiler.context import Batch, Context
 from gearstick.core import BehaviorSpec, ConfigError
 from gearstick.experience import Transitions
@@ -70,7 +70,7 @@ class TD3Actor(off_policy.ReplayActor):
         return Action(None, mean + std * self.noise(mean, memory, colour))
 
 
-class TD3(OffPolicy):
+class TD3(TwinCritics):
     Hyperparameters = TD3Hyperparameters
     estimator = off_policy.FirstCritic
     takes_rules = True  # With no choices, the only rule is a sum.
