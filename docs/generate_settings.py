@@ -209,7 +209,7 @@ def tuned_tables() -> list[str]:
 def page() -> str:
     signals = {name: block_type(field) for name, field in RewardSignals.model_fields.items()}
     heads = ", ".join(f"`{key}`" for key in NetworkSettings.model_fields if key not in EncoderSettings.model_fields)
-    optional = ("self_play", "behavioral_cloning")
+    optional = ("self_play", "behavioral_cloning", "advice")
     sections = [
         INTRODUCTION,
         keys("## A behaviour", BehaviorSettings),

@@ -10,6 +10,7 @@ from gearstick.reporting.saved_replay import SavedReplay
 from gearstick.reporting.writer import RunWriter
 from gearstick.storage.checkpoints import Checkpoint
 from gearstick.storage.run_folder import RunFolder
+from gearstick.training.advice.advising import Advising
 from gearstick.training.hindsight import set_up_hindsight
 from gearstick.training.interrupt import Interrupt
 from gearstick.training.learner import Learner
@@ -30,6 +31,8 @@ def run(spec: RunSpec, env: Env, folder: RunFolder | None, observers: Sequence[O
     learners: dict[str, Learner] = {}
     if spec.inference:
         folder = None
+    interrupt = Interrupt()
+    advising = Advising(spec, env, folder, interrupt)
     with ExitStack() as stack:
 
         def add(behaviors: dict[str, BehaviorSpec]) -> None:
@@ -43,6 +46,7 @@ def run(spec: RunSpec, env: Env, folder: RunFolder | None, observers: Sequence[O
                     learners[name].stop_learning()
                 else:
                     set_up_hindsight(learners[name], env, spec.seed, stack)
+                    advising.set_up(learners[name])
             # Only now that everything has been checked is anything written or deleted.
             if folder and behaviors:
                 folder.begin(list(behaviors), only_these=spec.replaces_its_source)
@@ -53,14 +57,14 @@ def run(spec: RunSpec, env: Env, folder: RunFolder | None, observers: Sequence[O
             return learners[name]
 
         add(dict(env.behaviors))
-        interrupt = stack.enter_context(Interrupt())
+        stack.enter_context(interrupt)
         threaded = spec.threaded or any(learner.settings.threaded for learner in learners.values())
         if threaded and not (spec.inference or isinstance(env, RemoteEnv)):
             env = stack.enter_context(closing(in_thread(env, spec.seed)))
         if isinstance(env, RemoteEnv):
             env.learners = learners
         writers = [RunWriter(folder, spec), SavedReplay(folder)] if folder else []
-        loop = Loop(env, learner_of, [*writers, *observers], interrupt)
+        loop = Loop(env, learner_of, [*writers, advising, *observers], interrupt)
         loop.endless, loop.evaluator = spec.inference, spec.evaluator
         loop.run()
         return Outcome(spec.snapshot(list(learners.values())).for_acting(), interrupt.signal)

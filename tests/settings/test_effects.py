@@ -226,6 +226,8 @@ def test_every_setting_has_an_effect_or_a_warning_and_never_both(algorithm, tmp_
     wrong = []
     for path, kind in keys_of(BehaviorSettings, algorithm):
         key, camera = path[-1], path[-1] in NEED_A_CAMERA
+        if path[0] == "advice":  # tests/advice has these, as they need an adviser.
+            continue
         if key == "trainer_type" or is_tried_elsewhere(path, algorithm):
             continue
         settings = settings_for(algorithm, path, lambda seed, camera=camera: demo(camera, seed))

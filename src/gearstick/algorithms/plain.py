@@ -61,6 +61,7 @@ def adapted(kind: Any) -> type[BaseAlgorithm]:
         def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
             nn.Module.__init__(self)
             check_takes_rules(kind, spec, settings)
+            self.settings = settings
             self._module = module = kind(spec, settings, context)
             self.policy, self.signals, self._targets = module.policy, module.signals, []
             self.actor = PlainActor(module, context)

@@ -57,7 +57,7 @@ class CallbackObserver(Observer):
 
     def _report(self, loop: Loop, learner: Learner) -> None:
         metrics = learner.statistics.latest | loop.timings(learner) | self._updates.get(learner.name, {})
-        metrics |= learner.algorithm.totals()
+        metrics |= learner.standing
         if (recent := learner.statistics.recent_return) is not None:
             metrics["return"] = recent
         self._reported[learner.name] = learner.steps, loop.evaluations

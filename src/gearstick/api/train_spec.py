@@ -13,6 +13,7 @@ import numpy as np
 
 from gearstick.acting.evaluation import evaluation_copies
 from gearstick.algorithms import find_algorithm
+from gearstick.api.advisers import find_adviser, shorten_warm_up
 from gearstick.api.arguments import count, seconds
 from gearstick.api.defaults import DEFAULT_STEPS, tuned_settings
 from gearstick.api.encoders import with_encoder
@@ -63,6 +64,7 @@ class Options:
     eval_episodes: int | None
     trust: bool
     init: Any = None
+    adviser: Any = None
 
 
 class TrainSpec(RunSpec):
@@ -83,6 +85,11 @@ class TrainSpec(RunSpec):
         self.steps = self._choose("steps", "max_steps", sum(each.settings.max_steps for each in saved) or DEFAULT_STEPS)
         self._seed = self._choose("seed", "seed", (stored and stored.seed) or 0, least=0)
         self._copies = self._choose("envs", "envs", stored and stored.envs)
+        self.adviser = find_adviser(options.adviser)
+        if self.adviser and options.ray is not None:
+            raise ConfigError("Ray's actors choose their actions far from the adviser. Use `workers=` with no `ray=`.")
+        if self.adviser and overrides.get("advice") is None:
+            overrides = overrides.with_value("advice", {}, "adviser")
         self.compile, self.device = options.compile, find_device(options.device)
         # A resumed run must not meet the same episodes and noise again.
         self._seeds = np.random.SeedSequence([self._seed, sum(each.steps for each in saved)])
@@ -100,10 +107,12 @@ class TrainSpec(RunSpec):
         )
         # Now, because an environment may change what it is given.
         self._about_envs = {"env_kwargs": storable(self.env_kwargs), "eval_env_kwargs": storable(self._eval_kwargs)}
+        # A person can follow only one episode at a time.
+        copies = 1 if self.adviser and self.adviser.is_person else kind.default_copies(self.steps)
         self._config = EnvConfig(
             source,
             num_envs=self._copies,
-            default_num_envs=earlier.run["width"] if earlier else kind.default_copies(self.steps),
+            default_num_envs=earlier.run["width"] if earlier else copies,
             seed=self.seed,
             roles=RoleRules(
                 {pattern: rule.model_dump() for pattern, rule in rules.items()},
@@ -193,6 +202,8 @@ class TrainSpec(RunSpec):
         else:
             settings = tuned_settings(overrides, self._algorithm, spec, steps, stored)
         settings = settings.model_copy(update=self._env_settings())
+        if self.adviser and not stored and overrides.get("hyperparameters.buffer_init_steps") is None:
+            shorten_warm_up(settings)
         _warn_of_missing_image(overrides, spec)
         # Another algorithm explores in another way, so its returns in training say nothing about these.
         if isinstance(start, FineTune) and start.saved.settings.trainer_type == self._algorithm:

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from os import PathLike
@@ -53,6 +53,7 @@ def train(
     eval_episodes: int | None = None,
     trust: bool = False,
     init: Agent | str | PathLike[str] | None = None,
+    adviser: Callable[[Any, dict[str, Any], Any], Any] | str | None = None,
 ) -> Agent:
     """Train an agent in `env` until it has taken `steps` agent steps in all.
 
@@ -84,6 +85,8 @@ def train(
         eval_episodes: In each evaluation; by default 20.
         trust: Use the code and the arguments that the resumed run or the settings file names, whatever they are.
         init: Fine-tune this agent, or the one in this folder. The algorithm and the networks are by default its own.
+        adviser: Is asked what to do when the learner is unsure, within the setting advice.budget. A function from
+            `(obs, info, proposal)` to an action or None, its "file.py:name", or "me" to answer in the terminal.
 
     Ctrl-C saves and returns the agent as it stands, with `agent.interrupted` set: a loop over runs should stop at
     that. SIGTERM and SIGHUP save and exit.
@@ -110,6 +113,7 @@ def train(
         eval_episodes=eval_episodes,
         trust=trust,
         init=init,
+        adviser=adviser,
     )
     return run_training(env, options, overrides, callback)
 
@@ -130,7 +134,8 @@ def run_training(source: Any, options: Options, overrides: Overrides, callback: 
         env = stack.enter_context(closing(spec.open()))
         if evaluator := spec.open_evaluator():
             stack.callback(evaluator.close)
-        observers: list[Observer] = [progress_display()] if options.progress else []
+        asks_here = spec.adviser is not None and spec.adviser.is_person
+        observers: list[Observer] = [progress_display(plain=asks_here)] if options.progress else []
         if folder:
             layout.behaviors = list(env.behaviors)
             observers.append(_TensorBoard(folder))

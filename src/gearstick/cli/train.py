@@ -38,6 +38,7 @@ def add_train_flags(parser: ArgumentParser, **env: str) -> None:
     add("--out", metavar="DIR", help="the run folder; default: runs/<environment>")
     add("--resume", action="store_true", help="go on from the last whole checkpoint")
     add("--force", action="store_true", help="replace the run in the folder")
+    add("--adviser", metavar="WHO", help='ask this "file.py:name" what to do when unsure; "me" asks in the terminal')
     add_evaluation_flags(
         parser, "evaluation during training, which any of these turns on", "a twentieth of --steps; 0 is never"
     )
@@ -111,7 +112,7 @@ def run_train(args: Namespace) -> int:
     from gearstick.api.training import run_training
 
     out = args.out or Path("runs", file_name(re.split(r"[:/\\]", args.env)[-1].removesuffix(".py")))
-    options = replace(options, out=out, resume=args.resume, force=args.force)
+    options = replace(options, out=out, resume=args.resume, force=args.force, adviser=args.adviser)
     runs = [options]
     if args.seeds is not None:
         runs = [replace(options, seed=seed, out=folder) for seed, folder in _seed_folders(args, out).items()]

@@ -18,6 +18,8 @@ _READ_BYTES = 2**22
 _SIGNATURES = {
     ".onnx": rb"\A\x08.\x12\tgearstick",  # the producer's name
     ".csv": rb'\A(\xef\xbb\xbf)?"?behavior\b',
+    ".demo": rb"\A.\x08\x01\x12\tgearstick",  # the recording's name
+    ".json": rb'\A\{"asked": \d+\}\Z',  # the count of a run's questions
     ".html": rb"\A<!DOCTYPE html>\n<!-- %s -->" % MARK.encode(),
     ".safetensors": rb'\A.{8}\{"__metadata__":\{[^\n]*"signature":',
     "training_status.json": rb'"gearstick_version"',

@@ -34,6 +34,8 @@ _FEW_LOST, _MOST_LOST = 0.05, 0.5
 _ROWS_FOR_MODELS = 256
 # `Persistence` follows this many paths, of up to this many steps, once in this many gradient steps.
 _PATHS, _PATH_LENGTH, _STEPS_BETWEEN_PATHS = 32, 256, 256
+# A favoured row gets at most this many more draws for each of an ordinary one, or a few would be learned by heart.
+_MOST_FAVOUR = 10
 
 
 class Rewards(Protocol):
@@ -57,6 +59,8 @@ class Replay(nn.Module):
         self.saved = self._hyperparameters.save_replay_buffer
         self.returns = ReturnScale(len(settings.reward_signals.active()), for_atoms=self._hyperparameters.has_atoms)
         self.hindsight: Hindsight | None = None  # The run sets it, as it needs the environment.
+        self.favoured = np.empty(0, np.int64)  # rows that are drawn more often
+        self.favoured_share = 0.0  # the most of a batch that is kept for them
         self.register_buffer("gradient_steps", torch.zeros((), dtype=torch.int64))
         self._outliers, self._longest_episode, self._warned_of_losses = RewardOutliers(), 0, False
         # The agent step that each kind of work has caught up with. A resumed run does not make up for its past.
@@ -183,6 +187,8 @@ class Replay(nn.Module):
         starts = sample_transitions(table, count * width, self._rng, stride=length)
         if not len(starts):
             raise ConfigError(self._too_small("all"))
+        if len(self.favoured):
+            starts = self._with_favoured(starts)
         # (count, T, B). Past the end of its episode a window repeats the final row.
         windows = starts.reshape(count, 1, width)
         if recurrent:
@@ -217,6 +223,15 @@ class Replay(nn.Module):
             valid=Rows.stacked(valid.astype(np.float32)),
             window=window,
         )
+
+    def _with_favoured(self, starts: np.ndarray) -> np.ndarray:
+        table = self.table
+        self.favoured = self.favoured[self.favoured >= table.start]
+        if len(complete := _complete(table, self.favoured, 1)):
+            share = min(self.favoured_share, _MOST_FAVOUR * len(complete) / (table.end - table.start))
+            swapped = self._rng.random(len(starts)) < share
+            starts[swapped] = self._rng.choice(complete, np.count_nonzero(swapped))
+        return starts
 
     def _follow_paths(self, signals: Rewards) -> None:
         h, table = self._hyperparameters, self.table

@@ -34,7 +34,7 @@ def demonstration_table(recordings: Sequence[Recording], policy: Policy) -> Tabl
             "memory": np.zeros((count, policy.memory_size), np.float32),
             "terminated": recording.terminated,
             "discrete": recording.discrete,
-            "continuous": _raw(policy, recording.continuous, *recording.bounds_in_force()),
+            "continuous": raw_values(policy, recording.continuous, *recording.bounds_in_force()),
         }
         if masked:
             everything = np.broadcast_to(True, (count, policy.spec.layout.mask_size))
@@ -69,7 +69,7 @@ def _as_stored(column: np.ndarray, dtype: str) -> np.ndarray:
     return (column * 255).round().clip(0, 255).astype(np.uint8) if dtype == "uint8" else column / np.float32(255)
 
 
-def _raw(policy: Policy, values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def raw_values(policy: Policy, values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The samples that the policy would turn into `values`."""
     device, family = policy.structure.low.device, policy.continuous.family
     values_, low_, high_ = (torch.tensor(array, device=device) for array in (values.clip(low, high), low, high))

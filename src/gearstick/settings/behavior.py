@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
+from gearstick.settings.advice import AdviceSettings
 from gearstick.settings.fields import (
     ANY_CASE,
     Block,
@@ -67,6 +68,7 @@ TRAIN_ONLY = {
     "envs": "`learn` runs as many players as env_settings.num_envs says. Remove this",
     "env": "`learn` runs the build that env_settings.env_path names. Remove this",
     "env_kwargs": "A player takes env_settings.env_args and environment_parameters. Remove this",
+    "advice": "Only `train` takes advice. Remove this, or record demonstrations for behavioral_cloning",
     **dict.fromkeys(EVALUATION_KEYS, "Only `train` evaluates as it goes. Remove this"),
 }
 
@@ -119,6 +121,9 @@ class BehaviorSettings(Block):
         None, "For `train` only: an evaluation cuts an episode after this many steps; null is 10,000.", ge=1
     )
     behavioral_cloning: BehavioralCloningSettings | None = setting(None, "Also imitate demonstrations.")
+    advice: AdviceSettings | None = setting(
+        None, "For `train` only: learning from an adviser, and from a person who takes over; null takes its defaults."
+    )
 
     @field_validator("hyperparameters", mode="before")
     @classmethod

@@ -90,6 +90,8 @@ def _idle_keys(settings: BehaviorSettings, goals: bool) -> Idle:
             yield from _idle_in_reward_model(f"reward_signals.{name}", signal, goals)
     if not settings.hyperparameters.uses_replay:
         yield "behavioral_cloning.interval", f"{settings.trainer_type} clones after each update"
+    if settings.advice:
+        yield from settings.advice.idle_keys(uses_replay=settings.hyperparameters.uses_replay)
     yield from settings.hyperparameters.idle_keys(settings)
 
 

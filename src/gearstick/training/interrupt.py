@@ -2,10 +2,16 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
 _HANG_UP = getattr(signal, "SIGHUP", None)
+
+
+class _BrokenIn(KeyboardInterrupt):
+    pass
 
 
 class Interrupt:
@@ -14,6 +20,7 @@ class Interrupt:
     def __init__(self) -> None:
         self.signal: int | None = None
         self._previous: dict[int, Any] = {}
+        self._breaks_in = False
 
     def __call__(self) -> bool:
         return self.signal is not None
@@ -31,8 +38,21 @@ class Interrupt:
         for number, handler in self._previous.items():
             signal.signal(number, handler if handler is not None else signal.SIG_DFL)
 
+    @contextmanager
+    def breaking_in(self) -> Iterator[None]:
+        """For a wait that may never end, such as for a person. The first signal also leaves this block."""
+        self._breaks_in = True
+        try:
+            yield
+        except _BrokenIn:
+            pass
+        finally:
+            self._breaks_in = False
+
     def _handle(self, number: int, _: FrameType | None) -> None:
         if self.signal is None:
             self.signal = number
+            if self._breaks_in:
+                raise _BrokenIn
         elif number != _HANG_UP:  # A closing terminal sends two: the shell's and the kernel's.
             raise KeyboardInterrupt

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from gearstick.core import ActionTuple, BehaviorSpec, ConfigError, Decision, Gea
 from gearstick.experience import Table
 from gearstick.settings import BehaviorSettings
 from gearstick.storage.checkpoints import SavedBehavior
+from gearstick.training.advice.advice import Advice
 from gearstick.training.self_play import SelfPlay
 from gearstick.training.statistics import Statistics
 
@@ -34,6 +36,8 @@ class Learner:
         self.steps = 0
         self.learning = True
         self.self_play = SelfPlay(self.algorithm, settings, context) if settings.self_play else None
+        self.advice: Advice | None = None  # The run sets it, as it needs the environment and the folder.
+        self.advice_state: dict[str, Any] = {}  # of the checkpoint that is resumed
         self.peers: list[Learner] = []  # other behaviours, whose agents this one's critic sees
         self._unclaimed: dict[str, torch.Tensor] = {}  # resumed tensors for peers that have not been met yet
 
@@ -45,6 +49,11 @@ class Learner:
     def rating(self) -> Metrics:
         """`elo` as a metric."""
         return {} if self.elo is None else {"elo": self.elo}
+
+    @property
+    def standing(self) -> Metrics:
+        """The figures that are logged as they stand, and not as means over the updates."""
+        return self.rating | self.algorithm.totals() | (self.advice.counts if self.advice else {})
 
     @property
     def finished(self) -> bool:
@@ -79,7 +88,14 @@ class Learner:
     def step(
         self, team: int, report: Report, decision: Decision | None = None
     ) -> tuple[ActionTuple | None, Episodes | None]:
-        actions, episodes, steps = self.collector(team).step(report, decision)
+        collector, advice = self.collector(team), self.advice
+        for half in report:
+            if half is not None and half.intervened is not None and advice:
+                advice.note_takeovers(collector, report, self.steps)
+                break
+        actions, episodes, steps = collector.step(report, decision)
+        if advice and advice.doubt and report.deciding and actions is not None:
+            advice.ask(collector, team, report.deciding, actions, self.steps + steps)
         if self.self_play and not self.trains(team):
             self.self_play.opponent_steps += steps
         else:
@@ -115,6 +131,8 @@ class Learner:
             if metrics is None:
                 return None
             metrics |= self.algorithm.signals.learn(self.algorithm.experience, self.steps)
+            if self.advice:
+                metrics |= self.advice.learn(self.steps)
         if not math.isfinite(sum(metrics.values())):
             broken = ", ".join(name for name, value in metrics.items() if not math.isfinite(value))
             raise GearstickError(
@@ -137,9 +155,12 @@ class Learner:
         """Break the reference cycles that would keep the table and the networks. It can no longer act or learn."""
         self.context.close()
         self.peers.clear()
+        self.advice = None
 
     def saved(self) -> SavedBehavior:
-        state = {"recent_returns": self.statistics.recent_returns.tolist()}
+        state: dict[str, Any] = {"recent_returns": self.statistics.recent_returns.tolist()}
+        if self.advice and self.advice.counts:
+            state["advice"] = self.advice.state()
         saved = SavedBehavior(self.spec, self.settings, self.steps, self.algorithm.state_dict(), state)
         if self.self_play:
             self.self_play.save(saved)
@@ -159,6 +180,7 @@ class Learner:
             self._reset_targets()
         self.steps = saved.steps
         self.statistics.recent_returns = np.array(saved.state["recent_returns"])
+        self.advice_state = saved.state.get("advice", {})
         if self.self_play:
             self.self_play.resume(saved)
         self._unclaimed = {name: x for name, x in saved.tensors.items() if name not in own}

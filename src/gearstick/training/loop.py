@@ -99,6 +99,10 @@ class Loop:
                 raise
             self.save_all()
 
+    def leave_out(self, seconds: float) -> None:
+        """Time that should not count towards the run's, such as a person's thinking."""
+        self.started += seconds
+
     def reset_env(self) -> None:
         """Abandon every episode."""
         self.env.reset()
@@ -252,7 +256,7 @@ class Loop:
             self._summarised_at[learner.name] = learner.steps
             if learner.learning:
                 learner.statistics.add_metrics(self._usage[learner.name].measure())
-            learner.statistics.add_metrics(learner.rating | learner.algorithm.totals())
+            learner.statistics.add_metrics(learner.standing)
             summary = learner.statistics.summarise(learner.steps)
             summary = replace(summary, scalars=self.timings(learner) | summary.scalars)
             for observer in self.observers:

@@ -13,6 +13,7 @@ from gearstick.core import BehaviorSpec
 from gearstick.envs import Codec
 from gearstick.settings import BehaviorSettings
 from gearstick.storage.checkpoints import Checkpoint
+from gearstick.training.advice.adviser import Adviser
 from gearstick.training.evaluator import Evaluator
 from gearstick.training.learner import Learner
 from gearstick.training.start import Start
@@ -33,6 +34,7 @@ class RunSpec(ABC):
     inference = False  # only act, until stopped
     replaces_its_source = False  # behaviours start from the very run that this one replaces
     evaluator: Evaluator | None = None
+    adviser: Adviser | None = None
 
     @abstractmethod
     def plan(self, name: str, spec: BehaviorSpec) -> BehaviorPlan:
