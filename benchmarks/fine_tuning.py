@@ -5,8 +5,6 @@
 One agent is trained for each row, and fine-tuned with each seed. All are scored on the same episodes.
 """
 
-import argparse
-
 from benchmarks import harness
 from benchmarks.scores import TASKS
 
@@ -40,16 +38,5 @@ def measure(row, seeds):
     return runs
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", metavar="ALGORITHM/TASK", help=", ".join(STEPS))
-    parser.add_argument("--seeds", type=int, default=3)
-    args = parser.parse_args()
-    for row in args.rows or STEPS:
-        runs = measure(row, args.seeds)
-        harness.save_results("fine_tuning", {row: runs})
-        print(row, harness.summarise(runs), flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    harness.run_rows("fine_tuning", __doc__, STEPS, measure, seeds=3)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import multiprocessing
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +55,20 @@ def summarise(runs: Sequence[Mapping[str, Any]]) -> str:
     """The mean and range, over the seeds, of each number."""
     columns = {key: [run[key] for run in runs] for key, first in runs[0].items() if isinstance(first, float)}
     return "; ".join(f"{key} {np.mean(x):.4g} ({min(x):.4g} to {max(x):.4g})" for key, x in columns.items())
+
+
+def run_rows(
+    name: str, about: str, rows: Iterable[str], measure: Callable[[str, int], list[dict[str, Any]]], seeds: int
+) -> None:
+    """The command line of a table: `measure` gives a row's results for that many seeds."""
+    parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(rows))
+    parser.add_argument("--seeds", type=int, default=seeds)
+    args = parser.parse_args()
+    for row in args.rows or rows:
+        runs = measure(row, args.seeds)
+        save_results(name, {row: runs})
+        print(row, summarise(runs), flush=True)
 
 
 def plot_curves(name: str, panels: Mapping[str, Mapping[str, Sequence[Curve] | float]]) -> None:

@@ -5,8 +5,6 @@
 The last two tasks were kept out of the tuning, and need `pip install mujoco box2d pygame-ce`.
 """
 
-import argparse
-
 from benchmarks import harness
 
 # The environment, the steps, and the episodes on which each agent is scored.
@@ -18,7 +16,7 @@ TASKS = {
 }
 
 
-def measure(name, seed):
+def measure_seed(name, seed):
     env, steps, episodes = TASKS[name]
     trained = harness.train(env, steps=steps, seed=seed)
     options = {"episodes": episodes, "seed": 1000 + seed, "progress": False}
@@ -26,16 +24,9 @@ def measure(name, seed):
     return {"greedy": greedy, "sampled": sampled, "cpu_seconds": trained.cpu_seconds}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="TASK", help=", ".join(TASKS))
-    parser.add_argument("--seeds", type=int, default=10)
-    args = parser.parse_args()
-    for name in args.names or TASKS:
-        runs = [measure(name, seed) for seed in range(args.seeds)]
-        harness.save_results("steadiness", {name: runs})
-        print(name, harness.summarise(runs), flush=True)
+def measure(name, seeds):
+    return [measure_seed(name, seed) for seed in range(seeds)]
 
 
 if __name__ == "__main__":
-    main()
+    harness.run_rows("steadiness", __doc__, TASKS, measure, seeds=10)

@@ -13,6 +13,8 @@ from gearstick.core.errors import SpaceError
 from gearstick.core.tuples import LikeNamedTuple
 
 NO_OWNER = -1
+# Bounds this far out mean "no limit": spread evenly over them, a policy could never find an ordinary value.
+OPEN_BOUND = 1e8
 
 
 class ActionTuple:
@@ -233,6 +235,11 @@ class ActionLayout:
     @cached_property
     def high(self) -> np.ndarray:
         return _read_only([dimension.high for dimension in self.dimensions], np.float32)
+
+    @cached_property
+    def closed(self) -> bool:
+        """Whether every dimension has both of its bounds."""
+        return all(part.low > -OPEN_BOUND and part.high < OPEN_BOUND for part in self.dimensions)
 
     def in_force(self, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(N, D) and (N, C) bool: the branches and the dimensions that count, given the choices (N, D)."""

@@ -5,10 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gearstick.core.actions import OPEN_BOUND
 from gearstick.maths.families import EDGE
-
-# Bounds this far out mean "no limit": spread evenly over them, a policy could never find an ordinary value.
-OPEN_BOUND = 1e8
 
 
 class Range(NamedTuple):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from gearstick.core import NO_OWNER, ActionLayout, ActionSpec
 from gearstick.core.rules import Part, Rules
-from gearstick.maths.ranges import OPEN_BOUND, Range
+from gearstick.maths.ranges import Range
 
 
 class ActionStructure(nn.Module):
@@ -33,7 +33,6 @@ class ActionStructure(nn.Module):
         dimensions, sizes = layout.dimensions, layout.spec.discrete_branches
         # Neighbouring branches of one size are handled together: MultiBinary(500) is a single group.
         self._groups = [(len(list(run)), size) for size, run in groupby(sizes)]
-        self._closed = all(part.low > -OPEN_BOUND and part.high < OPEN_BOUND for part in dimensions)
         self._has_integers = any(part.integer for part in dimensions)
         self._has_fixed_values = any(part.low == part.high for part in dimensions)
         constants = {
@@ -104,7 +103,7 @@ class ActionStructure(nn.Module):
             columns = self.rules.bounds_columns(torch, discrete)
             low, high = (side.expand(*columns.shape[:-1], -1).gather(-1, columns) for side in (low, high))
         integer = self.integer if self._has_integers else None
-        return Range(self.low if low is None else low, self.high if high is None else high, integer, self._closed)
+        return Range(self.low if low is None else low, self.high if high is None else high, integer, self.layout.closed)
 
     def _split(self, choices: Tensor) -> list[Tensor]:
         """(..., N) as groups of (..., branches, size)."""

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from gearstick.core import ActionLayout, ActionSpec, BehaviorSpec, ObservationSpec
+from gearstick.core.actions import OPEN_BOUND
 from gearstick.maths import ActionStructure
-from gearstick.maths.ranges import OPEN_BOUND
 from gearstick.networks.encoder_inputs import holds_floats
 from gearstick.networks.outliers import OUTLIER_WITHOUT_SCALE, SMALLEST_OUTLIER, OutlierFilter
 from gearstick.networks.user_encoder import EncodedSpec, EncoderFactory

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from gearstick.core import NO_OWNER, ActionLayout, Rule, SpaceError
+from gearstick.core.actions import OPEN_BOUND
 from gearstick.core.rules import Rules, can_add_up
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ KINDS = ("after", "distinct", "count", "sum")
 MAX_MASK_SIZE, MAX_BOUNDS_SIZE = 1_000_000, 100_000
 # The work of a count is the number of bits times the most ones.
 MAX_COUNT_WORK = 100_000
-_OPEN_BOUND = 1e8
 _EXAMPLE = '{"action.doors": {"count": 2}}'
 
 
@@ -151,7 +151,7 @@ def _sum(part: "ActionPart", value: Any, layout: ActionLayout) -> tuple[float, f
         raise _wrong_space(part, "sum", "a Box of floats")
     least, most = map(float, _limits(part, "sum", value, Real))
     low, high = layout.low[part.dimensions], layout.high[part.dimensions]
-    if low.min() <= -_OPEN_BOUND:
+    if low.min() <= -OPEN_BOUND:
         raise SpaceError(f"{part.name} is {part.space}, but a sum needs lower bounds. Give every element one.")
     if not can_add_up(low, high, least, most):
         raise SpaceError(
