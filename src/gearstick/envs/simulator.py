@@ -22,6 +22,9 @@ ADD_STATE_METHODS = (
 )
 WHAT_CAN_BE_SEARCHED = "A search plans for one player, or for two who take turns in a PettingZoo AECEnv."
 
+# These only check how they are used. Around a board game they would take half of a simulated step's time.
+_CHECKERS = {"OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper"}
+
 
 class State(NamedTuple):
     env: Any  # a copy, around any part that is not copied
@@ -151,8 +154,11 @@ class Simulator:
         self.drawn_from: set[int] = set()
 
     def root(self) -> State:
+        env = self.real
+        while type(env).__name__ in _CHECKERS and type(env).__module__.startswith("pettingzoo."):
+            env = env.env
         try:
-            env = Copier(self._stand_ins, with_spaces=True).copy(self.real)
+            env = Copier(self._stand_ins, with_spaces=True).copy(env)
         except Uncopyable as error:
             raise self._refusal(error) from None
         if vars(inner := innermost(env)).get("render_mode") == "human":  # It would show every simulated step.
