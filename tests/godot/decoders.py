@@ -19,7 +19,7 @@ def newer(output, space):
 
 
 def older(output, space):
-    action, rest = {}, output
+    action, rest = {}, output.clip(-1, 1)
     for name, (kind, size) in space.items():
         action[name] = round(float(rest[0])) if kind == "discrete" else rest[:size]
         rest = rest[size:]

@@ -1,7 +1,8 @@
 """A stand-in for a game that has the RL Agents plugin. It uses only the standard library, and none of gearstick.
 
 Agent i's episodes last 2 + i steps. It observes [cue, i, its age], and is paid for the gear that the cue names.
-Its arguments: --scene=old|teams|camera|limits, --fault=NAME and --at=STEP. It writes what it hears to --log.
+Its arguments: --scene=old|oldest|teams|camera|limits, --gears=N, --fault=NAME and --at=STEP.
+It writes what it hears to --log.
 """
 
 import json
@@ -17,7 +18,7 @@ ARGUMENTS = dict(text.removeprefix("--").partition("=")[::2] for text in sys.arg
 SCENE, FAULT, FAULT_AT = ARGUMENTS.get("scene"), ARGUMENTS.get("fault"), int(ARGUMENTS.get("at", 3))
 HYBRID = {
     "throttle": {"size": 2, "action_type": "continuous"},
-    "gear": {"size": 3, "action_type": "discrete"},
+    "gear": {"size": int(ARGUMENTS.get("gears", 3)), "action_type": "discrete"},
     "aim": {"size": 1, "action_type": "continuous"},
 }
 POLICIES = ["driver", "driver", "driver", "gunner"] if SCENE == "teams" else ["shared_policy"] * AGENTS
@@ -41,7 +42,7 @@ class Game:
 
     def env_info(self, _):
         message = {"n_agents": AGENTS, "observation_space": OBSERVATIONS, "action_space": HYBRID}
-        if SCENE != "old":
+        if SCENE not in ("old", "oldest"):
             message |= {"observation_space": [OBSERVATIONS] * AGENTS, "action_space": ACTIONS}
             message |= {"agent_policy_names": POLICIES}
         return {"type": "env_info", **message, **json.loads(ARGUMENTS.get("env_info", "{}"))}
@@ -81,7 +82,7 @@ class Game:
 
 
 def check(action, space):
-    assert list(action) == list(space), action
+    assert action.keys() == space.keys(), action
     for key, part in space.items():
         if part["action_type"] == "discrete":
             assert action[key] in range(part["size"]), action
@@ -90,11 +91,12 @@ def check(action, space):
 
 
 def frame(message):
-    text = json.dumps(message).replace("Infinity", "1e99999").encode()
+    text = json.dumps(message, sort_keys=SCENE == "oldest").replace("Infinity", "1e99999").encode()
     return len(text).to_bytes(4, "little") + text
 
 
 def faulty(message):
+    log({"type": "fault"})
     print("SCRIPT ERROR: \x1b[31mno such node", flush=True)
     if FAULT in BAD_VALUES:
         message["obs"][2]["obs"][1] = BAD_VALUES[FAULT]
@@ -104,8 +106,8 @@ def faulty(message):
         message["done"].pop()
     elif FAULT == "crash":
         sys.exit(7)
-    elif FAULT == "hang":
-        time.sleep(60)
+    elif FAULT in ("hang", "pause"):
+        time.sleep(60 if FAULT == "hang" else 0.6)
     return {"huge": b"\xff" * 4, "nothing": frame(None)}.get(FAULT) or frame(message)
 
 

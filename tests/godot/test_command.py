@@ -4,6 +4,8 @@ import csv
 import json
 import os
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +15,11 @@ import gearstick as gs
 from gearstick.cli import main
 from gearstick.core import ConfigError
 from gearstick.demos import load_recordings
+from gearstick.godot.connection import Connection
 from tests.export.policies import open_model
 from tests.godot import decoders
 from tests.training.quick import skip_slow_parts
+from tests.unity.builds import free_ports
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "godot"
 
@@ -49,7 +53,8 @@ def test_a_run_of_several_policies_is_evaluated_resumed_recorded_and_exported(mo
     skip_slow_parts(monkeypatch)
     monkeypatch.chdir(tmp_path)
     out, game = tmp_path / "runs" / "game", ["godot", mock.path, "--no-compile"]
-    assert run(*game, "--env-arg", "scene=teams", "--steps", 400, "--eval-every", 200, "--eval-episodes", 2) == 0
+    teams = ["--env-arg", "scene=teams", "--env-arg", "gears=2"]
+    assert run(*game, *teams, "--steps", 400, "--eval-every", 200, "--eval-episodes", 2) == 0
     assert run(*game, "--steps", 800, "--resume") == 0
     last = {row["behavior"]: row for row in rows_of(out)}
     assert (last["driver"]["steps"], last["gunner"]["steps"]) == ("600", "200")
@@ -62,7 +67,7 @@ def test_a_run_of_several_policies_is_evaluated_resumed_recorded_and_exported(mo
     assert load_recordings("gunner.demo")[0].ended.nonzero()[0].tolist() == [5, 11]
     assert run("export", out, "old.onnx", "--name", "driver", "--form", "godot-old") == 0
     inputs = {"obs": np.zeros((1, 3), np.float32), "state_ins": np.ones(1, np.float32)}
-    assert open_model(tmp_path / "old.onnx")(inputs)["output"].shape == (1, 6)
+    assert open_model(tmp_path / "old.onnx")(inputs)["output"].shape == (1, 5)
 
 
 def test_nothing_stored_starts_a_game_without_trust(mock, tmp_path, monkeypatch):
@@ -83,6 +88,12 @@ def test_nothing_stored_starts_a_game_without_trust(mock, tmp_path, monkeypatch)
     ]:
         with pytest.raises(ConfigError, match="has not been started"):
             attempt()
+    unity = tmp_path / "unity" / "settings.yaml"
+    unity.parent.mkdir()
+    held_out = {"eval_env": "gearstick.unity:UnityEnvironment", "eval_env_kwargs": {"file_name": str(mock.path)}}
+    unity.write_text(json.dumps(held_out), encoding="utf-8")
+    with pytest.raises(ConfigError, match="has not been called"):
+        gs.train("CartPole-v1", settings=unity)
     assert len(mock.heard("launch")) == launches
     assert gs.load(out).evaluate(f"godot://{mock.path}", episodes=4).lengths == [2, 3, 4, 5]
 
@@ -97,6 +108,30 @@ def test_a_crash_ends_the_run_with_a_checkpoint_unless_a_worker_has_the_game(moc
     assert run(*game, "--out", tmp_path / "worker", "--workers", 1) == 0
     assert "A new one takes its place" in capsys.readouterr().err
     assert gs.load(tmp_path / "worker").trained_steps == 200
+
+
+@pytest.mark.parametrize(("fault", "code", "steps"), [("pause", 0, 200), ("hang", 130, 8), ("crash", 1, 8)])
+def test_in_the_editor_a_pause_is_waited_out_and_ctrl_c_and_stop_save(mock, tmp_path, monkeypatch, fault, code, steps):
+    skip_slow_parts(monkeypatch)
+    port, editors, accept, is_paused = free_ports(), [], Connection.accept, Connection.is_paused
+
+    def press_play(connection):
+        editors.append(subprocess.Popen([*mock.command, f"--port={port}", f"--fault={fault}"]))
+        accept(connection)
+
+    def press_ctrl_c(connection):
+        if (paused := is_paused(connection)) and mock.heard("fault"):
+            signal.raise_signal(signal.SIGINT)
+        return paused
+
+    monkeypatch.setattr(Connection, "accept", press_play)
+    if fault == "hang":
+        monkeypatch.setattr(Connection, "is_paused", press_ctrl_c)
+    flags = ["--port", port, "--worker-timeout", 0.1, "--steps", 200, "--no-compile", "--out", tmp_path / "run"]
+    ended = run("godot", *flags)
+    editors[0].kill()
+    editors[0].wait()
+    assert (ended, gs.load(tmp_path / "run").trained_steps) == (code, steps)
 
 
 def test_workers_are_refused_where_they_would_share_a_port(mock, capsys):

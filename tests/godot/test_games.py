@@ -32,7 +32,7 @@ def play(env, steps):
 
 
 @pytest.mark.parametrize("scene", ["new", "old"])
-def test_hybrid_actions_keep_the_games_order_and_reach_it_by_name(mock, scene, caplog):
+def test_hybrid_actions_keep_the_games_order_and_reach_it_by_name(mock, scene):
     with opened(mock.game, scene=scene) as env:
         assert list(env.codecs["agent"].action_space) == ["throttle", "gear", "aim"]
         env.receive()
@@ -48,7 +48,21 @@ def test_hybrid_actions_keep_the_games_order_and_reach_it_by_name(mock, scene, c
     ]
     expected = [{"throttle": [0.5, -0.25], "gear": gear, "aim": [1.0]} for gear in (0, 1, 2, 1)]
     assert mock.heard("action")[-1]["action"] == expected
-    assert ("godot-old" in caplog.text) == (scene == "old")
+
+
+@pytest.mark.parametrize(
+    ("scene", "gears", "advice"),
+    [
+        ("new", 3, []),
+        ("old", 2, ["godot-old"]),
+        ("old", 3, ["Update the plugin"]),
+        ("oldest", 2, ["godot-old", "in this order: aim, gear, throttle"]),
+    ],
+)
+def test_a_plugin_that_would_misread_the_model_gets_a_warning(mock, scene, gears, advice, caplog):
+    with opened(mock.game, scene=scene, gears=gears):
+        pass
+    assert all(words in message for words, message in zip(advice, caplog.messages, strict=True))
 
 
 def test_the_step_after_a_reset_is_not_reported(mock):

@@ -26,11 +26,18 @@ def export(policy, codec, path, **options):
     return open_model(path)
 
 
-@pytest.mark.parametrize(("form", "decode"), [("godot", decoders.newer), ("godot-old", decoders.older)])
 @pytest.mark.parametrize(
-    ("space", "algorithm"), [(HYBRID, "ppo"), (HYBRID, "sac"), (HYBRID, "pdqn"), (VALUES, "td3"), (CHOICES, "ppo")]
+    ("form", "space", "algorithm"),
+    [
+        *[("godot", HYBRID, algorithm) for algorithm in ("ppo", "sac", "pdqn")],
+        ("godot", VALUES, "td3"),
+        ("godot", CHOICES, "ppo"),
+        ("godot-old", HYBRID | {"gear": ("discrete", 2)}, "ppo"),
+        ("godot-old", VALUES, "td3"),
+    ],
 )
-def test_each_decoder_finds_the_policys_action(space, algorithm, form, decode, tmp_path):
+def test_each_decoder_finds_the_policys_action(form, space, algorithm, tmp_path):
+    decode = decoders.newer if form == "godot" else decoders.older
     codec = codec_of(space)
     policy = make_policy(codec.spec, algorithm, **({"condition_on_choice": True} if algorithm == "ppo" else {}))
     model = export(policy, codec, tmp_path / "model.onnx", form=form)
@@ -75,6 +82,12 @@ def test_a_model_that_the_plugin_would_misread_is_not_written(codec, network, me
     with pytest.raises(StorageError, match=f"{message}.*`form=` general"):
         export(make_policy(codec.spec, **network), codec, tmp_path / "model.onnx", form="godot")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_older_decoder_gets_no_choice_that_it_would_clamp(tmp_path):
+    codec = codec_of(HYBRID)
+    with pytest.raises(StorageError, match=r"must be updated to read action\.gear"):
+        export(make_policy(codec.spec), codec, tmp_path / "model.onnx", form="godot-old")
 
 
 def test_the_general_form_can_still_be_had(tmp_path):

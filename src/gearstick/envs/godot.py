@@ -64,16 +64,22 @@ class GodotGames(Adapter):
             on_failure.callback(self.close)
             self._agents = self._start(seed)
             self._assign(readings)
+            self._warn_of_old_plugin()
             self.reset()
             on_failure.pop_all()
 
     def receive(self) -> Tick:
-        if self._is_stepping:
+        """While the editor is paused the ticks are empty, so that the run can still be stopped."""
+        if self._is_stepping and self._connections[0].is_paused():
+            self._reports = {}
+        elif self._is_stepping:
             self._is_stepping = False
             self._report(self._gather("step"), is_first=False)
         return super().receive()
 
     def send(self, actions: Mapping[Stream, ActionTuple]) -> None:
+        if self._is_stepping:  # The tick was empty.
+            return
         self._steps += 1
         self._act(actions)
         self._is_stepping, self._fresh_seed = True, None
@@ -136,7 +142,7 @@ class GodotGames(Adapter):
 
     def _assign(self, readings: Readings) -> None:
         """Give each policy a behaviour, and each agent an id."""
-        policies, spaces, is_old_plugin = self._agents
+        policies, spaces = self._agents.policies, self._agents.spaces
         every_policy = np.array(policies * self._processes)
         self._rows: dict[Stream, np.ndarray] = {}
         for policy, own_spaces in spaces.items():
@@ -152,10 +158,24 @@ class GodotGames(Adapter):
             turns[rows] = np.arange(len(rows))
         copies = turns.argsort(kind="stable").argsort()
         self._ids = copies << self.index_bits | np.arange(self.num_envs) % len(policies)
-        if is_old_plugin and any(codec.spec.layout.branches for codec in self.codecs.values()):
+
+    def _warn_of_old_plugin(self) -> None:
+        """Training works with any. This is about the model, which the game would misread without a word."""
+        sizes = [branch.size for codec in self.codecs.values() for branch in codec.spec.layout.branches]
+        if self._agents.is_old_plugin and sizes:
+            export = "Export it with `form=` godot-old"
+            fix = "Update the plugin, since those read only choices of two" if max(sizes) > 2 else export
             logger.warning(
-                "This game's plugin names no policies, so it is probably one that reads a model's choices in the "
-                "older way. Export its model with `form=` godot-old."
+                "This game's plugin names no policies, so it is probably an older one, which would misread the "
+                "choices of the run's model.onnx. %s.",
+                fix,
+            )
+        names = [list(actions) for _, actions in self._agents.spaces.values() if len(actions) > 1]
+        if self._agents.sorts_keys and names:
+            logger.warning(
+                "This game's plugin sends its actions sorted by name, but reads a model in the order of "
+                "get_action_space. To use the model, declare them in this order: %s.",
+                ", ".join(names[0]),
             )
 
     def _act(self, actions: Mapping[Stream, ActionTuple]) -> None:

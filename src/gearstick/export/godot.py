@@ -25,7 +25,7 @@ _STATE = "state_ins"  # The plugin insists on it, but always feeds it 1.
 def export_for_godot(policy: Policy, codec: Codec, path: Path, *, old_decoder: bool) -> None:
     """Write `path`, once the model has been seen to act as `policy` does."""
     with exporting(policy, path) as live:
-        if obstacle := _obstacle(live, codec):
+        if obstacle := _obstacle(live, codec, old_decoder):
             raise UntranslatableError(f"Godot's plugin {obstacle}. For other programs, export with `form=` general")
         function, examples = partial(_act, live, codec, old_decoder), _examples(live, codec)
         model = general_model(live, function, examples)
@@ -33,7 +33,7 @@ def export_for_godot(policy: Policy, codec: Codec, path: Path, *, old_decoder: b
     write_atomically(path, model)
 
 
-def _obstacle(policy: Policy, codec: Codec) -> str | None:
+def _obstacle(policy: Policy, codec: Codec, old_decoder: bool) -> str | None:
     layout = codec.spec.layout
     if policy.memory_size:
         return "keeps no memory for a model"
@@ -46,6 +46,8 @@ def _obstacle(policy: Policy, codec: Codec) -> str | None:
         return "has no OneOf"
     if any(part.low < -1 or part.high > 1 for part in layout.dimensions):
         return "takes only values from -1 to 1"
+    if old_decoder and (wide := [branch.name for branch in layout.branches if branch.size > 2]):
+        return f"must be updated to read {wide[0]}: its older copies clamp a model's choices to 0 or 1"
     return None
 
 

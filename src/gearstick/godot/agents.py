@@ -41,6 +41,7 @@ class Agents(NamedTuple):
     policies: list[str]  # each agent's, in the game's order
     spaces: dict[str, tuple[Dict, Dict]]  # each policy's, for observations and for actions
     is_old_plugin: bool
+    sorts_keys: bool  # as the oldest plugins do, which hides the order in which actions are declared
 
 
 def read_agents(message: dict[str, Any]) -> Agents:
@@ -62,7 +63,7 @@ def read_agents(message: dict[str, Any]) -> Agents:
                 "Give them different policy names."
             )
     spaces = {name: (_observation_space(observed[i]), _action_space(chosen[i])) for name, i in first_of.items()}
-    return Agents(policies, spaces, info.agent_policy_names is None)
+    return Agents(policies, spaces, info.agent_policy_names is None, list(message) == sorted(message))
 
 
 def _for_each(entries: list[Any], agents: int, field: str) -> list[Any]:

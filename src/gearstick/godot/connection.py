@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from select import select
 from threading import Thread
 from time import monotonic
 from typing import IO, Any
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 MAX_FRAME_BYTES = 1 << 28
 _LOOPBACK = "127.0.0.1"  # the only address that the plugin dials
-_POLL_SECONDS, _EXIT_SECONDS = 0.05, 3.0
+_POLL_SECONDS, _EXIT_SECONDS = 0.25, 3.0
 _KEPT_LINES, _LONGEST_LINE = 8, 300  # of what a game prints
 
 
@@ -70,7 +71,13 @@ class Connection:
         with suppress(OSError):  # The game's end shows when its answer is read.
             self._socket.sendall(len(text).to_bytes(4, "little") + text)
 
+    def is_paused(self) -> bool:
+        """Whether the editor stays silent for a moment. A game that we have launched has its timeout instead."""
+        return self._timeout is None and not select([self._socket], [], [], _POLL_SECONDS)[0]
+
     def receive(self, kind: str) -> dict[str, Any]:
+        while self.is_paused():  # On Windows, Ctrl-C would not end a read.
+            pass
         size = int.from_bytes(self._read(4), "little")
         if size > MAX_FRAME_BYTES:
             raise EnvError(
