@@ -43,7 +43,7 @@ ABOUT_PESSIMISM = "1 takes the lowest of the critics' estimates, and 0 their mea
 ABOUT_DELAY = "The critics' gradient steps for each of the actor's."
 
 _DEFAULT_REPLAY_BYTES = 2**31
-_LONG_RUN = 100_000
+_SHORT_RUN, _LONG_RUN = 16_000, 100_000
 # A raw value of ±7 on a dimension with no bounds is about ±600,000.
 _OPEN_LIMIT = 7.0
 
@@ -70,11 +70,12 @@ def replay_defaults(spec: BehaviorSpec, steps: int, **hyperparameters: Any) -> d
         "buffer_size": max(min(_DEFAULT_REPLAY_BYTES // row_bytes(spec), 1_000_000), 128),
         "buffer_init_steps": min(steps // 15, 20_000),
         "batch_size": 128,
-        "steps_per_update": min(max(round(steps**0.25 / 7.5), 1), 8),
+        "steps_per_update": 1 if steps < _SHORT_RUN else min(max(round(steps**0.5 / 300), 2), 8),
         "learning_rate": round(0.128 / width, 5),
         "learning_rate_schedule": "linear",
         # A short run has too few updates for news of a reward to travel back one step at a time.
-        **({"n_step": 3, "tau": 0.05} if steps < _LONG_RUN else {"n_step": None, "tau": 0.1}),
+        "n_step": 2 if steps < _LONG_RUN else None,
+        "tau": 0.05,
         "normalize_returns": True,
         "critic_layer_norm": True,
         "critic_weight_norm": True,

@@ -19,7 +19,6 @@ from gearstick.core import BehaviorSpec
 from gearstick.experience import Transitions
 from gearstick.maths import Action, HybridDistribution, TanhGaussian, masked_mean
 from gearstick.maths.expectations import expectation_over_choices
-from gearstick.maths.ranges import OPEN_BOUND
 from gearstick.networks import Adam, Policy
 from gearstick.networks.critics import Critics, Future, critic_inputs, taken
 from gearstick.settings import BehaviorSettings
@@ -50,12 +49,11 @@ class SACHyperparameters(OffPolicyHyperparameters):
 
 
 def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
-    has_open_values = (spec.layout.low <= -OPEN_BOUND).any() or (spec.layout.high >= OPEN_BOUND).any()
     return off_policy.replay_defaults(
         spec,
         steps,
         # Only entropy holds back a value with no bound. One that ran away early would set the scale of returns.
-        init_entcoef=0.1 if has_open_values else 0.01,
+        init_entcoef=0.01 if spec.layout.closed else 0.1,
         discrete_entropy_target=0.05,
         continuous_entropy_target=-2.0,
         entropy_target_schedule="linear",

@@ -137,6 +137,8 @@ class OffPolicyHyperparameters(Hyperparameters):
         has_models = settings.reward_signals.active().keys() != {"extrinsic"}
         if not has_models and self.reward_signal_steps_per_update != self.steps_per_update:
             yield "hyperparameters.reward_signal_steps_per_update", "there is no curiosity, rnd or gail"
+        if getattr(self, "noise_correlation", 0):
+            yield "hyperparameters.pink_warmup", "noise_correlation takes its place"
         if settings.network_settings.deterministic:
             for key in (
                 "exploration_noise",
