@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Discrete
 
 import gearstick as gs
 from gearstick.bandits import estimators
+from gearstick.bandits.estimation import _among
 from gearstick.cli import main
 
 
@@ -101,6 +102,13 @@ def test_a_policy_gets_no_credit_for_the_luck_of_its_own_log():
     assert log.luck[bandit.best_batch(log) == log.arm].mean() > 0.2
     result = gs.estimate(bandit, log.sample(frac=1, random_state=0))
     assert result.refitted_rows == 1000 and result.dr.value < 0.2
+
+
+def test_rows_that_match_only_by_chance_are_not_taken_for_its_own():
+    rng = np.random.default_rng(0)
+    may, june = rng.integers(2**64, dtype=np.uint64, size=50_000)[rng.integers(50_000, size=(2, 2000))]
+    assert np.isin(june, may).any() and not _among(may, june).any()
+    assert _among(may, np.concatenate([june, may[:500]]))[-500:].all()
 
 
 def test_without_densities_they_are_estimated():

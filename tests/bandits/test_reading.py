@@ -57,7 +57,8 @@ SAVED = {
     "percent": lambda frame: as_csv(frame.assign(density="0.167%")),
     "tabs in UTF-16": lambda frame: as_csv(frame, sep="\t").encode("utf-16"),
     "byte-order mark and CRLF": lambda frame: as_csv(frame).replace("\n", "\r\n").encode("utf-8-sig"),
-    "Windows-1252": lambda frame: as_csv(frame).encode("cp1252"),
+    "accents as marks of their own": lambda frame: as_csv(frame).replace("ö", "o\N{COMBINING DIAERESIS}", 9),
+    "dates with points": lambda frame: as_csv(frame.assign(day="31.12.2025")),
     "title": lambda frame: 'Sales, by price\n"May"\n\n' + as_csv(frame),
     "empty rows and columns": lambda frame: as_csv(frame).replace("\n", ",,\n\n,,,,,,\n"),
     "other case": lambda frame: as_csv(frame.rename(columns=str.upper)).replace("Paris", " PARIS ", 9),
@@ -72,6 +73,20 @@ def test_a_file_gives_what_its_table_does(way, frame, read):
     np.testing.assert_array_equal(ours.fingerprints(), expected.fingerprints())
     np.testing.assert_array_equal(ours.reward, frame.revenue)
     np.testing.assert_allclose(ours.density, frame.density)
+
+
+def test_a_code_page_must_be_declared(frame, read):
+    saved = as_csv(frame).encode("cp1252")
+    with pytest.raises(gs.GearstickError, match=r"not text in UTF-8.*`encoding=`"):
+        read(saved)
+    np.testing.assert_array_equal(read(saved, encoding="cp1252").fingerprints(), read(frame).fingerprints())
+    assert set(read(as_csv(frame).replace("Paris", "绑哄禾玻")).values["city"]) == {"Zürich", "Köln", "绑哄禾玻"}
+
+
+def test_a_row_of_totals_is_no_decision(frame, read):
+    totals = f"{frame.income.sum()},Total,{frame.price.sum():.0f},{frame.revenue.sum():.0f},0.334"
+    with pytest.raises(gs.GearstickError, match=r"line 202: revenue .* the sum of all the others"):
+        read(as_csv(frame) + totals)
 
 
 def test_parquet_gives_what_its_table_does(frame, read):

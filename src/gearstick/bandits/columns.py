@@ -1,6 +1,7 @@
 """A log's columns as the spaces of a bandit, so that a fitted one takes and gives values as the log had them."""
 
 import numbers
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -21,7 +22,7 @@ def folded(label: Any) -> str:
     """Names and categories are the same whatever their case and spacing, and 7 is 7.0."""
     if isinstance(label, numbers.Real) and not isinstance(label, bool):
         return repr(float(label)).removesuffix(".0")
-    return " ".join(str(label).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
 
 
 @dataclass(frozen=True)

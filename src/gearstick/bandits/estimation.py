@@ -86,6 +86,7 @@ def estimate(
     ignore: Names = None,
     categories: Names = None,
     decimal: str | None = None,
+    encoding: str | None = None,
     seed: int = 0,
     plot: str | PathLike[str] | None = None,
 ) -> Estimate:
@@ -119,9 +120,10 @@ def estimate(
         names("categories", categories) + [name for name in choices if name in actions],
         decimal,
         settings.missing_reward,
+        encoding and str(encoding),
     )
     rows = read_log(log, roles, like)
-    seen = _was_fitted_to(fitted_rows(bandit), rows) if bandit and like else np.zeros(len(rows), bool)
+    seen = _among(fitted_rows(bandit), rows.fingerprints()) if bandit and like else np.zeros(len(rows), bool)
     result, model = _estimate(rows, proposals(policy, rows), seen, settings, seed, drawing=picture is not None)
     for warning in result.warnings:
         logger.warning("%s", warning)
@@ -131,12 +133,15 @@ def estimate(
     return result
 
 
-def _was_fitted_to(fitted: np.ndarray, log: "Log") -> np.ndarray:
-    """Which rows of `log` are among the `fitted` ones."""
-    rows = log.fingerprints()
-    if len(np.unique(fitted)) > 0.99 * len(fitted):
-        return np.isin(rows, fitted)
-    # Rows repeat by chance, so only the whole log is known again: in any order, and perhaps with more at its end.
+def _among(fitted: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Which of a log's `rows` are among the `fitted` ones. Both are fingerprints."""
+    matches, ratio = np.isin(rows, fitted), len(rows) / len(fitted)
+    # A new row matches an old one about as often as the old ones match each other.
+    repeated = len(fitted) - np.count_nonzero(np.unique(fitted, return_counts=True)[1] == 1)
+    by_chance = ratio * (repeated + 2)
+    if matches.sum() > by_chance + 4 * np.sqrt(by_chance * (1 + 2 * ratio)):
+        return matches
+    # If nearly all rows repeat, only the whole log is known again: in any order, and perhaps with more at its end.
     is_same = np.array_equal(np.sort(rows[: len(fitted)]), np.sort(fitted))
     return is_same & (np.arange(len(rows)) < len(fitted))
 

@@ -36,6 +36,7 @@ def fit(
     ignore: Names = None,
     categories: Names = None,
     decimal: str | None = None,
+    encoding: str | None = None,
     seed: int = 0,
     settings: Given = None,
     force: bool = False,
@@ -52,6 +53,7 @@ def fit(
         ignore: Columns to leave out.
         categories: Columns whose numbers are codes.
         decimal: "." or ",", where the cells do not show it.
+        encoding: That of a text file, unless it is UTF-8 or has a byte-order mark.
         force: Replace a bandit that is in `out`.
     """
     from gearstick.bandits.logs.reading import Roles, read_log
@@ -67,6 +69,7 @@ def fit(
         names("categories", categories),
         decimal,
         chosen.missing_reward,
+        encoding and str(encoding),
     )
     rows = read_log(log, roles)
     model, everything = LogModel(rows, chosen, seed), np.arange(len(rows))

@@ -42,10 +42,11 @@ def _add_shared_flags(parser: ArgumentParser, title: str) -> None:
     add("--ignore", **several, help="leave these out, such as other outcomes")
     add("--categories", **several, help="their numbers are codes, and no amounts")
     add("--decimal", metavar="MARK", help=". or , where the cells do not show which")
+    add("--encoding", metavar="NAME", help="such as cp1252; default: UTF-8, or what a byte-order mark says")
 
 
 def _shared(args: Namespace) -> dict[str, Any]:
-    names = ("action", "reward", "density", "context", "ignore", "categories", "decimal", "seed")
+    names = ("action", "reward", "density", "context", "ignore", "categories", "decimal", "encoding", "seed")
     return {name: getattr(args, name) for name in names}
 
 

@@ -17,13 +17,26 @@ _JUDGED_BYTES = 256 * 1024
 
 
 def decode(data: bytes, path: str | Path) -> str:
-    # One long stretch counts, and nothing is too messy: these files are no prose, and may hold a single foreign name.
-    match = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=_JUDGED_BYTES, threshold=10.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
+    if (match := _read_as(data, _ENCODINGS)) is None:
         raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     if match.encoding in _CODE_PAGES:
         advice = "If a name in it comes out wrong, save it as UTF-8 with a byte-order mark (BOM)"
         logger.warning("%s was read as %s. %s.", path, match.encoding, advice)
     return str(match)
+
+
+def decode_declared(data: bytes, path: str | Path, encoding: str | None) -> str:
+    """With no `encoding` it is UTF-8, or what a byte-order mark says."""
+    if (match := _read_as(data, [encoding] if encoding else ["utf_8", "utf_16", "utf_32"])) is None:
+        raise ConfigError(
+            f"{path} is not text in {encoding or 'UTF-8'}. Save it as UTF-8, or name its `encoding=`, "
+            "such as cp1252 for a spreadsheet in a Western language."
+        )
+    return str(match)
+
+
+def _read_as(data: bytes, encodings: list[str]) -> charset_normalizer.CharsetMatch | None:
+    # One long stretch counts, and nothing is too messy: these files are no prose, and may hold a single foreign name.
+    return charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=_JUDGED_BYTES, threshold=10.0, cp_isolation=encodings, preemptive_behaviour=False
+    ).best()

@@ -13,14 +13,14 @@ from gearstick.bandits.columns import folded
 from gearstick.bandits.logs import vowpal
 from gearstick.bandits.logs.table import MAX_BYTES, Table, check_size, no_column
 from gearstick.core import ConfigError
-from gearstick.core.decoding import decode
+from gearstick.core.decoding import decode_declared
 from gearstick.core.files import as_path, explaining
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES, _LONGEST_HEADER = 50, 100_000
 
 
-def read_table(log: Any, names: Sequence[str]) -> Table:
+def read_table(log: Any, names: Sequence[str], encoding: str | None) -> Table:
     """`names` are columns that it is known to have, by which a CSV file's header is found."""
     if isinstance(log, Mapping):
         try:
@@ -41,7 +41,7 @@ def read_table(log: Any, names: Sequence[str]) -> Table:
         return _read_parquet(path, data)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise ConfigError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
-    text = decode(data, path).replace("\r\n", "\n").replace("\r", "\n")
+    text = decode_declared(data, path, encoding).replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         raise ConfigError(f"{path} is not text. Give a CSV, Parquet or Vowpal Wabbit file.")
     if path.suffix.lower() == ".vw" or vowpal.LABEL.match(text.lstrip()):

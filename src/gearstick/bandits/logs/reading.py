@@ -35,6 +35,7 @@ class Roles:
     categories: Sequence[str] = ()
     decimal: str | None = None
     missing_reward: float | None = None
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Log:
 def read_log(log: Any, roles: Roles, like: Columns | None = None) -> Log:
     """With `like`, the context is that of a log that was read before."""
     names = [*roles.action, *filter(None, [roles.reward])]
-    return _Reader(read_table(log, names), roles, like).read()
+    return _Reader(read_table(log, names, roles.encoding), roles, like).read()
 
 
 class _Reader:
@@ -90,6 +91,7 @@ class _Reader:
         density = self._numbers.read(density_name, _MEND) if density_name else None
         if len(reward) < MIN_ROWS:
             raise ConfigError(f"{table.name} has {len(reward)} rows, too few to learn from. Give {MIN_ROWS} or more.")
+        table.refuse(suspects.totals(reward), reward_name, "which is the sum of all the others. Remove the totals.")
         if density is not None:
             table.refuse(density < 1e-30, density_name, f"but an action that was taken has a density above 0. {_MEND}")
         action = tuple(map(self._action, actions))

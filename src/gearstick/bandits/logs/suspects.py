@@ -1,6 +1,6 @@
 """Columns that are not taken as context unasked: what only names a row, and what was not known beforehand.
 
-Each function gives the reason, which the user is told, or None.
+Each function `by_...` gives the reason, which the user is told, or None.
 """
 
 import re
@@ -14,11 +14,19 @@ _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4
 _DENSITY = re.compile(r"density|pdf|propensity|pscore|probability|prob", re.IGNORECASE)
 _FEW = 100  # An id with no more values than this names something that comes again, such as a shop.
 _NEAR_ONE = 0.995
+_FEWEST_SUMMED = 5
+
+
+def totals(reward: np.ndarray) -> np.ndarray:
+    """Which rows add up the others, as a spreadsheet's first or last may."""
+    is_sum = np.isclose(reward, reward.sum() - reward, rtol=1e-3, atol=0) & (abs(reward) == abs(reward).max())
+    is_sum[1:-1] = False
+    return is_sum & (np.count_nonzero(reward) > _FEWEST_SUMMED)
 
 
 def by_cells(name: str, cells: pd.Series, is_numeric: bool) -> str | None:
     texts = cells.astype(str)
-    if not is_numeric and texts.head(100).str.match(_DATE).mean() > 0.5:
+    if texts.head(100).str.match(_DATE).mean() > 0.5:
         return "holds dates, which will not come again. A weekday or an hour would"
     if ID.search(name) and texts.nunique() > min(_FEW, len(cells) / 2):
         return "looks like an id"
