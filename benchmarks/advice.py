@@ -90,7 +90,7 @@ def measure(task, case, seed, algorithm="sac", **advice):
     steps, asked = reached[0] if reached else (None, None)
     result = {"steps": steps, "asked": asked, "curve": list(curve.items())}
     if case not in METHODS:
-        result["final"] = agent.evaluate(episodes=5 * task.eval_episodes, seed=1000 + seed).mean_return
+        result["final"] = agent.evaluate(episodes=10 * task.eval_episodes, seed=1000 + seed).mean_return
     return result | {"cpu_seconds": time.process_time() - began}
 
 

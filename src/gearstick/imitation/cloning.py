@@ -23,18 +23,22 @@ from gearstick.settings import BehaviorSettings
 LEAST_STD = 0.2
 
 
-def cloning_loss(distribution: HybridDistribution, action: Action, *, fit_std: bool = True) -> Tensor:
+def cloning_loss(
+    distribution: HybridDistribution, action: Action, *, fit_std: bool = True, robust: bool = False
+) -> Tensor:
     """(...): the negative log-likelihood of the parts in force.
 
     A Gaussian is fitted to two points either side of each value. Its mean is the same, but a teacher that never
     varies cannot shrink it below `LEAST_STD`, which would swamp the choices' gradients and end all exploration.
+    If `robust`, a far value pulls no harder than a near one, so the mean stays with most of them.
     """
     log_prob, _, in_force = distribution.score(action)
     if not isinstance(distribution.family, Gaussian):
         return -log_prob.total()
     mean, log_std = distribution.parameters(action.discrete_action).unbind(-2)
     log_std = log_std if fit_std else log_std.detach()
-    values = 0.5 * ((action.continuous_action - mean).square() + LEAST_STD**2) * (-2 * log_std).exp() + log_std
+    squares = ((action.continuous_action - mean).square() + LEAST_STD**2) * (-2 * log_std).exp()
+    values = ((1 + squares).sqrt() if robust else 0.5 * squares) + log_std
     return (values * in_force.continuous).sum(-1) - log_prob.discrete.sum(-1)
 
 

@@ -66,7 +66,7 @@ class Lessons:
     def _cloning(self, batch: Batch) -> Tensor:
         distribution, _ = self._algorithm.policy(batch)
         learns_std = self._algorithm.settings.hyperparameters.learns_std
-        return cloning_loss(distribution, taken(batch), fit_std=learns_std).mean()
+        return cloning_loss(distribution, taken(batch), fit_std=learns_std, robust=True).mean()
 
     def _advantage(self, batch: Batch) -> Tensor:
         algorithm = self._algorithm
