@@ -54,7 +54,7 @@ def coverage(names: Sequence[str], repeats: int) -> None:
         for key in ("dr", "snips", "ips"):
             value, low, high = np.array([list(result[key].values()) for result in results]).T / true
             print(
-                f"{name}, {key}: off by {np.mean(abs(value - 1)):.1%} on average and {max(abs(value - 1)):.1%} at most; "
+                f"{name}, {key}: off by {np.mean(abs(value - 1)):.1%}, and {max(abs(value - 1)):.1%} at most; "
                 f"±{np.mean(high - low) / 2:.1%} covers the truth in {np.sum((low <= 1) & (high >= 1))} of {repeats}",
                 flush=True,
             )

@@ -32,7 +32,7 @@ SINGLE = {
     "cartpole": ("CartPole-v1", 20_000, 8),
     **{name: (task, 5_000, 400) for name, task in SHORT_TASKS.items()},
 }
-TIC_TAC_TOE_STEPS, CONNECT_FOUR_STEPS = 20_000, 60_000
+TIC_TAC_TOE_STEPS, CONNECT_FOUR_STEPS = 25_000, 90_000
 
 
 def costs(run: Trained) -> dict[str, float]:

@@ -42,7 +42,7 @@ def play(agent):
 
 if __name__ == "__main__":
     if len(sys.argv) > 1 or not SAVED.exists():
-        steps = int(sys.argv[1]) if len(sys.argv) > 1 else 60_000
+        steps = int(sys.argv[1]) if len(sys.argv) > 1 else 90_000
         gs.train(connect_four_v3.env, algorithm="alphazero", steps=steps).save(SAVED)
     agent = gs.load(SAVED)
     if sys.stdin.isatty():

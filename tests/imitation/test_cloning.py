@@ -63,6 +63,8 @@ def test_the_loss_is_the_cross_entropy_plus_that_of_a_slightly_spread_value():
     distribution, _ = blank_policy()({"obs.0": torch.zeros(1, 2), "memory": torch.zeros(1, 0)})
     loss = cloning_loss(distribution, gs.Action(torch.tensor([[2]]), torch.tensor([[1.5]])))
     assert_close(loss, torch.tensor([log(3) + (1.3**2 + 1.7**2) / 4]))
+    loss = cloning_loss(distribution, gs.Action(torch.tensor([[2]]), torch.tensor([[1.5]])), robust=True)
+    assert_close(loss, torch.tensor([log(3) + (1 + (1.3**2 + 1.7**2) / 2) ** 0.5]))
 
 
 def test_scores_and_baselines_by_hand(tmp_path):

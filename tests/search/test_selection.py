@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from gearstick.algorithms.alphazero import a0c_loss
 from gearstick.maths.distribution import MASKED_LOGIT
 from gearstick.search.gumbel import Gumbel, completed_q, halving, sigma, softmax
+from gearstick.search.proofs import ProvingTrees
 from gearstick.search.puct import PUCT
 from gearstick.search.tree import Trees
 
@@ -69,6 +70,26 @@ def test_returns_are_discounted_and_change_sign_with_the_turn():
     trees.value[grandchild] = 8
     trees.back_up(np.array([grandchild]))
     assert trees.q(np.array([0, child])).tolist() == [[0, 1 - 0.5 * 6], [2 + 0.5 * 8, 0]]
+
+
+def test_one_winning_reply_refutes_a_move_that_looked_good():
+    trees = ProvingTrees(1, 8, 3)
+    trees.set_estimates(trees.add(1), np.zeros(1), np.log([[0.98, 0.01, 0.01]]))
+
+    def grow(edge, value=0.0, reward=0.0):
+        node = trees.add(1)
+        trees.set_estimates(node, np.array([value]), np.zeros((1, 3)))
+        trees.child[edge], trees.edge_in[node], trees.discount[node] = node[0], edge, -1
+        trees.reward[node], trees.is_solved[node] = reward, bool(reward)
+        trees.back_up(node)
+
+    grow(0, value=-0.6)
+    grow(3, value=0.8)
+    assert_allclose(trees.q(np.array([0]))[0, 0], (0.6 + 0.8) / 2)
+    assert (trees.onward(np.array([1])) > MASKED_LOGIT).tolist() == [[False, True, True]]
+    grow(4, reward=1)
+    assert trees.q(np.array([0]))[0, 0] == pytest.approx(-1) and trees.is_solved[1]
+    assert_allclose(np.exp(trees.contending(np.array([0]))), [[0, 0.107, 0.107]])  # 0.7 × 0.01 + 0.3 / 3
 
 
 def test_luck_that_the_finalists_share_does_not_favour_those_that_dropped_out():

@@ -36,6 +36,14 @@ def test_self_play_teaches_the_network_the_winning_moves(algorithm):
     assert reports[-1].metrics["eval/return"] > 0.5  # against random moves, where it would be 0 against itself
 
 
+@pytest.mark.parametrize("algorithm", ["alphazero", "a0c"])
+def test_a_search_proves_the_wins_that_an_untrained_network_knows_nothing_of(algorithm):
+    agent = train(Nim, algorithm=algorithm)
+    for sticks in (4, 5, 7, 8):
+        (env := Nim(sticks)).reset()
+        assert agent.act(sticks, env=env, simulations=128) == sticks % 3
+
+
 class Anything(gymnasium.Env):
     observation_space = Box(0, 1, (1,))
 
@@ -132,6 +140,7 @@ OTHER_VALUES = {
     "widening": 1,
     "random_moves": 1,
     "search_value_share": 1,
+    "weight_decay": 1,
     "beta": 1,
     "batch_size": 9,
     "buffer_size": 64,

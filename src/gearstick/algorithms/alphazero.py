@@ -64,6 +64,9 @@ class AlphaZeroHyperparameters(Hyperparameters):
     search_value_share: Real | None = setting(
         None, "How much of the critic's target is the search's value; null is 0.5 with two players, else 0.", ge=0, le=1
     )
+    weight_decay: Real | None = setting(
+        None, "Of the critic, as a multiple of the learning rate; null is 1 with two players, else 0.", ge=0
+    )
     beta: Real = setting(0.01, "Weight of the entropy bonus.", ge=0)
     batch_size: Integer = setting(128, "Transitions in one gradient step; at most buffer_size.", ge=1)
     buffer_size: Integer = setting(10000, "Observations that the replay buffer holds.", ge=1)
@@ -80,11 +83,12 @@ class AlphaZeroHyperparameters(Hyperparameters):
 
 def tuned_defaults(spec: BehaviorSpec, steps: int) -> dict[str, Any]:
     seen = sum(min(math.prod(observation.shape), 128) for observation in spec.observation_specs)
-    width = 64 if seen * steps < 500_000 else 128
+    width, is_listed = 64 if seen * steps < 500_000 else 128, can_be_listed(spec.layout)
     return run_defaults(steps) | {
         "hyperparameters": {
-            # What older searches preferred would hold the policy back.
-            "buffer_size": min(max(steps // 3, 1000), 200_000),
+            # The draws of older searches would hold the policy back, while a full list of actions stays useful.
+            "buffer_size": min(max(3 * steps // 5 if is_listed else steps // 3, 1000), 200_000),
+            "n_step": 3 if is_listed else 5,
             "steps_per_update": min(max(round(math.sqrt(steps) / 80), 1), 8),
             "learning_rate": 3e-3,
         },
@@ -156,7 +160,7 @@ class AlphaZero(BaseAlgorithm):
         self.to(context.device)
         self.optimiser = Adam([self.policy, self.critic], max_grad_norm=h.max_grad_norm)
         self._learn = typed_step(context, self._gradient_step, "learn")
-        self._search_value_share = h.search_value_share or 0.0
+        self._search_value_share, self._weight_decay = h.search_value_share or 0.0, h.weight_decay or 0.0
         self._counted = 0  # rows whose simulated steps are in the total
 
     @property
@@ -170,8 +174,11 @@ class AlphaZero(BaseAlgorithm):
             return
         self.actor.enter(env)
         self.actor.try_on_originals()
-        if self.hyperparameters.search_value_share is None and isinstance(env, CodecEnv) and len(env.behavior_of) == 2:
-            self._search_value_share = 0.5  # One game's result says little about any of its moves.
+        if isinstance(env, CodecEnv) and len(env.behavior_of) == 2:
+            # One game's result says little about any of its moves, and a critic would learn it by heart.
+            h = self.hyperparameters
+            self._search_value_share = 0.5 if h.search_value_share is None else h.search_value_share
+            self._weight_decay = 1.0 if h.weight_decay is None else h.weight_decay
 
     def totals(self) -> Metrics:
         return {"simulated_steps": int(self.simulated_steps)}
@@ -220,6 +227,8 @@ class AlphaZero(BaseAlgorithm):
         losses, entropy = self._policy_losses(distribution, searched)
         policy_loss, entropy = masked_mean(losses, batch.valid), masked_mean(entropy, batch.valid)
         self.optimiser.minimise(policy_loss - self.hyperparameters.beta * entropy + value_loss, learning_rate)
+        for weights in critic.parameters() if self._weight_decay else ():
+            weights.detach().mul_((1 - self._weight_decay * learning_rate).clamp(min=0))
         mean_value = masked_mean(target[:, 0], batch.valid) * critic.head.std[0] + critic.head.mean[0]
         return {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "value/extrinsic": mean_value}
 

@@ -149,7 +149,7 @@ def _among(fitted: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def _estimate(
     log: "Log", proposed: dict[str, np.ndarray], seen: np.ndarray, settings: BanditSettings, seed: int, *, drawing: bool
 ) -> tuple[Estimate, LogModel]:
-    model = LogModel(log, settings, seed, support=log.density is None or seen.any() or drawing)
+    model = LogModel(log, settings, seed, support=log.density is None or bool(seen.any()) or drawing)
     actions, rng = model.translator.read_actions(proposed), np.random.default_rng(seed)
     windows = _Windows(log, model.rounds, actions)
 

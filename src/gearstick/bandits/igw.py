@@ -121,7 +121,7 @@ class IGW(Method):
         return {"reward": reward[:, 0]} | ({"usual": torch.cat(usual, -1)} if usual else {})
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        turns, errors = Turns(self.parts, self.spec.layout, batch), []
+        turns, errors = Turns(self.parts, self.spec.layout, batch), list[Tensor]()
         surprise, last_error = torch.zeros(()), torch.zeros(1, 1)
         for turn in self._through(turns, batch):
             turns.take(value := turn.part.taken(batch))

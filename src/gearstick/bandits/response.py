@@ -49,7 +49,7 @@ def _draw_part(
     tried[half][:, position] = np.tile(grid, len(rows))
     predicted = model.predict(rows.repeat(len(grid)), tried)
     rewards = predicted["reward"].reshape(len(rows), -1)
-    supported = (predicted["usual"][:, index:] >= RAREST).all(-1).reshape(rewards.shape)
+    supported = predicted["usual"][:, index:].min(-1).reshape(rewards.shape) >= RAREST
 
     marker = "o" if column.labels else None
     chosen = best[half][:, position]

@@ -83,8 +83,7 @@ class Translator:
         assert self.columns
         discrete = [each.encode(table[each.name]) for each in self.columns.action if each.labels]
         scaled = [each.encode(table[each.name]) for each in self.columns.action if not each.labels]
-        halves = {"discrete": np.array(discrete, np.int64).T, "scaled": np.array(scaled, np.float32).T}
-        return _without_empty(halves)
+        return _without_empty({"discrete": np.array(discrete, np.int64).T, "scaled": np.array(scaled, np.float32).T})
 
     def is_within_bounds(self, batch: Arrays) -> bool:
         """Whether the one action of `batch` is."""

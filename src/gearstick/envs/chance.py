@@ -39,9 +39,9 @@ class Source(NamedTuple):
 
 def source_of(generator: Any) -> Source:
     if isinstance(generator, np.random.Generator | np.random.BitGenerator):
-        bits = getattr(generator, "bit_generator", generator)
+        bits: Any = getattr(generator, "bit_generator", generator)
         restore = partial(setattr, bits, "state")
-        kind = type(bits)
+        kind: Any = type(bits)
         return Source(kind, lambda: bits.state, restore, lambda seed: restore(_seeded(kind, seed)), bits.random_raw)
     if generator is np.random or isinstance(generator, np.random.RandomState):
         return Source("numpy", generator.get_state, generator.set_state, generator.seed, generator.random_sample)
@@ -81,7 +81,8 @@ def generators_in(env: Any) -> list[Any]:
 
 
 def _parts(value: Any) -> Iterable[Any]:
-    if (kind := type(value)) in (dict, list, tuple):
+    kind: Any = type(value)
+    if kind in (dict, list, tuple):
         return () if len(value) > _MOST_ITEMS else value.values() if kind is dict else value
     if isinstance(value, _NOT_ENTERED):
         return ()

@@ -140,7 +140,7 @@ class Copier:
 
 
 Method = Callable[[Copier, Any], Any]
-_METHODS: dict[type, Method] = dict.fromkeys(_ATOMS, Copier._share) | {
+_METHODS: dict[Any, Method] = dict.fromkeys(_ATOMS, Copier._share) | {
     dict: Copier._dict,
     list: Copier._list,
     tuple: Copier._tuple,

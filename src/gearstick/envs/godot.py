@@ -55,6 +55,8 @@ class GodotGames(Adapter):
     """The game resets its own agents. A row is an agent's place among those of all processes, in the game's order."""
 
     index_bits = 16
+    _is_stepping: bool  # the game owes the answer to an action
+    _fresh_seed: int | None  # until the first action
 
     def __init__(self, game: Game, processes: int, seed: int, readings: Readings, arguments: Mapping[str, Any]) -> None:
         super().__init__({}, 0, ())
@@ -123,8 +125,7 @@ class GodotGames(Adapter):
         raise NotImplementedError
 
     def _start(self, seed: int) -> Agents:
-        self._fresh_seed: int | None = seed  # until the first action
-        self._is_stepping = False  # the game owes the answer to an action
+        self._is_stepping, self._fresh_seed = False, seed
         for number, own_seed in enumerate(copy_seeds(seed, self._processes)):
             self._connections.append(Connection(self._game, number, own_seed or 0, self._arguments))
         for connection in self._connections:
@@ -192,7 +193,7 @@ class GodotGames(Adapter):
         count = len(self._agents.policies)
         fields: dict[str, list[Any]] = {"obs": [], "reward": [], "done": [], "info": []} if kind == "step" else {}
         for connection in self._connections:
-            message = {"info": [{}] * count} | connection.receive(kind)
+            message: dict[str, Any] = {"info": [{}] * count} | connection.receive(kind)
             for name, joined in fields.items():
                 if not (isinstance(values := message.get(name), list) and len(values) == count):
                     raise connection.fault(f"has {count} agents, but sent {values!r:.60} as their {name}.")

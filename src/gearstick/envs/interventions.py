@@ -41,5 +41,5 @@ def _value_of(batch: Any, copy: int) -> Any:
         return info_of(batch, copy)
     if isinstance(batch, tuple):
         return tuple(_value_of(part, copy) for part in batch)
-    has_rows = isinstance(batch, list) or getattr(batch, "ndim", 0)
+    has_rows = isinstance(batch, list) or getattr(batch, "ndim", 0) > 0
     return batch[copy] if has_rows and copy < len(batch) else batch  # One value may stand for every copy.

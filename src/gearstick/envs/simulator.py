@@ -1,6 +1,7 @@
 """An environment as a search sees it: states that can be stepped again and again, while the real one stays as it is."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -152,6 +153,7 @@ class Simulator:
         self._has_mask_method = not self._is_game and mask_method(env) is not None
         self.has_own_methods = isinstance(engine, OwnMethods)
         self.drawn_from: set[int] = set()
+        self.stakes: set[float] = set()  # the sizes of a game's rewards; infinite for one before the end
 
     def root(self) -> State:
         env = self.real
@@ -210,6 +212,8 @@ class Simulator:
         if len(rewards) == 2 and abs(sum(rewards.values())) > 1e-4 * abs(rewards[mover]):
             raise self._not_zero_sum(rewards)
         obs, _, terminated, truncated, info = read_step(env.last())
+        if rewards[mover]:
+            self.stakes.add(abs(float(rewards[mover])) if terminated else math.inf)
         return obs, rewards[mover], terminated, truncated, info, env.agent_selection != mover
 
     def _not_zero_sum(self, rewards: dict[Any, Any]) -> EnvError:
@@ -233,16 +237,24 @@ class Simulators:
         # Seeding a generator for each step takes time, so that is done only for those that steps have drawn from.
         self._watched: set[int] = set()
         self._emulator: Any = None
+        self._stakes: set[float] = set()
+
+    @property
+    def pay_one_stake(self) -> bool:
+        """Whether games have so far paid the same for every win, and nothing before their end."""
+        return len(self._stakes) == 1 and math.inf not in self._stakes
 
     @contextmanager
     def opened(self, envs: Sequence[Any], seed: int, *, watch_all: bool = False) -> Iterator[list[Simulator]]:
-        chance, simulators, shared = Chance(seed), [], global_generators()
+        chance, simulators, shared = Chance(seed), list[Simulator](), global_generators()
         with ExitStack() as stack:
 
             @stack.callback
             def give_back() -> None:
                 moved = chance.give_back()
                 self._watched.update(*(each.drawn_from for each in simulators), () if watch_all else moved)
+                if len(self._stakes) < 2:
+                    self._stakes.update(*(each.stakes for each in simulators))
 
             for env in envs:
                 generators = list({id(each): each for each in (*shared, *generators_in(env))}.values())

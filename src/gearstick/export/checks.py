@@ -1,4 +1,4 @@
-"""What both forms of export share: inputs to try a model on, and the test that it must pass before it is written."""
+"""What the forms of export share: inputs to try a model on, and the test that it must pass before it is written."""
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping

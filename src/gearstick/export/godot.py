@@ -42,7 +42,7 @@ def _obstacle(policy: Policy, codec: Codec, old_decoder: bool) -> str | None:
             return f"feeds a model only lists of numbers, which {leaf.name} is not"
     if codec.masked or codec.bounded or layout.rules or any(branch.start for branch in layout.branches):
         return "knows no masks, bounds or rules, and counts choices from 0"
-    if any(part.owner != NO_OWNER for part in (*layout.branches, *layout.dimensions)):
+    if any(part.owner != NO_OWNER for parts in (layout.branches, layout.dimensions) for part in parts):
         return "has no OneOf"
     if any(part.low < -1 or part.high > 1 for part in layout.dimensions):
         return "takes only values from -1 to 1"

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, ValidationE
 
 from gearstick.core import SpaceError
 from gearstick.spaces.batches import RowError, leaf_array, part_of
-from gearstick.spaces.structure import ordered_dict, shape_of
+from gearstick.spaces.structure import ordered_dict, shape_of, subspaces
 
 MAX_AGENTS = 1 << 16  # in one process
 MAX_OBSERVED, MAX_CHOSEN = 1 << 22, 10_000  # values of one agent
@@ -103,10 +103,10 @@ def is_camera(space: Space) -> bool:
     return space.dtype == np.uint8
 
 
-def read_observations(space: Dict, rows: list[Any]) -> dict[str, np.ndarray]:
+def read_observations(space: Space, rows: list[Any]) -> dict[str, np.ndarray]:
     """An array for each key, from what each agent has sent. Raises `RowError`."""
     columns = {}
-    for key, part in space.items():
+    for key, part in subspaces(space).items():
         values, name = part_of(rows, key, "obs"), f"obs.{key}"
         columns[key] = _pixels(values, part, name) if is_camera(part) else read_numbers(values, shape_of(part), name)
     return columns

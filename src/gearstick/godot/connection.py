@@ -73,6 +73,7 @@ class Connection:
 
     def is_paused(self) -> bool:
         """Whether the editor stays silent for a moment. A game that we have launched has its timeout instead."""
+        assert self._socket is not None
         return self._timeout is None and not select([self._socket], [], [], _POLL_SECONDS)[0]
 
     def receive(self, kind: str) -> dict[str, Any]:

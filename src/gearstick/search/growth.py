@@ -12,6 +12,7 @@ from gearstick.envs.simulator import Outcome, Simulator, State
 from gearstick.search.candidates import Columns
 from gearstick.search.guide import Guide, Position, actions_of
 from gearstick.search.gumbel import Gumbel, Verdict
+from gearstick.search.proofs import ProvingTrees
 from gearstick.search.puct import PUCT
 from gearstick.search.tree import NONE, Trees
 
@@ -23,6 +24,7 @@ class Units(NamedTuple):
     discount: float  # of one step
     strength: float  # multiplies the rewards
     least_range: float  # of the values at a node, when they are scaled
+    is_won_or_lost: bool  # a game that pays one stake at its end, and nothing else
 
 
 class Search:
@@ -38,9 +40,9 @@ class Search:
     ) -> None:
         self._guide, self._selection, self._codec, self._simulators = guide, selection, codec, simulators
         self._simulations, self._rng = simulations, rng
-        self._discount, self._strength, self._least_range = units
+        self._discount, self._strength, self._least_range, is_won_or_lost = units
         self._in_game = is_pettingzoo(simulators[0].real)
-        self.trees = Trees(len(simulators), simulations, guide.candidates.width)
+        self.trees = (ProvingTrees if is_won_or_lost else Trees)(len(simulators), simulations, guide.candidates.width)
         self.nodes: Columns = {}  # their candidates and bounds
         self.steps = np.zeros(len(simulators), np.int64)  # simulated, for each tree
         self._states: list[State] = [simulator.root() for simulator in simulators]  # for each node
@@ -90,10 +92,11 @@ class Search:
         trees.child[edges[~by_chance]] = nodes[~by_chance]
 
         is_new = nodes >= trees.size
-        new = trees.add(np.count_nonzero(is_new))
+        new = trees.add(int(is_new.sum()))
         self._states += [state for (state, _), wanted in zip(results, is_new.tolist(), strict=True) if wanted]
         trees.edge_in[new], trees.reward[new] = edges[is_new], self._strength * rewards[is_new]
         trees.discount[new] = np.where(turn_changes, -self._discount, self._discount)[is_new]
+        trees.is_solved[nodes[terminated]] = True
         # A node in which the episode has terminated keeps the value 0. One that is truncated is valued, and no more.
         if (valued := is_new & ~terminated).any():
             self._evaluate(nodes[valued], {name: each[valued[~terminated]] for name, each in states.items()})
@@ -113,9 +116,7 @@ class Search:
 
     def _evaluate(self, nodes: np.ndarray, states: Columns) -> None:
         trees, evaluated = self.trees, self._guide.evaluate(states)
-        trees.value[nodes], trees.logits[nodes] = evaluated.pop("value"), evaluated.pop("logits")
-        # With no visits yet, every way to select takes the likeliest candidate.
-        trees.edge_out[nodes] = nodes * trees.width + trees.logits[nodes].argmax(-1)
+        trees.set_estimates(nodes, evaluated.pop("value"), evaluated.pop("logits"))
         for name, column in evaluated.items():
             if name not in self.nodes:
                 self.nodes[name] = np.zeros((len(trees.value), *column.shape[1:]), column.dtype)

@@ -71,7 +71,7 @@ class Gumbel:
         """Below a root: the one whose share of the visits is furthest behind the improved policy (eq. 14)."""
         logits, visits = trees.logits[nodes], trees.visits[nodes]
         q = completed_q(logits, visits, trees.q(nodes), trees.value[nodes])
-        improved = softmax(logits + sigma(q, visits, self._scale, least_range))
+        improved = softmax(trees.onward(nodes) + sigma(q, visits, self._scale, least_range))
         return (improved - visits / (1 + visits.sum(-1, keepdims=True))).argmax(-1)
 
     def run(self, trees: Trees, simulations: int, visit: Visit, noise: np.ndarray, least_range: float) -> Verdict:
@@ -81,21 +81,25 @@ class Gumbel:
         legal = np.minimum((logits > MASKED_LOGIT / 2).sum(-1), self._considered)
         schedules = [halving(count, simulations) for count in legal.tolist()]
         luck, bonus = Luck(trees), np.zeros_like(logits)
+        chosen, contending = np.ones(logits.shape, bool), trees.contending(roots)
         for sweep in range(max(map(len, schedules))):
             survivors = np.array([own[sweep] if sweep < len(own) else 0 for own in schedules])
-            scores = np.where(visits == sweep, noise + logits + bonus, -np.inf)
-            chosen = (-scores).argsort(-1, kind="stable").argsort(-1) < survivors[:, None]
+            # One that has dropped out comes back only in place of one that is sure to lose.
+            is_out = contending < MASKED_LOGIT / 2
+            places = np.lexsort((-(noise + logits + bonus), ~chosen, is_out)).argsort(-1)
+            chosen = (places < survivors[:, None]) & ~is_out
             before = trees.q(roots)
             visit(np.flatnonzero(chosen))
             if sweep and trees.has_chance.any():
                 luck.even_out(chosen, before, sweep)
             q = completed_q(logits, visits, trees.q(roots), trees.value[roots])
             least = np.maximum(least_range, _ERRORS_IN_RANGE * luck.standard_error(sweep))
-            bonus = sigma(q, visits, self._scale, least[:, None])
+            bonus, contending = sigma(q, visits, self._scale, least[:, None]), trees.contending(roots)
         # The last sweep may have had room for only one of the two finalists.
-        finalists = visits >= np.maximum(np.sort(visits, -1)[:, -2:][:, :1], 1)
-        choice = np.where(finalists, noise + logits + bonus, -np.inf).argmax(-1)
-        return Verdict(choice, softmax(logits + bonus))
+        is_out = contending < MASKED_LOGIT / 2
+        finalists = visits >= np.maximum(np.sort(visits * ~is_out, -1)[:, -2:][:, :1], 1)
+        choice = np.lexsort((-(noise + logits + bonus), ~finalists, is_out))[:, 0]
+        return Verdict(choice, softmax(contending + bonus))
 
 
 class Luck:

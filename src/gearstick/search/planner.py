@@ -81,7 +81,7 @@ class Planner(Actor):
         envs, rng = [position.env for position in positions], self._rng
         if (simulators := self._simulators.get(_kind(envs[0]))) is None:
             check_searchable(envs[0])
-            simulators = self._try(codec, positions[:1] * _COPIES_TRIED, expendable=False)
+            simulators = self._try(codec, [positions[0]] * _COPIES_TRIED, expendable=False)
         shape = len(envs), self._guide.candidates.width
         noise = np.zeros(shape) if self.generator is None else rng.gumbel(size=shape)
         is_duel = is_pettingzoo(envs[0]) and len(envs[0].agents) == 2
@@ -89,6 +89,7 @@ class Planner(Actor):
             discount=self._reward.gamma ** (0.5 if is_duel else 1),  # The table has one for each of a player's moves.
             strength=self._reward.strength,
             least_range=float(self.critic.head.std) * (_LEAST_RANGE_IN_DUELS if is_duel else _LEAST_RANGE),
+            is_won_or_lost=is_duel and simulators.pay_one_stake,
         )
         with simulators.opened(envs, int(rng.integers(SEEDS))) as opened:
             search = Search(self._guide, self._selection, codec, opened, simulations, units, rng)

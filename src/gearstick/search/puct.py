@@ -18,9 +18,9 @@ class PUCT:
         total = visits.sum(-1, keepdims=True)
         q = completed_q(logits, visits, trees.q(nodes), trees.value[nodes])
         q /= np.maximum(np.ptp(q, axis=-1, keepdims=True), least_range)
-        is_open = logits > MASKED_LOGIT / 2
+        is_open = trees.onward(nodes) > MASKED_LOGIT / 2
         if self._widening is not None:
-            is_open &= np.arange(trees.width) < np.ceil((total + 1) ** self._widening)
+            is_open &= is_open.cumsum(-1) <= np.ceil((total + 1) ** self._widening)
             q[visits == 0] = np.inf  # A candidate is tried as soon as there is room for it.
         prior = softmax(np.where(is_open, logits, MASKED_LOGIT))
         bound = q + self._exploration * prior * np.sqrt(total + 1) / (visits + 1)
@@ -31,7 +31,10 @@ class PUCT:
         roots = np.arange(trees.count)
         for _ in range(simulations):
             visit(roots * trees.width + self.next_candidates(trees, roots, least_range))
-        visits = trees.visits[roots]
+        is_contending = trees.contending(roots) > MASKED_LOGIT / 2
+        visits = trees.visits[roots] * is_contending
+        visits = np.where(visits.any(-1, keepdims=True), visits, is_contending)  # All that were tried may have lost.
         scores = np.where(visits > 0, np.log(np.maximum(visits, 1)) + noise, -np.inf)
         is_best = scores == scores.max(-1, keepdims=True)
-        return Verdict(np.where(is_best, trees.q(roots), -np.inf).argmax(-1), visits / simulations)
+        choice = np.where(is_best, trees.q(roots), -np.inf).argmax(-1)
+        return Verdict(choice, visits / visits.sum(-1, keepdims=True))

@@ -24,12 +24,27 @@ class Trees:
         self.reward = np.zeros(nodes)  # on the way in, for the player who moved
         self.discount = np.zeros(nodes)  # of its value for that player: negative if the turn has changed
         self.edge_out = np.full(nodes, NONE)  # where the next simulation goes on, unless the episode has ended
+        self.is_solved = np.zeros(nodes, bool)  # its value is exact, as after a termination
         self.has_chance = np.zeros(count, bool)
 
     def add(self, count: int) -> np.ndarray:
         """The numbers of that many new nodes."""
         self.size += count
         return np.arange(self.size - count, self.size)
+
+    def set_estimates(self, nodes: np.ndarray, value: np.ndarray, logits: np.ndarray) -> None:
+        """What the network says of new nodes."""
+        self.value[nodes], self.logits[nodes] = value, logits
+        # With no visits yet, every way to select takes the likeliest candidate.
+        self.edge_out[nodes] = nodes * self.width + logits.argmax(-1)
+
+    def contending(self, nodes: np.ndarray | slice) -> np.ndarray:
+        """(..., K): the logits, with those masked that cannot be the best."""
+        return self.logits[nodes]
+
+    def onward(self, nodes: np.ndarray) -> np.ndarray:
+        """The same, for the next simulation that passes these nodes."""
+        return self.logits[nodes]
 
     def q(self, nodes: np.ndarray | slice) -> np.ndarray:
         """(..., K): each candidate's mean return, or 0 if it has had no visit."""

@@ -27,6 +27,9 @@ class UnityToGymWrapper(gym.Env):
     `flatten_branched` makes one `Discrete` of all branches.
     """
 
+    game_over: bool
+    _legal: np.ndarray
+
     def __init__(
         self,
         unity_env: BaseEnv,
@@ -64,7 +67,7 @@ class UnityToGymWrapper(gym.Env):
         self.render_mode = "rgb_array" if self._images else None
         self.metadata = {"render_modes": ["rgb_array"] if self._images else [], "render_fps": 30}
         # Unity is seeded only as it starts, which Gymnasium learns from here. A lambda stays whole when it is copied.
-        self.spec = EnvSpec("UnityToGymWrapper", lambda render_mode=None: self._borrowed(), nondeterministic=True)
+        self.spec = EnvSpec("UnityToGymWrapper", lambda **_: self._borrowed(), nondeterministic=True)
         self._begin()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

@@ -115,6 +115,10 @@ class UnityParallelEnv(_Wrapper, ParallelEnv):
 class UnityAECEnv(_Wrapper, AECEnv):
     """Agents take turns as they ask for decisions. The game moves on once all that asked together have acted."""
 
+    agent_selection: str
+    _queue: deque[str]
+    _rewards_are_new: bool
+
     def reset(self, seed: int | None = None, options: dict | None = None) -> None:
         """`seed` does not reach the game. Give that one to `UnityEnvironment`."""
         self._begin()

@@ -92,10 +92,10 @@ class _Reader:
         if len(reward) < MIN_ROWS:
             raise ConfigError(f"{table.name} has {len(reward)} rows, too few to learn from. Give {MIN_ROWS} or more.")
         table.refuse(suspects.totals(reward), reward_name, "which is the sum of all the others. Remove the totals.")
-        if density is not None:
+        if density is not None and density_name:
             table.refuse(density < 1e-30, density_name, f"but an action that was taken has a density above 0. {_MEND}")
         action = tuple(map(self._action, actions))
-        if density is not None and all(each.labels or each.integer for each in action):
+        if density is not None and density_name and all(each.labels or each.integer for each in action):
             table.refuse(density > 1.001, density_name, "but the probability of a choice is at most 1.")
         if self._like:
             context = [self._context_like(each) for each in self._like.context]

@@ -20,7 +20,8 @@ def read_vowpal(name: str, text: str) -> Table:
     """The reward is minus the cost. A feature in a namespace is called `namespace^feature`."""
     check_size(name, text.count("\n"), 1)
     numbers: list[int] = []
-    entries = defaultdict(lambda: (array("q"), array("d")))  # for each column, its rows and its values
+    # For each column, its rows and its values.
+    entries: dict[str, tuple[array, array]] = defaultdict(lambda: (array("q"), array("d")))
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if not line:
             continue
