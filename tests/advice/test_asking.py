@@ -20,6 +20,7 @@ from gearstick.training.advice.doubt import Doubt, among_highest
 from gearstick.training.advice.fading import Fading
 from gearstick.training.advice.lessons import advantage_loss
 from tests.advice.workshop import FORCE, Noting, Workshop, right, saved_answers, stored_steps, train
+from tests.algorithms.seeds import assert_median_above
 from tests.rules.cases import Strict
 from tests.settings.test_effects import PLAYERS, Game
 
@@ -93,12 +94,18 @@ def test_the_agent_learns_what_only_the_adviser_knows(algorithm):
     settings = {"network_settings": {"hidden_units": 16}, "hyperparameters": {"learning_rate": 0.01}}
     if algorithm != "ppo":
         settings["hyperparameters"]["steps_per_update"] = 4
-    options = {"steps": 2000 if algorithm == "ppo" else 800, "envs": 4, "compile": True}
-    agent, _ = train(algorithm=algorithm, adviser=right, settings=settings, advice={"ask_share": 0.5}, **options)
+    # It is stopped while the advice is in force, since no reward would keep the lesson after that.
+    steps = 1200 if algorithm == "ppo" else 600
+    options = {"steps": 2 * steps, "envs": 4, "compile": True, "callback": lambda report: report.steps < steps}
     states = [deepcopy(Workshop().reset(seed=seed)) for seed in range(30)]
-    actions = [agent.act(*state) for state in states]
-    assert np.mean([each["tool"] == right(obs)["tool"] for each, (obs, _) in zip(actions, states, strict=True)]) >= 0.9
-    assert np.median([abs(each["force"][0] - FORCE) for each in actions]) < 0.7
+
+    def share_right(seed):
+        advice = {"ask_share": 0.5}
+        agent, _ = train(algorithm=algorithm, adviser=right, settings=settings, advice=advice, seed=seed, **options)
+        pairs = [(agent.act(obs, info), right(obs)) for obs, info in states]
+        return np.mean([own["tool"] == best["tool"] and abs(own["force"][0] - FORCE) < 0.7 for own, best in pairs])
+
+    assert_median_above(0.8, share_right)
 
 
 def echo(obs, info, proposal):

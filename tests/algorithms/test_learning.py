@@ -97,7 +97,8 @@ def test_a_reward_that_depends_only_on_a_combination_of_branches_is_learned(algo
 def test_a_cue_is_recalled_six_steps_later(algorithm):
     settings = {"network_settings": {"memory": {"sequence_length": 8, "memory_size": 16}}}
     if algorithm in REPLAYING:
-        settings["hyperparameters"] = {"buffer_size": 1500, "steps_per_update": 12}  # the ring wraps
+        # The ring wraps. With so few updates, the reward needs longer targets to travel back.
+        settings["hyperparameters"] = {"buffer_size": 1500, "steps_per_update": 12, "n_step": 3}
     assert_learns(suited(tasks.Recall, algorithm), algorithm, 4 * budget(algorithm), settings, envs=32)
 
 

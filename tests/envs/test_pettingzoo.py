@@ -32,6 +32,7 @@ def trajectories(env, moves):
         return {"next_memory": batch["memory"], "scaled": np.zeros((rows, 0)), "discrete": np.full((rows, 1), move)}
 
     actor.spec, actor.memory_size = env.behaviors["agent"], 0
+    actor.answer = lambda batch, _: actor(batch)
     collector = Collector(actor, table)
     for move in [*moves, 0]:  # noqa: B007
         env.send({stream: collector.step(report)[0] for stream, report in env.receive().reports.items()})

@@ -20,7 +20,7 @@ def actor(batch):
     return {"discrete": discrete, "continuous": tag, "scaled": -tag, "next_memory": batch["memory"] + tag}
 
 
-actor.spec, actor.memory_size = SPEC, 1
+actor.spec, actor.memory_size, actor.answer = SPEC, 1, lambda batch, _: actor(batch)
 
 
 def steps_of(ids, tags=None, reward=0.0, **columns):

@@ -165,7 +165,8 @@ def test_a_package_that_cannot_load_our_models_gets_a_warning(players, port, con
 def test_a_time_scale_that_unity_will_clamp_gets_a_warning(players, build, caplog, asked, in_editor, used):
     players(time_scale=asked, env_path=None if in_editor else build.path)
     expected = [f"time_scale is {asked}, but the game will run at {used}"] if used else []
-    assert [message.partition(". Unity")[0] for message in caplog.messages] == expected
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert [message.partition(". Unity")[0] for message in warnings] == expected
 
 
 def test_a_script_hears_of_its_time_scale_too_but_only_once(port, connect, caplog):

@@ -132,6 +132,7 @@ def test_memory_levels_off_over_100_000_ids_of_which_some_vanish(editor, monkeyp
         unity.report(*[record(agent - 200, done=True) for agent in fresh[::2]], *map(record, fresh))
         ((stream, report),) = next_tick(env).reports.items()
         actor.spec, actor.memory_size = env.behaviors["Walker"], 4
+        actor.answer = lambda batch, _: actor(batch)
         collector = collector or Collector(actor)
         env.send({stream: collector.step(report)[0]})
         if step in (320, 499):

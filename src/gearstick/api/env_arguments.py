@@ -118,7 +118,9 @@ def refuse_function(env: str, kwargs: Mapping[str, Any]) -> None:
     if not (kwargs and is_attribute) or name in ("env", "parallel_env", "raw_env"):  # PettingZoo's factories
         return
     found = resolve(env)
-    if callable(found) and not (inspect.isclass(found) and hasattr(found, "reset") and hasattr(found, "step")):
+    is_env_class = inspect.isclass(found) and hasattr(found, "reset") and hasattr(found, "step")
+    # Unity's class has those methods too, but launches whatever program it is given.
+    if callable(found) and (not is_env_class or hasattr(found, "behavior_specs")):
         raise ConfigError(
             f"{env!r} is neither a registered id nor an environment class, so it has not been called with the stored "
             f"arguments {', '.join(kwargs)}. If you trust the run, say so (`trust=True`)."
