@@ -69,9 +69,11 @@ class Gumbel:
 
     def next_candidates(self, trees: Trees, nodes: np.ndarray, least_range: float) -> np.ndarray:
         """Below a root: the one whose share of the visits is furthest behind the improved policy (eq. 14)."""
-        logits, visits = trees.logits[nodes], trees.visits[nodes]
-        q = completed_q(logits, visits, trees.q(nodes), trees.value[nodes])
-        improved = softmax(trees.onward(nodes) + sigma(q, visits, self._scale, least_range))
+        # By columns, since NumPy is slow to reduce many short rows.
+        rows = trees.logits[nodes], trees.onward(nodes), trees.visits[nodes], trees.q(nodes)
+        logits, onward, visits, q = map(np.asfortranarray, rows)
+        q = completed_q(logits, visits, q, trees.value[nodes])
+        improved = softmax(onward + sigma(q, visits, self._scale, least_range))
         return (improved - visits / (1 + visits.sum(-1, keepdims=True))).argmax(-1)
 
     def run(self, trees: Trees, simulations: int, visit: Visit, noise: np.ndarray, least_range: float) -> Verdict:
