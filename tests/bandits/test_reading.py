@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import gearstick as gs
+from gearstick.bandits.arguments import Roles
 from gearstick.bandits.logs import files, table
-from gearstick.bandits.logs.reading import Roles, read_log
+from gearstick.bandits.logs.reading import read_log
 
 ROWS = 200
 

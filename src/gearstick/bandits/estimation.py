@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from gearstick.api.arguments import count
 from gearstick.bandits import estimators
-from gearstick.bandits.arguments import Names, name, names
+from gearstick.bandits.arguments import Names, read_roles
 from gearstick.bandits.bandit import Bandit, fitted_rows
 from gearstick.bandits.estimators import Interval
 from gearstick.bandits.offline import LogModel, fixed_by_context
@@ -97,7 +97,7 @@ def estimate(
         log: As for `fit`, and so are the arguments about its columns. A fitted bandit knows those.
         plot: A PNG file for the response to the action that this log shows.
     """
-    from gearstick.bandits.logs.reading import Roles, read_log
+    from gearstick.bandits.logs.reading import read_log
 
     seed, picture = count("seed", seed, least=0), None if plot is None else as_path("`plot=`", plot)
     if picture:
@@ -109,19 +109,12 @@ def estimate(
     if like and (context or ignore or categories):
         raise ConfigError("A fitted bandit knows its context. Leave out `context=`, `ignore=` and `categories=`.")
     settings = bandit.settings if bandit and like else IGWSettings()
-    actions = names("action", action) or [each.name for each in (like.action if like else ())]
-    choices = [each.name for each in (like.action if like else ()) if each.labels]
-    roles = Roles(
-        actions,
-        name("reward", reward) or (like.reward if like else None),
-        name("density", density),
-        None if context is None else names("context", context),
-        names("ignore", ignore),
-        names("categories", categories) + [name for name in choices if name in actions],
-        decimal,
-        settings.missing_reward,
-        encoding and str(encoding),
-    )
+    roles = read_roles(action, reward, density, context, ignore, categories, decimal, encoding, settings.missing_reward)
+    if like:
+        actions = roles.action or [each.name for each in like.action]
+        choices = [each.name for each in like.action if each.labels and each.name in actions]
+        reward = roles.reward or like.reward
+        roles = replace(roles, action=actions, reward=reward, categories=[*roles.categories, *choices])
     rows = read_log(log, roles, like)
     seen = _among(fitted_rows(bandit), rows.fingerprints()) if bandit and like else np.zeros(len(rows), bool)
     result, model = _estimate(rows, proposals(policy, rows), seen, settings, seed, drawing=picture is not None)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gearstick.api.arguments import count
-from gearstick.bandits.arguments import Names, name, names
+from gearstick.bandits.arguments import Names, read_roles
 from gearstick.bandits.bandit import Bandit, fitted_bandit
 from gearstick.bandits.offline import LogModel, fixed_by_context
 from gearstick.bandits.response import draw_response
@@ -56,21 +56,11 @@ def fit(
         encoding: That of a text file, unless it is UTF-8 or has a byte-order mark.
         force: Replace a bandit that is in `out`.
     """
-    from gearstick.bandits.logs.reading import Roles, read_log
+    from gearstick.bandits.logs.reading import read_log
 
     chosen, seed = read_settings("igw", settings), count("seed", seed, least=0)
     folder = None if out is None else _free_folder(as_path("`out=`", out), force)
-    roles = Roles(
-        names("action", action),
-        name("reward", reward),
-        name("density", density),
-        None if context is None else names("context", context),
-        names("ignore", ignore),
-        names("categories", categories),
-        decimal,
-        chosen.missing_reward,
-        encoding and str(encoding),
-    )
+    roles = read_roles(action, reward, density, context, ignore, categories, decimal, encoding, chosen.missing_reward)
     rows = read_log(log, roles)
     model, everything = LogModel(rows, chosen, seed), np.arange(len(rows))
     bandit = fitted_bandit(model.translator, chosen, model.learn(everything), rows.fingerprints())

@@ -12,6 +12,7 @@ from gearstick.core import ActionLayout
 from gearstick.maths import HybridDistribution
 from gearstick.maths.distribution import MASKED_LOGIT
 from gearstick.maths.families import gumbel_noise
+from gearstick.search.tree import unmasked
 
 MOST_LISTED = 64
 # The logit of a scout, where the policy's own draws have 0. It is played and learned only if it is clearly better.
@@ -57,7 +58,7 @@ class Listed:
 
     def at_random(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """(W,): for each node a legal candidate, whatever the policy thinks of it."""
-        return np.where(logits > MASKED_LOGIT / 2, rng.random(logits.shape), -1).argmax(-1)
+        return np.where(unmasked(logits), rng.random(logits.shape), -1).argmax(-1)
 
 
 class Drawn:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gearstick.maths.distribution import MASKED_LOGIT
-from gearstick.search.tree import Trees
+from gearstick.search.tree import Trees, unmasked
 
 _VISIT_OFFSET = 50  # the paper's c_visit
 # Values that lie within this many standard errors of each other are not stretched to fill their whole range.
@@ -80,14 +80,14 @@ class Gumbel:
         """`noise` (B, K) is Gumbel's, or 0 for the best play."""
         roots = slice(trees.count)
         logits, visits = trees.logits[roots], trees.visits[roots]  # These views follow the visits.
-        legal = np.minimum((logits > MASKED_LOGIT / 2).sum(-1), self._considered)
+        legal = np.minimum(unmasked(logits).sum(-1), self._considered)
         schedules = [halving(count, simulations) for count in legal.tolist()]
         luck, bonus = Luck(trees), np.zeros_like(logits)
         chosen, contending = np.ones(logits.shape, bool), trees.contending(roots)
         for sweep in range(max(map(len, schedules))):
             survivors = np.array([own[sweep] if sweep < len(own) else 0 for own in schedules])
             # One that has dropped out comes back only in place of one that is sure to lose.
-            is_out = contending < MASKED_LOGIT / 2
+            is_out = ~unmasked(contending)
             places = np.lexsort((-(noise + logits + bonus), ~chosen, is_out)).argsort(-1)
             chosen = (places < survivors[:, None]) & ~is_out
             before = trees.q(roots)
@@ -98,7 +98,7 @@ class Gumbel:
             least = np.maximum(least_range, _ERRORS_IN_RANGE * luck.standard_error(sweep))
             bonus, contending = sigma(q, visits, self._scale, least[:, None]), trees.contending(roots)
         # The last sweep may have had room for only one of the two finalists.
-        is_out = contending < MASKED_LOGIT / 2
+        is_out = ~unmasked(contending)
         finalists = visits >= np.maximum(np.sort(visits * ~is_out, -1)[:, -2:][:, :1], 1)
         choice = np.lexsort((-(noise + logits + bonus), ~finalists, is_out))[:, 0]
         return Verdict(choice, softmax(contending + bonus))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gearstick.maths.distribution import MASKED_LOGIT
 from gearstick.search.gumbel import softmax
-from gearstick.search.tree import NONE, Trees
+from gearstick.search.tree import NONE, Trees, unmasked
 
 _EVEN_SHARE = 0.3  # of a prior, which is spread over all the legal moves
 _TRIED_FIRST = 8  # Below a root, this many moves have a visit before any has a second.
@@ -22,19 +22,19 @@ class ProvingTrees(Trees):
         self._arrivals, self._credited = np.zeros((2, len(self.value)))  # of simulations; to the returns of `edge_in`
 
     def set_estimates(self, nodes: np.ndarray, value: np.ndarray, logits: np.ndarray) -> None:
-        is_legal = logits > MASKED_LOGIT / 2
+        is_legal = unmasked(logits)
         prior = (1 - _EVEN_SHARE) * softmax(logits) + _EVEN_SHARE / is_legal.sum(-1, keepdims=True)
         super().set_estimates(nodes, value, np.where(is_legal, np.log(prior), MASKED_LOGIT))
 
     def contending(self, nodes: np.ndarray | slice) -> np.ndarray:
         """The quickest wins; or else the moves that may not lose; or else the slowest losses."""
         logits = self.logits[nodes]
-        known = np.where(logits > MASKED_LOGIT / 2, np.nan_to_num(self._sure[nodes]), -np.inf)
+        known = np.where(unmasked(logits), np.nan_to_num(self._sure[nodes]), -np.inf)
         return np.where(known == known.max(-1, keepdims=True), logits, MASKED_LOGIT)
 
     def onward(self, nodes: np.ndarray) -> np.ndarray:
         logits, is_tried = self.contending(nodes), self.visits[nodes] > 0
-        has_untried = (~is_tried & (logits > MASKED_LOGIT / 2)).any(-1, keepdims=True)
+        has_untried = (~is_tried & unmasked(logits)).any(-1, keepdims=True)
         return np.where(is_tried & has_untried & (is_tried.sum(-1, keepdims=True) < _TRIED_FIRST), MASKED_LOGIT, logits)
 
     def back_up(self, leaves: np.ndarray) -> np.ndarray:
@@ -63,7 +63,7 @@ class ProvingTrees(Trees):
         may_hold = ~(sure < 0)
         total, count = ((each[nodes] * may_hold).sum(-1) for each in (self.returns, self.visits))
         best = np.fmax.reduce(sure, -1)
-        is_solved = (best > 0) | ~(np.isnan(sure) & (self.logits[nodes] > MASKED_LOGIT / 2)).any(-1)
+        is_solved = (best > 0) | ~(np.isnan(sure) & unmasked(self.logits[nodes])).any(-1)
         solved = nodes[is_solved]
         self.is_solved[solved], self.value[solved], self.edge_out[solved] = True, best[is_solved], NONE
         return np.where(is_solved, best, (self.value[nodes] + total) / (1 + count))

@@ -4,7 +4,7 @@ import numpy as np
 
 from gearstick.maths.distribution import MASKED_LOGIT
 from gearstick.search.gumbel import Verdict, Visit, completed_q, softmax
-from gearstick.search.tree import Trees
+from gearstick.search.tree import Trees, unmasked
 
 
 class PUCT:
@@ -18,7 +18,7 @@ class PUCT:
         total = visits.sum(-1, keepdims=True)
         q = completed_q(logits, visits, trees.q(nodes), trees.value[nodes])
         q /= np.maximum(np.ptp(q, axis=-1, keepdims=True), least_range)
-        is_open = trees.onward(nodes) > MASKED_LOGIT / 2
+        is_open = unmasked(trees.onward(nodes))
         if self._widening is not None:
             is_open &= is_open.cumsum(-1) <= np.ceil((total + 1) ** self._widening)
             q[visits == 0] = np.inf  # A candidate is tried as soon as there is room for it.
@@ -31,7 +31,7 @@ class PUCT:
         roots = np.arange(trees.count)
         for _ in range(simulations):
             visit(roots * trees.width + self.next_candidates(trees, roots, least_range))
-        is_contending = trees.contending(roots) > MASKED_LOGIT / 2
+        is_contending = unmasked(trees.contending(roots))
         visits = trees.visits[roots] * is_contending
         visits = np.where(visits.any(-1, keepdims=True), visits, is_contending)  # All that were tried may have lost.
         scores = np.where(visits > 0, np.log(np.maximum(visits, 1)) + noise, -np.inf)

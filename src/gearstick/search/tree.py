@@ -2,7 +2,13 @@
 
 import numpy as np
 
+from gearstick.maths.distribution import MASKED_LOGIT
+
 NONE = -1
+
+
+def unmasked(logits: np.ndarray) -> np.ndarray:
+    return logits > MASKED_LOGIT / 2
 
 
 class Trees:

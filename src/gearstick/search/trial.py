@@ -10,10 +10,10 @@ from gearstick.envs import Codec
 from gearstick.envs.games import is_pettingzoo
 from gearstick.envs.making import innermost
 from gearstick.envs.simulator import ADD_STATE_METHODS, Outcome, Simulator
-from gearstick.maths.distribution import MASKED_LOGIT
 from gearstick.search.candidates import Columns
 from gearstick.search.growth import SEEDS
 from gearstick.search.guide import Guide, Position, actions_of
+from gearstick.search.tree import unmasked
 
 # A game is played for longer, as only its end shows whether the rewards add up to 0.
 _STEPS, _MOVES = 20, 200
@@ -41,7 +41,7 @@ def try_copies(
     obs, info = position.obs, position.info
     for _ in range(_MOVES if in_game else _STEPS):
         evaluated = guide.evaluate(encoded(obs, info, False))
-        legal = np.flatnonzero(evaluated["logits"][0] > MASKED_LOGIT / 2)
+        legal = np.flatnonzero(unmasked(evaluated["logits"][0]))
         # Twice, as an environment may change the action that it is given.
         action, same_action = actions_of(codec, evaluated, np.zeros(2, int), rng.choice(legal).repeat(2))
         outcome = simulator.step_in_place(env, action, seed := int(rng.integers(SEEDS)))

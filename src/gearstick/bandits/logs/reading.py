@@ -1,13 +1,13 @@
 """From a table to a `Log`: which column is what, and its values."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gearstick.bandits.arguments import Roles
 from gearstick.bandits.columns import Column, Columns, folded
 from gearstick.bandits.logs import suspects, vowpal
 from gearstick.bandits.logs.files import read_table
@@ -21,21 +21,6 @@ logger = logging.getLogger(__name__)
 MIN_ROWS = 30
 _MOST_LEVELS = 20  # A number that was set to no more values than this, again and again, is a choice among them.
 _MEND = "Correct the row, or remove it."
-
-
-@dataclass(frozen=True)
-class Roles:
-    """What the user has said of the columns. Without `context`, it is all the others."""
-
-    action: Sequence[str] = ()
-    reward: str | None = None
-    density: str | None = None
-    context: Sequence[str] | None = None
-    ignore: Sequence[str] = ()
-    categories: Sequence[str] = ()
-    decimal: str | None = None
-    missing_reward: float | None = None
-    encoding: str | None = None
 
 
 @dataclass(frozen=True)
