@@ -3,8 +3,9 @@
     python -m benchmarks.godot GAME... --peer ENV/bin/python [--steps 200000] [--seeds 0 1 2] [--default-flags]
 
 A game is an imported project or an exported program. ENV has godot-rl. For each seed the trainers take turns, each
-on one thread and with `--fixed-fps 60`. Time is the CPU time of trainer and game together, from the trainer's start.
-A return is the mean of the last 100 episodes in training. Results are kept, so seeds can be added in later runs.
+on one thread and with `--fixed-fps 60`. Time is by the clock, from the trainer's start, so leave the machine idle: CPU
+time would count a slow trainer twice, since the game polls while it waits. A return is the mean of the last 100
+episodes in training. Results are kept, so seeds can be added in later runs.
 """
 
 import argparse
@@ -14,11 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from benchmarks.harness import median_and_range, ratio, save_results
 from gearstick.godot import Game
@@ -30,7 +29,7 @@ def show(report):
     print("point", report.steps, report.metrics.get("return", "nan"), flush=True)
 gs.train(gs.godot.Game(sys.argv[1]), steps=int(sys.argv[2]), seed=int(sys.argv[3]), callback=show, progress=False)
 """
-STEPS, RETURN, CPU, GAME_CPU, WALL = range(5)  # the columns of a curve
+STEPS, RETURN, SECONDS = range(3)  # the columns of a curve
 PACE_STEPS = 2048
 
 
@@ -45,16 +44,10 @@ def launcher(game: Game, folder: Path) -> Path:
 
 def measure(*command: object) -> list[list[float]]:
     """The curve of a trainer that prints a point at each update."""
-    began, curve = time.monotonic(), []
-    variables = os.environ | {"OMP_NUM_THREADS": "1"}
+    began, variables = time.monotonic(), os.environ | {"OMP_NUM_THREADS": "1"}
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=variables) as process:
-        trainer, in_game = psutil.Process(process.pid), 0.0
-        for line in process.stdout:
-            if line.startswith("point "):
-                with suppress(psutil.NoSuchProcess):  # The game may have just quit.
-                    in_game = max(in_game, sum(sum(each.cpu_times()[:2]) for each in trainer.children(recursive=True)))
-                seconds = sum(trainer.cpu_times()[:2]) + in_game
-                curve.append([*map(float, line.split()[1:]), seconds, in_game, time.monotonic() - began])
+        points = (line.split()[1:] for line in process.stdout if line.startswith("point "))
+        curve = [[*map(float, point), time.monotonic() - began] for point in points]
     if process.returncode:
         raise SystemExit(f"{command[0]} failed.")
     return curve
@@ -66,16 +59,15 @@ def report(name: str, runs: dict[str, list[np.ndarray]]) -> None:
         last = np.array([curve[-1] for curve in curves])
         print(
             f"  {trainer}: return {median_and_range(last[:, RETURN], '.1f')} after {last[0, STEPS]:,.0f} steps, in "
-            f"{median_and_range(last[:, CPU], unit=' CPU s')}, of which the game's are "
-            f"{median_and_range(last[:, GAME_CPU])}; {median_and_range(last[:, WALL], unit=' s')} by the clock"
+            f"{median_and_range(last[:, SECONDS], unit=' s')}"
         )
-    our_seconds, its_seconds = ([curve[-1, CPU] for curve in runs[trainer]] for trainer in (OURS, PEER))
+    our_seconds, its_seconds = ([curve[-1, SECONDS] for curve in runs[trainer]] for trainer in (OURS, PEER))
     print(f"  our time for the whole run: {ratio(our_seconds, its_seconds)}")
     goal = np.median([curve[-1, RETURN] for curve in runs[PEER]])
     # From then on the return stays there, so that a lucky moment does not count.
     stays = [np.minimum.accumulate(curve[::-1, RETURN])[::-1] >= goal for curve in runs[OURS]]
-    reached = [min(curve[there, CPU], default=np.inf) for curve, there in zip(runs[OURS], stays, strict=True)]
-    print(f"  our time to its final return: {median_and_range(reached, unit=' CPU s')}, {ratio(reached, its_seconds)}")
+    reached = [min(curve[there, SECONDS], default=np.inf) for curve, there in zip(runs[OURS], stays, strict=True)]
+    print(f"  our time to its final return: {median_and_range(reached, unit=' s')}, {ratio(reached, its_seconds)}")
 
 
 def main() -> None:
@@ -99,7 +91,7 @@ def main() -> None:
                 report(name, {trainer: [np.array(each[trainer]) for each in rounds] for trainer in (OURS, PEER)})
             if args.default_flags:
                 first, *_, last = measure(*peer, program, PACE_STEPS, 0, 0)
-                pace = (last[STEPS] - first[STEPS]) / (last[WALL] - first[WALL])
+                pace = (last[STEPS] - first[STEPS]) / (last[SECONDS] - first[SECONDS])
                 print(f"  {PEER} with its default flags: {pace:,.0f} steps a second by the clock")
 
 
