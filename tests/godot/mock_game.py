@@ -72,6 +72,8 @@ class Game:
         obs = {"obs": [self.cues[agent], agent, self.ages[agent]]}
         if SCENE == "camera":
             pixels = bytes(value for y in range(6) for x in range(8) for value in (y, x, 200))
+            if FAULT == "alpha":
+                pixels = b"".join(pixels[i : i + 3] + b"\xff" for i in range(0, len(pixels), 3))
             obs |= {"camera_2d": "" if FAULT == "blind" else pixels.hex(), "floor": 4}
         return obs
 

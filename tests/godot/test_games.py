@@ -109,8 +109,9 @@ def test_each_policy_is_a_behaviour_in_every_process(mock):
     assert set(one).isdisjoint(other)  # ports and seeds
 
 
-def test_a_cameras_bytes_have_their_channels_last(mock):
-    with opened(mock.game, scene="camera") as env:
+@pytest.mark.parametrize("fault", ["none", "alpha"])
+def test_a_cameras_bytes_have_their_channels_last(mock, fault):
+    with opened(mock.game, scene="camera", fault=fault) as env:
         _, image, floor = env.receive().reports[STREAM].deciding.obs
     rows, columns = np.indices((6, 8))
     assert image.dtype == np.uint8 and np.array_equal(image[3], [rows, columns, np.full((6, 8), 200)])
@@ -220,6 +221,7 @@ def test_a_game_that_never_connects_or_hangs_or_will_not_quit_is_killed(mock, mo
         ({"action_space": {"a": {"size": 10**9, "action_type": "continuous"}}}, "over the limit"),
         ({"observation_space": {"obs": {"size": [10**6, 10**6], "space": "box"}}}, "over the limit"),
         ({"observation_space": {"obs": {"size": [5], "space": "box"}}}, r"agent 0: obs.obs has shape \(3,\)"),
+        ({"observation_space": {}}, "observation space is empty"),
         ({"agent_policy_names": ["one"] * 4}, "Agents 0 and 3 have other spaces"),
     ],
 )

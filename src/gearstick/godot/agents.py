@@ -95,6 +95,8 @@ def _action_space(parts: dict[str, _Chosen]) -> Dict:
 
 
 def _check_size(what: str, size: int, most: int) -> None:
+    if not size:
+        raise SpaceError(f"An agent's {what} space is empty, as it is after a script error.")
     if size > most:
         raise SpaceError(f"An agent's {what} has {size:,} values, over the limit of {most:,}. Make it smaller.")
 
@@ -131,10 +133,14 @@ def read_numbers(rows: list[Any], shape: tuple[int, ...], name: str) -> np.ndarr
 
 def _pixels(rows: list[Any], space: Space, name: str) -> np.ndarray:
     images = np.empty((len(rows), *shape_of(space)), np.uint8)
+    height, width, channels = images.shape[1:]
     for row, text in enumerate(rows):
         try:
-            images[row] = np.frombuffer(bytes.fromhex(text), np.uint8).reshape(images.shape[1:])
+            # The Compatibility renderer adds an alpha to an image that the plugin declares as RGB.
+            sent = 4 if channels == 3 and len(text) == 2 * height * width * 4 else channels
+            images[row] = np.frombuffer(bytes.fromhex(text), np.uint8).reshape(height, width, sent)[..., :channels]
         except (TypeError, ValueError):
             problem = f"{name} is {text!r:.30}, but should be {images[row].size:,} bytes in hexadecimal."
-            raise RowError(f"{problem} A camera sees nothing unless the game is shown (`viz=True`).", row) from None
+            unseen = "A camera sees nothing unless the game is shown (`viz=True`)."
+            raise RowError(f"{problem} {'Declare the size that it has.' if text else unseen}", row) from None
     return images
