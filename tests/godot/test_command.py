@@ -59,6 +59,7 @@ def test_a_run_of_several_policies_is_evaluated_resumed_recorded_and_exported(mo
     last = {row["behavior"]: row for row in rows_of(out)}
     assert (last["driver"]["steps"], last["gunner"]["steps"]) == ("600", "200")
     assert last["driver"]["eval/return"] and last["gunner"]["eval/return"]
+    assert "\n  magnify: false" in (out / "settings-driver.yaml").read_text(encoding="utf-8")
 
     capsys.readouterr()
     assert run("eval", out, "--trust", "--episodes", 8, "--per-episode", "--json") == 0

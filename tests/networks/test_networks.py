@@ -95,6 +95,14 @@ def test_each_channel_of_a_stretched_image_is_divided_by_its_largest_value_so_fa
     torch.testing.assert_close(features.flatten(), torch.tensor([0.25, 5, 0.2, 0, 0.5, 1]))
 
 
+@pytest.mark.parametrize(("magnify", "expected"), [(True, [1, 1]), (False, [0.25, 1])])
+def test_a_small_spread_is_enlarged_only_with_magnify(magnify, expected):
+    spec = BehaviorSpec((ObservationSpec((2,)),), ActionSpec(1, ()))
+    inputs = Inputs(spec, NetworkSettings(normalize=True, magnify=magnify))
+    inputs.observe({"obs.0": np.float32([[0, 10], [0.5, 30]])})
+    assert inputs({"obs.0": torch.tensor([[0.5, 30]])})[0][0].tolist() == pytest.approx(expected)
+
+
 def test_covered_rows_are_not_clipped_however_rare():
     inputs = Inputs(BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, ())), NetworkSettings(normalize=True))
     inputs.observe({"obs.0": np.float32([[0]] * 997 + [[-50], [-50], [100]])}, cover=True)

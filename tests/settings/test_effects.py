@@ -33,7 +33,7 @@ class Game(ParallelEnv):
     def __init__(self, log, algorithm, camera, stake=1):
         self.log, self.stake = log, stake
         cameras = {"camera": Box(0, 255, (22, 22, 3), np.uint8)} if camera else {}
-        self.seen = Dict(position=Box(0, 9, (9,)), **cameras)
+        self.seen = Dict(position=Box(0, 2, (9,)), **cameras)
         value = Box(-1, 1, (1,))
         plain = {"td3": value, "ddpg": value, "dqn": Discrete(9)}
         self.done = plain.get(algorithm, Tuple([OneOf([value, value]), value]))
@@ -60,7 +60,7 @@ class Game(ParallelEnv):
 
     def _observe(self):
         def draw(box):
-            return self.rng.uniform(0, 9, box.shape).astype(box.dtype)
+            return self.rng.uniform(0, box.high.clip(max=9)).astype(box.dtype)
 
         return {name: {key: draw(box) for key, box in self.seen.items()} for name in PLAYERS}
 

@@ -145,7 +145,7 @@ class _CloneSpec(RunSpec):
         if self._codec and init:
             settings, start = init.plan(name, spec, self._overrides, self._algorithm, DEFAULT_STEPS)
         elif self._codec:
-            settings = tuned_settings(self._overrides, self._algorithm, spec, DEFAULT_STEPS)
+            settings = tuned_settings(self._overrides, self._algorithm, spec, DEFAULT_STEPS, env=self._about_env["env"])
         else:
             settings = resolve_behavior(self._overrides, self._algorithm, {}, goals=True)
             start = Weights.of(init.checkpoint, init.path) if init else start

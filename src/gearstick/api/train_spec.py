@@ -200,7 +200,7 @@ class TrainSpec(RunSpec):
         if self._init:
             settings, start = self._init.plan(name, spec, overrides, self._algorithm, steps)
         else:
-            settings = tuned_settings(overrides, self._algorithm, spec, steps, stored)
+            settings = tuned_settings(overrides, self._algorithm, spec, steps, stored, env=self._name)
         settings = settings.model_copy(update=self._env_settings())
         if self.adviser and not stored and overrides.get("hyperparameters.buffer_init_steps") is None:
             shorten_warm_up(settings)

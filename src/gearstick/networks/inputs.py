@@ -22,7 +22,10 @@ _CLIP = 5.0
 
 
 class Normaliser(nn.Module):
-    """Standardises by the mean and variance of everything observed so far but outliers, and clips to ±5."""
+    """Standardises by the mean and variance of everything observed so far but outliers, and clips to ±5.
+
+    Without `magnify` it never divides by less than 1.
+    """
 
     count: Tensor
     mean: Tensor
@@ -30,8 +33,9 @@ class Normaliser(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, size: int, name: str = "the observation") -> None:
+    def __init__(self, size: int, name: str = "the observation", *, magnify: bool = True) -> None:
         super().__init__()
+        self._least_scale = 0.0 if magnify else 1.0
         self._filter = OutlierFilter(name, size)
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
@@ -61,7 +65,7 @@ class Normaliser(nn.Module):
 
     def set_statistics(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
         # The floor keeps float32 rounding of a constant feature from being magnified into a signal.
-        scale = np.sqrt(variance + (1e-6 * mean) ** 2 + 1e-16)
+        scale = np.sqrt(variance + (1e-6 * mean) ** 2 + 1e-16).clip(min=self._least_scale)
         self.count.fill_(count)
         for buffer, values in ((self.mean, mean), (self.variance, variance), (self.shift, mean), (self.scale, scale)):
             buffer.copy_(torch.from_numpy(values))
@@ -101,9 +105,9 @@ class OneHot(nn.Module):
 class ItemNormaliser(nn.Module):
     """Standardises the items of a flagged list by the statistics of the real ones, and keeps their flags."""
 
-    def __init__(self, features: int, name: str) -> None:
+    def __init__(self, features: int, name: str, *, magnify: bool) -> None:
         super().__init__()
-        self.items = Normaliser(features - 1, name)
+        self.items = Normaliser(features - 1, name, magnify=magnify)
 
     def forward(self, rows: Tensor) -> Tensor:
         return torch.cat([rows[..., :1], self.items(rows[..., 1:])], -1)
@@ -191,8 +195,10 @@ def _preparation(spec: ObservationSpec, settings: EncoderSettings) -> nn.Module:
     if len(spec.shape) == 3:
         return StretchedPixels(spec.shape[0], name) if settings.stretch_images else Pixels()
     if spec.flagged and settings.normalize:
-        return ItemNormaliser(spec.shape[1], name)
-    return Normaliser(spec.shape[0], name) if settings.normalize and len(spec.shape) == 1 else nn.Identity()
+        return ItemNormaliser(spec.shape[1], name, magnify=settings.magnify)
+    if settings.normalize and len(spec.shape) == 1:
+        return Normaliser(spec.shape[0], name, magnify=settings.magnify)
+    return nn.Identity()
 
 
 def _finite(column: str, values: ArrayT) -> ArrayT:

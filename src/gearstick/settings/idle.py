@@ -98,6 +98,8 @@ def _idle_keys(settings: BehaviorSettings, goals: bool) -> Idle:
 def _idle_in_encoder(heading: str, network: EncoderSettings, goals: bool) -> Idle:
     if isinstance(network.hidden_units, list) and network.num_layers != len(network.hidden_units):
         yield f"{heading}.num_layers", "hidden_units lists the layers"
+    if not network.normalize:
+        yield f"{heading}.magnify", "normalize is off"
     if network.vis_encode_type not in ("simple", "nature_cnn"):
         yield f"{heading}.pad_images", f"{network.vis_encode_type} has no strided convolution"
     if not goals:

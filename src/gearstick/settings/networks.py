@@ -76,6 +76,9 @@ class EncoderSettings(Block):
     """The body of a network. A reward model has only this."""
 
     normalize: bool = setting(False, "Standardise vector observations with running statistics.")
+    magnify: bool = setting(
+        True, "Let `normalize` enlarge what varies by less than 1. For a [Godot game](godot.md) it is off."
+    )
     hidden_units: Widths = setting(
         128, "Width of every hidden layer, or a list with one for each. An image's embedding has the first."
     )
