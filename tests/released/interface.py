@@ -15,7 +15,7 @@ from gearstick.settings import TRAINERS, BehaviorSettings, RunSettings
 from gearstick.settings.fields import block_type
 from gearstick.settings.parameters import SAMPLERS, Curriculum
 
-MODULES = ("gearstick", "gearstick.wrappers", "gearstick.unity")
+MODULES = ("gearstick", "gearstick.wrappers", "gearstick.unity", "gearstick.godot")
 REQUIRED = "required"
 
 
