@@ -68,9 +68,9 @@ def make(fixtures, scratch):
     make_run(
         fixtures / "advised", scratch, RAID, "raid.json", adviser=adviser, settings=advised | {"advice": {"budget": 9}}
     )
-    if not (fixtures / "study").exists():
+    if not (study := fixtures.with_name("study-1")).exists():
         gs.tune(ENVS["ppo"], out=scratch / "study", trials=2, **STUDY)
-        shutil.copytree(scratch / "study", fixtures / "study", ignore=shutil.ignore_patterns(".lock"))
+        shutil.copytree(scratch / "study", study, ignore=shutil.ignore_patterns(".lock"))
     if not (demo := fixtures / "platform.demo").exists():
         gs.record(None, gs.load(fixtures / "sac"), demo, episodes=3)
     if not (fixtures / "learn").exists():

@@ -81,7 +81,7 @@ def test_a_saved_run_keeps_its_rules_and_its_advice(saved, tmp_path):
     assert load_recordings(out / "advice.demo")[0].decided.sum() == 9
 
 
-@every("format-*/study")
+@every("study-*")
 def test_a_saved_study_goes_on(saved, tmp_path):
     out = shutil.copytree(saved, tmp_path / "study")
     assert len(gs.tune(ENVS["ppo"], out=out, trials=3, **STUDY).trials) == 3
