@@ -138,3 +138,11 @@ def test_in_the_editor_a_pause_is_waited_out_and_ctrl_c_and_stop_save(mock, tmp_
 def test_workers_are_refused_where_they_would_share_a_port(mock, capsys):
     assert run("godot", mock.path, "--workers", 2, "--port", 12345) == 1
     assert "a port of its own" in capsys.readouterr().err
+
+
+def test_a_game_keeps_its_defaults_where_the_agent_to_start_from_does_not_fit(mock, tmp_path, monkeypatch, caplog):
+    skip_slow_parts(monkeypatch)
+    options = {"steps": 16, "compile": False, "progress": False}
+    gs.train(mock.game, init=gs.train("CartPole-v1", **options), out=tmp_path / "run", **options)
+    assert "no fine-tuning" in caplog.text
+    assert "\n  magnify: false" in (tmp_path / "run" / "settings.yaml").read_text(encoding="utf-8")

@@ -83,7 +83,7 @@ class Source:
         return own if fits else DEFAULT_ALGORITHM
 
     def plan(
-        self, name: str, spec: BehaviorSpec, overrides: Overrides, algorithm: str, steps: int
+        self, name: str, spec: BehaviorSpec, overrides: Overrides, algorithm: str, steps: int, env: str | None
     ) -> tuple[BehaviorSettings, Start]:
         """Where the policy cannot be carried over there is nothing to keep, and the run gets the usual defaults."""
         saved, label = self.checkpoint.saved_for(name), str(self.path or "the agent")
@@ -102,7 +102,7 @@ class Source:
             "it to another network or algorithm, `record` it and start from a `clone` of that.",
             label,
         )
-        return tuned_settings(overrides, algorithm, spec, steps), Weights.of(self.checkpoint, label)
+        return tuned_settings(overrides, algorithm, spec, steps, env=env), Weights.of(self.checkpoint, label)
 
 
 def fine_tuning_defaults(tuned: dict[str, Any], algorithm: str, steps: int, source: BehaviorSettings) -> dict[str, Any]:

@@ -140,19 +140,19 @@ class _CloneSpec(RunSpec):
         self._codec, self._about_env, self._env_kwargs = codec, about_env, env_kwargs
 
     def plan(self, name: str, spec: BehaviorSpec) -> BehaviorPlan:
-        init = self._init
+        init, env = self._init, self._about_env["env"]
         start: Start = Fresh()
         if self._codec and init:
-            settings, start = init.plan(name, spec, self._overrides, self._algorithm, DEFAULT_STEPS)
+            settings, start = init.plan(name, spec, self._overrides, self._algorithm, DEFAULT_STEPS, env)
         elif self._codec:
-            settings = tuned_settings(self._overrides, self._algorithm, spec, DEFAULT_STEPS, env=self._about_env["env"])
+            settings = tuned_settings(self._overrides, self._algorithm, spec, DEFAULT_STEPS, env=env)
         else:
             settings = resolve_behavior(self._overrides, self._algorithm, {}, goals=True)
             start = Weights.of(init.checkpoint, init.path) if init else start
         # The other signals, cloning, self-play and evaluation need an environment. They wait for the run that goes on.
         signals = RewardSignals(extrinsic=settings.reward_signals.extrinsic or RewardSignalSettings())
         update = {"seed": self.seed, "reward_signals": signals, "behavioral_cloning": None, "self_play": None}
-        update |= {"env": self._about_env["env"], "env_kwargs": storable(self._env_kwargs)}
+        update |= {"env": env, "env_kwargs": storable(self._env_kwargs)}
         settings = settings.model_copy(update=update | dict.fromkeys(EVALUATION_KEYS))
         return BehaviorPlan(spec, settings, np.random.SeedSequence(self.seed), start)
 

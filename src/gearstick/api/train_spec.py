@@ -198,7 +198,7 @@ class TrainSpec(RunSpec):
             overrides = overrides.with_value(key, value, key)
         start: Start = Resume(self._earlier) if self._earlier else Fresh()
         if self._init:
-            settings, start = self._init.plan(name, spec, overrides, self._algorithm, steps)
+            settings, start = self._init.plan(name, spec, overrides, self._algorithm, steps, self._name)
         else:
             settings = tuned_settings(overrides, self._algorithm, spec, steps, stored, env=self._name)
         settings = settings.model_copy(update=self._env_settings())
