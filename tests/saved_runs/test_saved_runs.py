@@ -17,14 +17,13 @@ from tests.saved_runs.make import ENVS, RAID, STEPS, STUDY, contexts_of, first_a
 
 HERE = Path(__file__).parent
 RUNS = sorted(file.parent for file in HERE.glob("format-*/*/actions.json"))
-every_run = pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
-every_format = pytest.mark.parametrize("fixtures", sorted(HERE.glob("format-*")), ids=lambda path: path.name)
 
 
-def every(pattern):
-    return pytest.mark.parametrize(
-        "saved", sorted(HERE.glob(pattern)), ids=lambda path: f"{path.parent.name}/{path.name}"
-    )
+def every(name, paths):
+    return pytest.mark.parametrize(name, sorted(paths), ids=lambda path: path.relative_to(HERE).as_posix())
+
+
+every_run, every_format = every("run", RUNS), every("fixtures", HERE.glob("format-*"))
 
 
 def test_the_current_formats_have_a_run_of_every_algorithm_and_bandits():
@@ -67,7 +66,7 @@ def test_a_saved_recording_holds_the_play_of_its_agent(fixtures):
     assert recording.continuous[0, arm] == pytest.approx(parameter[0], rel=1e-4)
 
 
-@every("format-*/advised")
+@every("saved", HERE.glob("format-*/advised"))
 def test_a_saved_run_keeps_its_rules_and_its_advice(saved, tmp_path):
     expected = json.loads((saved / "raid.json").read_text())
     np.testing.assert_allclose(first_actions(gs.load(saved), RAID), expected, rtol=1e-4, atol=1e-4)
@@ -81,7 +80,7 @@ def test_a_saved_run_keeps_its_rules_and_its_advice(saved, tmp_path):
     assert load_recordings(out / "advice.demo")[0].decided.sum() == 9
 
 
-@every("study-*")
+@every("saved", HERE.glob("study-*"))
 def test_a_saved_study_goes_on(saved, tmp_path):
     out = shutil.copytree(saved, tmp_path / "study")
     assert len(gs.tune(ENVS["ppo"], out=out, trials=3, **STUDY).trials) == 3
@@ -89,7 +88,7 @@ def test_a_saved_study_goes_on(saved, tmp_path):
     assert now[:3] == before
 
 
-@every("bandits-*/*")
+@every("saved", HERE.glob("bandits-*/*"))
 def test_a_saved_bandit_chooses_as_it_did_and_takes_a_late_reward(saved):
     bandit, answers = gs.Bandit.load(saved), json.loads((saved / "answers.json").read_text())
     contexts = contexts_of(bandit)
